@@ -1,0 +1,1 @@
+"""The presets of `launch.train`, installed as `recorder.configs`."""

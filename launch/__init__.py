@@ -1,0 +1,1 @@
+"""The trainer. Its interface is `python -m launch.train`; its modules are private."""

@@ -1,0 +1,76 @@
+"""What the job asks of an agent, and the one that acts at random."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from gymnasium import spaces
+
+from launch.collectives import World
+from launch.config import Config
+from launch.rollout import Rollout
+from recorder._envs.catalog import AnyEnv
+from recorder._episodes.extras import require
+from recorder._episodes.nesting import Array
+
+
+class Agent(Protocol):
+    """All ranks call each method but `act` at once."""
+
+    def act(self, observations: Array) -> Array:
+        """One action for each env of this rank."""
+
+    def warm_up(self, rollout: Rollout) -> None:
+        """See random play, before any learning."""
+
+    def learn(self, rollout: Rollout) -> tuple[dict[str, Array], dict[str, float]]:
+        """Update. Return `[steps, envs]` columns to record, and numbers to plot."""
+
+    def state(self) -> dict[str, Array]:
+        """All that a checkpoint needs."""
+
+    def start(self, state: dict[str, Array]) -> None:
+        """Begin from a checkpoint's `state`, or from rank 0's parameters if it is empty."""
+
+
+class RandomAgent:
+    """Samples the action space."""
+
+    def __init__(self, space: spaces.Space[Any], stream: Sequence[int]) -> None:
+        self._space = copy.deepcopy(space)
+        self._space.seed(int(np.random.default_rng(stream).integers(2**63)))
+
+    def act(self, observations: Array) -> Array:
+        return np.array([self._space.sample() for _ in observations])
+
+    def warm_up(self, rollout: Rollout) -> None:
+        """It has no statistics."""
+
+    def learn(self, rollout: Rollout) -> tuple[dict[str, Array], dict[str, float]]:
+        return {}, {}
+
+    def state(self) -> dict[str, Array]:
+        return {}
+
+    def start(self, state: dict[str, Array]) -> None:
+        """It has no state."""
+
+
+def make_agent(config: Config, env: AnyEnv, world: World, stream: Sequence[int]) -> Agent:
+    """The agent for `config.policy` on envs like `env`. This does not communicate."""
+    observations, actions = env.observation_space, env.action_space
+    if not isinstance(observations, spaces.Box) or not isinstance(
+        actions, spaces.Box | spaces.Discrete
+    ):
+        raise ValueError(
+            f"env {config.env} has {type(observations).__name__} observations and "
+            f"{type(actions).__name__} actions, expected Box, and Discrete or Box. "
+            "To record it, wrap it in RecordEpisodes in a loop of your own."
+        )
+    if config.policy == "random":
+        return RandomAgent(actions, stream)
+    require("torch", "train")
+    from launch.ppo import PPO
+
+    return PPO(config, env, world, stream)

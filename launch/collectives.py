@@ -1,0 +1,134 @@
+"""The few things that ranks do together. A rank that waits sleeps, so that others can run."""
+
+import json
+import os
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import numpy as np
+from gymnasium.error import DependencyNotInstalled
+
+from recorder import FormatError
+from recorder._episodes.nesting import Array
+from recorder._hooks.launcher import launcher_place
+
+_USER_ERRORS = (ValueError, OSError, ImportError, FormatError, DependencyNotInstalled)
+
+
+class JobError(Exception):
+    """A failure that all ranks know of, so that one prints it and all exit."""
+
+    def __init__(self, message: str, status: int = 2) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class World:
+    """All ranks of the job. Without a communicator it is a job of one."""
+
+    def __init__(self, mpi: Any = None) -> None:
+        self._mpi, self._comm = mpi, mpi and mpi.COMM_WORLD
+        self.rank: int = self._comm.rank if mpi else 0
+        self.size: int = self._comm.size if mpi else 1
+        hosts = self.gather(os.uname().nodename)
+        self.local_rank = hosts[: self.rank].count(hosts[self.rank])
+
+    def sum(self, array: Array) -> Array:
+        """Replace `array`, in place, with its sum over all ranks."""
+        if self.size > 1:
+            _wait(self._comm.Iallreduce(self._mpi.IN_PLACE, array))
+        return array
+
+    def broadcast(self, array: Array) -> Array:
+        """Replace `array`, in place, with rank 0's."""
+        if self.size > 1:
+            _wait(self._comm.Ibcast(array))
+        return array
+
+    def broadcast_bytes(self, data: bytes) -> bytes:
+        """Rank 0's `data`."""
+        size = int(self.broadcast(np.array([len(data)]))[0])
+        buffer = np.frombuffer(bytearray(data if self.rank == 0 else size), np.uint8)
+        return self.broadcast(buffer).tobytes()
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's JSON `value`, on every rank."""
+        if self.size == 1:
+            return [value]
+        mine = np.frombuffer(json.dumps(value).encode() + b",", np.uint8)
+        sizes = np.empty(self.size, np.int64)
+        size = np.array([len(mine)], np.int64)
+        _wait(self._comm.Iallgather(size, sizes))
+        joined = np.empty(sizes.sum(), np.uint8)
+        _wait(self._comm.Iallgatherv(mine, [joined, sizes.tolist()]))
+        return list(json.loads(b"[" + joined.tobytes()[:-1] + b"]"))
+
+    @contextmanager
+    def together(self, status: int = 2) -> Iterator[None]:
+        """If the body meets bad input or a full disk on any rank, raise JobError on all.
+
+        The body must not communicate, since a rank may leave it early.
+        """
+        message = None
+        try:
+            yield
+        except _USER_ERRORS as error:
+            message = str(error)
+        for failure in filter(None, self.gather(message)):
+            raise JobError(failure, status)
+
+    def abort(self) -> NoReturn:
+        """Print the exception in hand, and end every rank: the others would wait for ever."""
+        print(f"Rank {self.rank} failed:\n{traceback.format_exc()}", file=sys.stderr, flush=True)
+        time.sleep(0.3)  # the launcher drops output that it has not forwarded yet
+        self._comm.Abort(1)
+        os._exit(1)  # Abort can return
+
+
+def _wait(request: Any) -> None:
+    """MPI's own wait spins, which starves the working ranks when they outnumber the cores."""
+    pause = 100e-6
+    # A large message moves only during a Test, a piece at a time.
+    while not any(request.Test() for _ in range(16)):
+        time.sleep(pause)
+        pause = min(pause * 1.3, 4e-3)
+
+
+def join_world() -> World:
+    """Start MPI, after making sure that the launcher and the library belong together."""
+    import mpi4py
+
+    place = launcher_place()
+    mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError):
+        if place.size > 1 or place.rank:
+            raise JobError(
+                "No MPI library was found. On a cluster, load its MPI module; elsewhere, in the "
+                'recorder checkout, run: pip install ".[mpich]"'
+            ) from None
+        return World()
+    library = MPI.get_vendor()[0]
+    mismatch = (
+        f"This mpirun does not belong to the MPI library that Python loads ({library}). Use that "
+        "library's own mpirun; on a cluster, install without the mpich extra."
+    )
+    if "OMPI_COMM_WORLD_SIZE" in os.environ and "MPICH" in library:
+        raise _before_mpi(mismatch)  # MPI_Init would abort without saying why
+    MPI.Init()
+    if place.size and place.size != MPI.COMM_WORLD.size:
+        sizes = f"It started {place.size} ranks, but MPI sees {MPI.COMM_WORLD.size}."
+        raise _before_mpi(f"{mismatch} {sizes}")
+    return World(MPI)
+
+
+def _before_mpi(message: str) -> JobError:
+    """A launcher kills all ranks once one exits, so give rank 0 the time to speak."""
+    if launcher_place().rank:
+        time.sleep(3)
+    return JobError(message)

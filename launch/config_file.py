@@ -1,0 +1,125 @@
+"""A `Config` from a preset or a TOML file, and back into one."""
+
+import difflib
+import json
+import re
+import tomllib
+import typing
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from decimal import Decimal, InvalidOperation
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from launch.config import Config
+
+MAX_BYTES = 64 * 2**10
+_TYPES = typing.get_type_hints(Config)
+
+
+def presets() -> dict[str, Path]:
+    """The files that ship with the package, by name."""
+    folder = Path(str(resources.files("recorder.configs")))
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def load_config(name_or_path: str) -> Config:
+    """Read a preset or a file. Keys that it leaves out keep their defaults."""
+    path = presets().get(_plain(name_or_path).replace("_", "-"), Path(name_or_path).expanduser())
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"--config {name_or_path} is neither a file nor a preset ({', '.join(presets())})."
+            + _suggest(name_or_path, presets())
+        )
+    try:
+        return config_from(_parse(path))
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def config_from(settings: Mapping[str, Any]) -> Config:
+    """Check the keys and types of `settings`. Their letter case does not matter."""
+    values: dict[str, Any] = {}
+    for spelling, value in settings.items():
+        key = _plain(spelling)
+        if isinstance(value, dict):
+            raise ValueError(f"[{spelling}] is a table, but settings have none: remove that line.")
+        if key not in _TYPES:
+            raise ValueError(f"{spelling!r} is no setting.{_suggest(key, _TYPES, cutoff=0)}")
+        if key in values:
+            raise ValueError(f"{key} is set twice, once as {spelling!r}: remove one.")
+        try:
+            values[key] = convert(value, _TYPES[key])
+        except ValueError as error:
+            raise ValueError(f"{key} is {value!r:.60}, {error}") from None
+    return Config(**values)
+
+
+def convert(value: Any, kind: Any) -> Any:
+    """`value`, from a file or a flag, as the type `kind`; else a ValueError with what was expected.
+
+    >>> convert("1e6", int), convert(2.0, int), convert("RND", typing.Literal["rnd"])
+    (1000000, 2, 'rnd')
+    """
+    text = str(value).strip()
+    if typing.get_origin(kind) is typing.Literal:
+        choices = typing.get_args(kind)
+        if text.lower() not in choices:
+            raise ValueError(f"expected one of {', '.join(choices)}.{_suggest(text, choices)}")
+        return text.lower()
+    if typing.get_origin(kind) is tuple:
+        if not isinstance(value, list | tuple):
+            raise ValueError("expected a list, such as [1, 2].")
+        return tuple(convert(item, int) for item in value)
+    if kind is bool:
+        if text.lower() not in ("true", "false"):
+            raise ValueError("expected true or false.")
+        return text.lower() == "true"
+    if kind is str:
+        if not isinstance(value, str):
+            raise ValueError("expected text in quotes.")
+        return text
+    try:
+        number = Decimal(text)
+    except InvalidOperation:
+        raise ValueError("expected a number, such as 0.5, 1000000 or 1e6.") from None
+    if not number.is_finite() or number.adjusted() > 20:
+        raise ValueError("expected a finite number below 1e21.")
+    if kind is int and number != number.to_integral_value():
+        raise ValueError(f"expected a whole number. The nearest is {round(number)}.")
+    return kind(number)
+
+
+def to_toml(config: Config) -> str:
+    """A file that `load_config` reads back as `config`."""
+    lines = (f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in asdict(config).items())
+    return "".join(lines)
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"it is larger than {MAX_BYTES >> 10} KiB, the limit for a config file.")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8 text: save it with the encoding UTF-8.") from None
+    except RecursionError:
+        raise ValueError("it nests too deeply: a value is at most a list of numbers.") from None
+    except tomllib.TOMLDecodeError as error:
+        at = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(at[1]) - 1] if at else text.rstrip().rpartition("\n")[2]
+        raise ValueError(
+            f"{error}, in {line.strip()[:80]!r}. "
+            'Expected TOML, such as env = "CartPole-v1", clip_range = 0.2 or fsync = true.'
+        ) from None
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-\s]+", "_", name.strip().lower())
+
+
+def _suggest(word: str, known: Iterable[str], cutoff: float = 0.5) -> str:
+    nearest = difflib.get_close_matches(word.lower()[:100], list(known), n=1, cutoff=cutoff)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

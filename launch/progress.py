@@ -1,0 +1,112 @@
+"""Rank 0's view of the job: a bar on a terminal, plain lines elsewhere, and TensorBoard curves."""
+
+import importlib.util
+import shlex
+import shutil
+import sys
+import time
+from collections import deque
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from rich.progress import BarColumn, Progress, TextColumn
+
+from recorder._storage.atomic import naming
+
+_LINE_SECONDS = 5.0
+_RECENT_EPISODES = 100
+
+
+class Reporter:
+    """Adds up the ranks' reports after each update."""
+
+    def __init__(self, folder: Path, steps: int, total_steps: int) -> None:
+        self._first_steps, self._total = steps, total_steps
+        self._started = time.monotonic()
+        self._printed_at = -_LINE_SECONDS
+        self._recent: deque[tuple[float, int]] = deque()
+        self._events = folder / "tensorboard" / f"events.out.tfevents.{time.time_ns()}"
+        self._bar = None
+        if sys.stdout.isatty():
+            self._bar = Progress(BarColumn(12), TextColumn("{task.description}", markup=False))
+            self._task = self._bar.add_task("", total=total_steps, completed=steps)
+            self._bar.start()
+
+    def report(self, steps: int, ranks: list[dict[str, Any]], metrics: dict[str, float]) -> None:
+        """Show the state after `steps`. The score is the mean of the last 100 episodes or so."""
+        now = time.monotonic()
+        rate = (steps - self._first_steps) / (now - self._started)
+        seen, kept = (sum(rank[key] for rank in ranks) for key in ("seen", "kept"))
+        rooms = len({room for rank in ranks for room in rank["rooms"]})
+        score = self._recent_score(ranks)
+        left = timedelta(seconds=round(min(max(self._total - steps, 0) / rate, 1e12)))
+        line = (
+            f"{steps:,}/{self._total:,} steps, {rate:,.0f}/s, {left} left | "
+            f"score {'-' if score is None else f'{score:.4g}'} | rooms {rooms} | "
+            f"episodes {seen:,}, kept {kept:,}"
+        )
+        if self._bar:
+            self._bar.update(self._task, completed=steps, description=line)
+        elif now - self._printed_at >= _LINE_SECONDS or steps >= self._total:
+            print(line, flush=True)
+            self._printed_at = now
+        curves = {"episodes/seen": seen, "episodes/kept": kept, "episodes/rooms_found": rooms}
+        curves |= {} if score is None else {"episodes/score": score}
+        curves |= {f"learner/{name}": value for name, value in metrics.items()}
+        self._write_curves(steps, {**curves, "speed/steps_per_second": rate})
+
+    def close(self) -> None:
+        """Give the terminal back."""
+        if self._bar:
+            self._bar.stop()
+
+    def _recent_score(self, ranks: list[dict[str, Any]]) -> float | None:
+        recent = self._recent
+        if new := sum(rank["count"] for rank in ranks):
+            recent.append((sum(rank["score_sum"] for rank in ranks), new))
+        count = sum(n for _, n in recent)
+        while recent and count - recent[0][1] >= _RECENT_EPISODES:
+            count -= recent.popleft()[1]
+        return sum(total for total, _ in recent) / count if count else None
+
+    def _write_curves(self, steps: int, curves: dict[str, float]) -> None:
+        """TensorBoard's usual writer has a thread, in which a full disk would go unreported."""
+        if importlib.util.find_spec("tensorboard") is None:
+            return
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.compat.proto.summary_pb2 import Summary
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in curves.items()]
+        event = Event(wall_time=time.time(), step=steps, summary=Summary(value=values))
+        try:
+            self._events.parent.mkdir(exist_ok=True)
+            with self._events.open("ab") as file:
+                RecordWriter(file).write(event.SerializeToString())
+        except OSError as error:
+            raise naming(error, self._events) from None
+
+
+def farewell(folder: Path, ranks: int, signal_name: str | None) -> str:
+    """Where the files are, and what to type next."""
+    run, python = shlex.quote(str(folder)), Path(sys.executable)
+    if signal_name:
+        launcher = f"{_program(python, 'mpirun')} -n {ranks} " if ranks > 1 else ""
+        return (
+            f"Stopped by {signal_name}; the checkpoint is saved. To carry on:\n"
+            f"  {launcher}{_program(python, python.name)} -m launch.train --out {run} --resume"
+        )
+    recorder = _program(python, "recorder")
+    return (
+        f"Done. The episodes are in {folder}. Next:\n"
+        f"  {recorder} show {run}\n  {recorder} view {run}"
+    )
+
+
+def _program(python: Path, name: str) -> str:
+    """How to type a program that lies beside `python`, also when its venv is not active."""
+    path = python.with_name(name)
+    if not path.exists() or shutil.which(name) == str(path):
+        return name
+    return shlex.quote(str(path.relative_to(Path.cwd()) if Path.cwd() in path.parents[1:] else path))

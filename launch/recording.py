@@ -1,0 +1,78 @@
+"""Hand each rollout to the recorder, through its public API."""
+
+import zlib
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from launch.checkpoint import Checkpoint
+from launch.rollout import Rollout
+from recorder import EpisodeSummary, Novelty, Recorder
+from recorder._episodes.names import FINAL_DIGEST, OBSERVATION_DIGEST
+from recorder._episodes.nesting import Array
+
+
+class Recording:
+    """This rank's recorder, and the counts that progress reports need."""
+
+    def __init__(self, folder: Path, start: Checkpoint, rank: int, recipe: dict[str, Any]) -> None:
+        self._config = config = start.config
+        self._novelty = Novelty(score_multiple=config.score_multiple, always_rooms=config.always_rooms)
+        self._rooms: set[int] = set()
+        self._score_sum, self._count = 0.0, 0
+        self.recorder = Recorder(
+            folder,
+            config.num_envs,
+            keep=self._keep,
+            rank=rank,
+            metadata={"run_id": start.run_id, "config": asdict(config), "env_recipe": recipe},
+            resume=True,  # `plan_job` has refused a folder that must not be appended to
+            compression=None if config.compression == "none" else config.compression,
+            fsync=config.fsync,
+        )
+        self._score_sum, self._count = 0.0, 0  # the summaries of a resumed run are old news
+
+    def record(self, rollout: Rollout, learned: dict[str, Array]) -> None:
+        """Record a rollout, with the per-step numbers that the learner made of it."""
+        observations, ends = rollout.observations[:-1], rollout.ends
+        if self._config.record_observations:
+            buffers = {"observations": observations}
+        else:
+            digests = [[zlib.crc32(frame) for frame in step] for step in _as_bytes(observations)]
+            buffers = {OBSERVATION_DIGEST: np.array(digests, np.uint32)}
+            ends = [
+                replace(
+                    end,
+                    final_observation=None,
+                    info={FINAL_DIGEST: zlib.crc32(end.final_observation.tobytes())},
+                )
+                for end in ends
+            ]
+        buffers |= {"actions": rollout.actions, "rewards": rollout.rewards}
+        if rollout.rooms is not None:
+            buffers["room"] = rollout.rooms
+        self.recorder.record(buffers | learned, layout="time_major", ends=ends)
+
+    def take_report(self) -> dict[str, Any]:
+        """This rank's counts, with the scores since the last report."""
+        report = {
+            "score_sum": self._score_sum,
+            "count": self._count,
+            "rooms": sorted(self._rooms),
+            "seen": self.recorder.total_episodes,
+            "kept": self.recorder.kept_episodes,
+        }
+        self._score_sum, self._count = 0.0, 0
+        return report
+
+    def _keep(self, summary: EpisodeSummary) -> str | bool:
+        self._rooms |= summary.rooms
+        self._score_sum += summary.score
+        self._count += 1
+        return self._novelty(summary) or self._config.keep == "all"
+
+
+def _as_bytes(observations: Array) -> Array:
+    return observations.reshape(*observations.shape[:2], -1).view(np.uint8)

@@ -1,0 +1,70 @@
+"""The `recorder` command. Each module here has one `Command`, whose fields are its flags."""
+
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+import tyro
+from gymnasium.error import DependencyNotInstalled
+
+from recorder._storage.layout import FormatError
+
+COMMANDS = {
+    "ls": "list the kept episodes, or all",
+    "show": "describe a run or one episode",
+    "view": "watch a run in a browser",
+    "video": "write episodes as videos",
+    "plot": "draw a run or one episode",
+    "verify": "check every checksum and length",
+    "recover": "apply the journals that a crash left",
+    "replay": "play episodes again, and compare",
+    "hashes": "keep golden hashes of envs' rollouts",
+    "import": "turn an older recorder's files into a run",
+    "export": "write a run for Minari, offline RL or older tools",
+}
+
+
+def command_class(name: str) -> type:
+    """Commands load on demand, so that each needs only its own dependencies."""
+    module = importlib.import_module(f"{__name__}.{name.replace('import', 'import_')}")
+    cls: type = module.Command
+    return cls
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Return 0 on success, 1 when a check fails, and 2 for bad input."""
+    name, *flags = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name not in COMMANDS:
+        return _usage(name)
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("warning: %(message)s"))
+    logger = logging.getLogger("recorder")
+    logger.addHandler(handler)
+    try:
+        options = (tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes)
+        command = tyro.cli(command_class(name), prog=f"recorder {name}", args=flags, config=options)
+        status = int(command() or 0)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    except (FormatError, OSError, ValueError, KeyError, ImportError, DependencyNotInstalled) as error:
+        print(f"error: {error.args[0] if isinstance(error, KeyError) else error}", file=sys.stderr)
+        return 2
+    finally:
+        logger.removeHandler(handler)
+
+
+def _usage(word: str) -> int:
+    if word not in ("-h", "--help"):
+        print(f"error: {word!r} is no command. They are: {', '.join(COMMANDS)}.", file=sys.stderr)
+        return 2
+    print("usage: recorder COMMAND [--help] ...\n")
+    for name, purpose in COMMANDS.items():
+        print(f"  {name:9}{purpose}")
+    return 0

@@ -1,0 +1,71 @@
+"""`recorder show`."""
+
+import textwrap
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+from rich.filesize import decimal
+from tyro.conf import Positional
+
+from recorder._cli.output import counted, print_facts, print_table
+from recorder._storage.episode import Episode
+from recorder._storage.run import Run, open_run
+from recorder._storage.summaries import FIELDS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    """Describe a run, with the first episode into each room, or one episode."""
+
+    run: Positional[Path]
+    """A run folder, or one rank's file."""
+    id: Positional[str | None] = None
+    """An episode, such as 3:12."""
+
+    def __call__(self) -> None:
+        run = open_run(self.run, skip_damaged=True)
+        if self.id is None:
+            _show_run(run)
+        else:
+            _show_episode(run[self.id])
+
+
+def _show_run(run: Run) -> None:
+    table = run._table
+    lengths, scores = table.columns["length"], table.columns["score"]
+    size = sum(file.path.stat().st_size for file in run._files.values())
+    scores = scores[~np.isnan(scores)]
+    print_facts(
+        {
+            "run": run._path,
+            "env": run._env_id(),
+            "ranks": len(run._files),
+            "seen": f"{counted(len(table), 'episode')}, {counted(lengths.sum(), 'step')}",
+            "kept": f"{counted(len(run), 'episode')}, {counted(lengths[table.kept].sum(), 'step')}",
+            "bytes": f"{size:,} ({decimal(size)})",
+            "best score": float(scores.max()) if len(scores) else None,
+        }
+    )
+    if table.discoveries:
+        print("\nFirst into each room. Steps are those of the episode's own env.")
+        firsts = ((room, table.summary(row)) for room, row in table.discoveries.items())
+        rows = (
+            [room, s.id or "dropped", s.rank, s.env, step, step - s.start_step, s.score]
+            for room, s in firsts
+            for step in [s.room_steps[room]]
+        )
+        print_table(["room", "episode", "rank", "env", "step", "row", "score"], rows)
+
+
+def _show_episode(episode: Episode) -> None:
+    facts = {name: getattr(episode.summary, name) for name in FIELDS}
+    facts["end_time"] = f"{datetime.fromtimestamp(facts['end_time']).astimezone():%F %T %Z}"
+    facts["final_observation"] = "unknown" if episode.final_observation is None else "stored"
+    for key, value in episode.info.items():
+        facts[f"info[{key!r}]"] = textwrap.shorten(repr(value)[:1000], 100, placeholder=" ...")
+    print_facts(facts)
+    print()
+    rows = ([path, c.dtype, (len(episode), *c.shape)] for path, c in episode._types.items())
+    print_table(["column", "dtype", "shape"], rows)

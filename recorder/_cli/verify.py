@@ -1,0 +1,33 @@
+"""`recorder verify`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tyro.conf import Positional
+
+from recorder._cli.output import counted, progress
+from recorder._storage.run import Run, read_files
+from recorder._storage.verification import episode_problem, summary_problems
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    """Check the checksum and length of every column. Exits 1 if anything is bad or missing."""
+
+    run: Positional[Path]
+    """A run folder, or one rank's file."""
+
+    def __call__(self) -> int:
+        files, errors = read_files(self.run)
+        problems = [*map(str, errors), *(p for file in files for p in summary_problems(file))]
+        episodes = 0
+        if files:
+            run = Run(self.run, files)
+            episodes = len(run)
+            problems += [f"{self.run} is missing rank {rank}." for rank in run._missing_ranks()]
+            problems += filter(None, map(episode_problem, progress(run, "Verifying", episodes)))
+        for problem in problems:
+            print(problem)
+        checked = f"{counted(episodes, 'episode')} in {counted(len(files), 'file')}"
+        print(f"Checked {checked}: {counted(len(problems), 'problem') if problems else 'all good'}.")
+        return 1 if problems else 0

@@ -1,0 +1,93 @@
+"""The trainer's envs by Gymnasium id: Atari and MiniGrid with rooms, any other as it is."""
+
+import difflib
+import importlib
+import importlib.util
+import os
+import re
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from recorder._envs import atari
+from recorder._envs.clock import ClockLimit
+from recorder._envs.grid import GridRooms
+from recorder._episodes.extras import require
+from recorder._hooks.spaces import describe_space
+from recorder._hooks.specs import entry_point_name
+
+AnyEnv = gymnasium.Env[Any, Any]
+_PACKAGES = {"minigrid": r"(MiniGrid|BabyAI)-", "ale_py": r"ALE/|.*NoFrameskip-"}
+
+os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+
+
+def find_spec(env_id: str) -> EnvSpec:
+    """The spec of a registered id. It imports only the packages that we know by name."""
+    for package, pattern in _PACKAGES.items():
+        if re.match(pattern, env_id):
+            require(package, "train")
+    if env_id not in gymnasium.registry:
+        for package in filter(importlib.util.find_spec, _PACKAGES):
+            importlib.import_module(package)
+    if env_id not in gymnasium.registry:
+        known = {name.lower(): name for name in gymnasium.registry}
+        nearest = difflib.get_close_matches(env_id.lower(), known, n=1)
+        hint = f" Did you mean {known[nearest[0]]!r}?" if nearest else ""
+        raise ValueError(f"env {env_id!r} is not a registered Gymnasium id.{hint}")
+    return gymnasium.registry[env_id]
+
+
+def atari_game(spec: EnvSpec) -> str | None:
+    """The ROM's name, if `spec` is an Atari game."""
+    return str(spec.kwargs["game"]) if entry_point_name(spec).startswith("ale_py.") else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvChoice:
+    """All that decides how one of the trainer's envs behaves. A limit of 0 is the env's own."""
+
+    id: str
+    """A Gymnasium id, or `module:id` to import the module that registers it."""
+    sticky_actions: float = 0.25
+    max_episode_steps: int = 0
+    max_episode_seconds: float = 0.0
+
+    def spec(self) -> EnvSpec:
+        """The registered spec."""
+        module, _, name = self.id.rpartition(":")
+        if module:
+            importlib.import_module(module)
+        return find_spec(name)
+
+    def make(self, render_mode: str | None = None) -> AnyEnv:
+        """A new env."""
+        spec = self.spec()
+        env: AnyEnv
+        if game := atari_game(spec):
+            env = atari.Atari(game, sticky=self.sticky_actions)
+            env = gymnasium.wrappers.TimeLimit(env, self.max_episode_steps or atari.MAX_EPISODE_STEPS)
+        else:
+            options: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
+            steps = self.max_episode_steps or None
+            env = gymnasium.make(spec.id, steps, disable_env_checker=True, **options)
+            if is_grid(env):
+                env = GridRooms(env)
+        return ClockLimit(env, self.max_episode_seconds) if self.max_episode_seconds else env
+
+    def recipe(self, env: AnyEnv) -> dict[str, Any]:
+        """What a run stores to make `env` again."""
+        return {
+            "kind": "launch",
+            **asdict(self),
+            "observation_space": describe_space(env.observation_space),
+            "action_space": describe_space(env.action_space),
+            "fps": env.metadata.get("render_fps"),
+        }
+
+
+def is_grid(env: AnyEnv) -> bool:
+    """Whether `env` is a MiniGrid env."""
+    return any(cls.__name__ == "MiniGridEnv" for cls in type(env.unwrapped).__mro__)

@@ -1,0 +1,113 @@
+"""Bring the three ways of giving episode boundaries into one checked, ordered list."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recorder._episodes.block import Block, whole_number
+from recorder._episodes.names import FINAL_OBSERVATION
+from recorder._episodes.nesting import Flat, check_storable, flatten
+from recorder._episodes.schema import Schema
+from recorder._episodes.summary import EpisodeEnd, RoomsAtReset
+
+
+class Boundary(NamedTuple):
+    """An `EpisodeEnd` whose values are known to be good. `env` counts within the block."""
+
+    env: int
+    stop: int
+    terminated: bool | None = None
+    truncated: bool | None = None
+    final: Flat | None = None
+    score: float | None = None
+    rooms: tuple[int, ...] = ()
+    seed: int | None = None
+    info: Mapping[str, Any] | None = None
+
+
+def find_boundaries(block: Block, schema: Schema, ends: Any, starts: Any) -> list[Boundary]:
+    """The block's boundaries env by env, each env's in time order."""
+    if starts is not None:
+        if ends is not None:
+            raise ValueError("Both `ends` and `starts` are given, expected one: drop the other.")
+        return _from_flags(block.flags(starts, "starts"), offset=0)
+    if ends is None:
+        return []
+    if isinstance(ends, EpisodeEnd):
+        raise TypeError("`ends` is one EpisodeEnd, expected a list of them: pass ends=[end].")
+    if isinstance(ends, list | tuple) and (not ends or isinstance(ends[0], EpisodeEnd)):
+        return sorted((_checked(end, block, schema) for end in ends), key=operator.itemgetter(0, 1))
+    return _from_flags(block.flags(ends, "ends"), offset=1)
+
+
+def _from_flags(flags: Any, offset: int) -> list[Boundary]:
+    envs, rows = np.divmod(np.flatnonzero(flags.T), max(len(flags), 1))
+    return list(map(Boundary, envs.tolist(), (rows + offset).tolist()))
+
+
+def _checked(end: EpisodeEnd, block: Block, schema: Schema) -> Boundary:
+    if not isinstance(end, EpisodeEnd):
+        raise TypeError(f"`ends` holds {end!r}, expected only EpisodeEnd objects.")
+    env = whole_number(end.env, "EpisodeEnd.env")
+    if not 0 <= env < block.envs:
+        raise ValueError(
+            f"EpisodeEnd.env is {env}, expected 0 to {block.envs - 1}: count it from first_env."
+        )
+    stop = block.steps if end.stop is None else whole_number(end.stop, "EpisodeEnd.stop")
+    if not 0 <= stop <= block.steps:
+        raise ValueError(
+            f"EpisodeEnd.stop is {stop}, expected 0 to {block.steps}: "
+            "count it from the first row of this call."
+        )
+    seed = None if end.seed is None else whole_number(end.seed, "EpisodeEnd.seed")
+    if seed is not None and not 0 <= seed < 2**64:
+        raise ValueError(
+            f"EpisodeEnd.seed is {seed}, expected 0 to 2**64 - 1: put other seeds in `info`."
+        )
+    if end.info is not None and not isinstance(end.info, Mapping):
+        raise TypeError(f"EpisodeEnd.info is a {type(end.info).__name__}, expected a dict.")
+    try:
+        score = None if end.score is None else float(end.score)
+    except (TypeError, ValueError):
+        raise TypeError(f"EpisodeEnd.score is {end.score!r}, expected one number.") from None
+    return Boundary(
+        env,
+        stop,
+        None if end.terminated is None else bool(end.terminated),
+        None if end.truncated is None else bool(end.truncated),
+        None if end.final_observation is None else _final(end.final_observation, schema),
+        score,
+        _rooms(end.rooms),
+        seed,
+        end.info,
+    )
+
+
+def _rooms(given: Any) -> tuple[int, ...]:
+    try:
+        rooms = tuple(map(operator.index, given))
+    except TypeError:
+        raise TypeError(f"EpisodeEnd.rooms is {given!r}, expected a collection of ints.") from None
+    if not rooms:
+        return rooms
+    if not -(2**63) <= min(rooms) <= max(rooms) < 2**63:
+        raise ValueError(f"EpisodeEnd.rooms is {given!r}, expected ints that fit in an int64.")
+    return RoomsAtReset(rooms) if isinstance(given, RoomsAtReset) else rooms
+
+
+def _final(observation: Any, schema: Schema) -> Flat:
+    if type(observation) is np.ndarray:
+        final = Flat({FINAL_OBSERVATION: observation})
+    else:
+        final = flatten({FINAL_OBSERVATION: observation}, "EpisodeEnd")
+    for path, array in final.leaves.items():
+        check_storable(array.dtype, array.shape, path)
+        column = schema.types.get(f"{schema.observations}{path[len(FINAL_OBSERVATION) :]}")
+        if column and array.shape != column.shape:
+            raise ValueError(
+                f"EpisodeEnd.{path} has shape {array.shape}, expected {column.shape} like a row "
+                f"of {schema.observations!r}: pass that env's observation alone."
+            )
+    return final

@@ -1,0 +1,16 @@
+"""Import an optional dependency, or say which extra brings it."""
+
+import importlib
+from typing import Any
+
+
+def require(module: str, extra: str) -> Any:
+    """The module, or an ImportError with the command that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"This needs {error.name}, which is not installed. "
+            f'In the recorder checkout, run: pip install ".[{extra}]"',
+            name=error.name,
+        ) from None

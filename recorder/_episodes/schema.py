@@ -1,0 +1,94 @@
+"""The names, dtypes and row shapes that the first call fixes for all later ones."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recorder._episodes.names import FINAL_OBSERVATION, ROOM, find_column
+from recorder._episodes.nesting import Flat, check_storable
+
+LARGE_ROW_BYTES = 1024
+
+
+class ColumnType(NamedTuple):
+    """What one row of a column looks like."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    @property
+    def nbytes(self) -> int:
+        """The size of one row."""
+        return self.dtype.itemsize * math.prod(self.shape)
+
+
+class Schema:
+    """The columns of a recorder. Large ones are packed as they arrive; small ones go on a tape."""
+
+    def __init__(self, types: dict[str, ColumnType], tuples: tuple[str, ...]) -> None:
+        self.types, self.tuples = types, tuples
+        for path, column in types.items():
+            check_storable(column.dtype, column.shape, f"buffers[{path!r}]")
+            if path.partition("/")[0] == FINAL_OBSERVATION:
+                raise ValueError(
+                    f"buffers has the name {FINAL_OBSERVATION!r}, which the file format reserves: "
+                    "rename it, or pass the value as EpisodeEnd(final_observation=...)."
+                )
+        self.observations = find_column("observations", types)
+        rewards = find_column("rewards", types)
+        self.rewards = rewards if rewards in types else None
+        self.has_rooms = ROOM in types
+        for path in {self.rewards, ROOM}.intersection(types):
+            self._check_numeric(path)
+        self.large = [
+            path
+            for path, column in types.items()
+            if column.nbytes >= LARGE_ROW_BYTES and path != self.rewards
+        ]
+        self.small = [path for path in types if path not in self.large]
+
+    @classmethod
+    def of(cls, block: Flat) -> "Schema":
+        """The schema of a `[steps, envs, ...]` block."""
+        types = {path: ColumnType(a.dtype, a.shape[2:]) for path, a in block.leaves.items()}
+        return cls(types, block.tuples)
+
+    def check(self, block: Flat) -> dict[str, ColumnType]:
+        """Refuse a block that differs. Return the text columns that must widen to hold it."""
+        if block.leaves.keys() != self.types.keys():
+            raise ValueError(
+                f"buffers has the columns {sorted(block.leaves)}, expected {sorted(self.types)} "
+                "as in the first call: pass the same columns every time."
+            )
+        if block.tuples != self.tuples and set(block.tuples) != set(self.tuples):
+            raise ValueError(
+                f"buffers has tuples at {list(block.tuples)}, expected at {list(self.tuples)} "
+                "as in the first call: nest the columns the same way every time."
+            )
+        wider = {}
+        for path, array in block.leaves.items():
+            dtype, shape = self.types[path]
+            if array.shape[2:] != shape:
+                raise ValueError(
+                    f"buffers[{path!r}] has rows of shape {array.shape[2:]}, expected {shape} "
+                    "as in the first call: pad or reshape it."
+                )
+            if array.dtype == dtype:
+                continue
+            if array.dtype.kind != dtype.kind or dtype.kind not in "SU":
+                raise ValueError(
+                    f"buffers[{path!r}] has dtype {array.dtype}, expected {dtype} "
+                    "as in the first call: convert it with astype."
+                )
+            if array.dtype.itemsize > dtype.itemsize:
+                wider[path] = ColumnType(array.dtype, shape)
+        return wider
+
+    def _check_numeric(self, path: str) -> None:
+        dtype, shape = self.types[path]
+        if dtype.kind not in "biuf" or (path == ROOM and math.prod(shape) != 1):
+            raise ValueError(
+                f"buffers[{path!r}] has {dtype} rows of shape {shape}, expected one real number "
+                "a row, because summaries are made from it: convert it, or use another name."
+            )

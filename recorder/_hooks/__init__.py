@@ -1,0 +1,1 @@
+"""The ways in: `Recorder`, and the wrapper that feeds it from a vector env."""

@@ -1,0 +1,26 @@
+"""This process's place in its job, from the launcher's environment. MPI itself is not loaded."""
+
+import os
+from typing import NamedTuple
+
+_VARIABLES = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    # A batch script has SLURM_PROCID too; only the tasks of `srun` have the second.
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+
+
+class Place(NamedTuple):
+    """`size` is 0 when no launcher told it."""
+
+    rank: int
+    size: int
+
+
+def launcher_place() -> Place:
+    """The rank and job size under Open MPI, MPICH, Intel MPI or srun; else rank 0."""
+    for rank, size in _VARIABLES:
+        if rank in os.environ and size in os.environ:
+            return Place(int(os.environ[rank]), int(os.environ[size]))
+    return Place(int(os.environ.get("PMIX_RANK", 0)), 0)

@@ -1,0 +1,218 @@
+"""`Recorder`: the one way from a training loop to a rank's file."""
+
+import logging
+import os
+import time
+import weakref
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from recorder._episodes.block import (
+    FIRST_ENV,
+    LAYOUTS,
+    Block,
+    check_rooms,
+    make_block,
+    whole_number,
+)
+from recorder._episodes.boundaries import find_boundaries
+from recorder._episodes.codecs import codec_named
+from recorder._episodes.nesting import Flat
+from recorder._episodes.novelty import Novelty
+from recorder._episodes.schema import Schema
+from recorder._episodes.slicer import Slicer
+from recorder._episodes.summary import UNFINISHED, EpisodeEnd, KeepRule
+from recorder._hooks.launcher import launcher_place
+from recorder._hooks.lump import LumpState
+from recorder._storage.header import Header
+from recorder._storage.interrupts import Uninterrupted
+from recorder._storage.summaries import SummaryTable
+from recorder._storage.writer import RankWriter
+
+logger = logging.getLogger("recorder")
+
+SUMMARY_SECONDS = 2.0
+"""A call commits the waiting summaries of dropped episodes once the last commit is this old."""
+
+
+
+class Recorder:
+    """Slices buffers into episodes, and appends those that `keep` wants to this rank's file.
+
+    Once a call has returned, every episode that it kept survives a kill or a full disk.
+
+    Args:
+        directory: The run folder. It is made if needed, and gets `episodes_{rank}.hdf5`.
+        num_envs: The envs of this rank, over all its lumps.
+        keep: From an `EpisodeSummary` to a bool, or to a reason. `Novelty()` by default.
+        rank: By default the rank that an MPI launcher gave this process, else 0.
+        metadata: Stored in the file. Ranks with different `run_id`s are never read as one run.
+        resume: Append to an existing file, after showing its summaries to `keep`.
+        compression: "gzip", which any HDF5 reader knows; "zstd", which is smaller; or None.
+        keep_unfinished: Store the running episodes at `close()` instead of dropping them.
+        fsync: Wait for the disk at each commit, so that episodes survive power loss too.
+    """
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        num_envs: int,
+        *,
+        keep: KeepRule | None = None,
+        rank: int | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        resume: bool = False,
+        compression: Literal["gzip", "zstd"] | None = "gzip",
+        keep_unfinished: bool = False,
+        fsync: bool = False,
+    ) -> None:
+        header = _header(num_envs, rank, metadata)
+        if isinstance(keep, type) or not (keep is None or callable(keep)):
+            raise TypeError(f"keep is {keep!r}, expected a function or an instance: Novelty().")
+        self._keep: KeepRule = Novelty() if keep is None else keep
+        self._num_envs = header.num_envs
+        folder, codec = Path(directory).expanduser().absolute(), codec_named(compression)
+        self._writer = writer = RankWriter(folder, header, codec, resume=resume, fsync=fsync)
+        earlier = writer.earlier.table
+        self._slicer = Slicer(header.rank, _steps(earlier, self._num_envs), codec, writer.store)
+        self._lumps: dict[int, LumpState] = {}  # by env, for those that a wrapper feeds
+        self._committed_at = time.monotonic()
+        # This also runs at exit and on garbage collection, so nothing depends on close().
+        self._finalizer = weakref.finalize(
+            self, _close, self._slicer, writer, self._lumps, keep_unfinished, os.getpid()
+        )
+        try:
+            for summary in earlier.summaries():
+                if summary.reason != UNFINISHED:
+                    self._keep(replace(summary, id=None, reason=None))
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def total_episodes(self) -> int:
+        """Episodes that this rank has finished, those before a resume included."""
+        return self._writer.total
+
+    @property
+    def kept_episodes(self) -> int:
+        """How many of `total_episodes` were kept."""
+        return self._writer.kept
+
+    def record(
+        self,
+        buffers: Mapping[str, Any],
+        *,
+        layout: Literal["env_major", "time_major"],
+        ends: Any = None,
+        starts: Any = None,
+        first_env: int = FIRST_ENV,
+        mask: Any = None,
+    ) -> None:
+        """Record a block of steps. A bad call raises, and changes nothing.
+
+        Args:
+            buffers: Names to arrays, or to dicts or tuples of arrays. They may be reused at once.
+            layout: "env_major" for `[envs, steps, ...]`, "time_major" for `[steps, envs, ...]`.
+            ends: Flags that are true on an episode's last row, or a list of `EpisodeEnd`.
+            starts: Instead of `ends`, flags that are true on an episode's first row.
+            first_env: The env that the block starts at, if it covers one lump of several.
+            mask: Flags that are false on rows that are not transitions, which are left out.
+
+        Raises:
+            OSError: The disk is full. The block is taken in all the same: do not repeat it.
+                Its episodes wait in memory, and the next call or `close()` stores them.
+        """
+        if not isinstance(layout, str) or layout not in LAYOUTS:
+            expected = " or ".join(f"{name!r} for {axes}" for name, axes in LAYOUTS.items())
+            raise ValueError(f"layout is {layout!r}, expected {expected}.")
+        self._record(make_block(buffers, layout, first_env, self._num_envs), ends, starts, mask)
+
+    def record_step(
+        self, row: Mapping[str, Any], *, ends: Any = None, first_env: int = 0, mask: Any = None
+    ) -> None:
+        """Record one step: `record` with `[envs, ...]` arrays, which have no time axis."""
+        self._record(make_block(row, None, first_env, self._num_envs), ends, None, mask)
+
+    def close(self) -> None:
+        """Store the last summaries and release the file. A second call does nothing."""
+        self._finalizer()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _end_episodes(self, first_env: int, envs: int, ends: list[EpisodeEnd]) -> None:
+        """End episodes between two steps, as a reset does."""
+        self._record(Block(Flat({}), 0, envs, first_env, "time_major"), ends, None, None)
+
+    def _check_open(self) -> None:
+        if not self._finalizer.alive:
+            raise ValueError(
+                "This recorder is closed, expected an open one: make a new one with resume=True."
+            )
+
+    def _record(self, block: Block, ends: Any, starts: Any, mask: Any) -> None:
+        self._check_open()
+        slicer, writer = self._slicer, self._writer
+        schema = slicer.schema if slicer.schema.types else Schema.of(block.columns)
+        wider = schema.check(block.columns) if block.columns.leaves else {}
+        valid = None if mask is None else block.flags(mask, "mask")
+        check_rooms(block, valid)
+        boundaries = find_boundaries(block, schema, ends, starts)
+        if not schema.types:
+            return
+        with Uninterrupted():
+            slicer.schema = schema
+            for path, column in wider.items():
+                slicer.retype(path, column)
+            verdicts = slicer.judge(block, valid, boundaries, self._keep)
+            writer.add(slicer.advance(block, valid, verdicts))
+            if writer.has_episodes or time.monotonic() - self._committed_at >= SUMMARY_SECONDS:
+                writer.commit()
+                self._committed_at = time.monotonic()
+        writer.store.check()
+
+
+def _header(num_envs: int, rank: int | None, metadata: Mapping[str, Any] | None) -> Header:
+    place = launcher_place()
+    rank = place.rank if rank is None else whole_number(rank, "rank")
+    if not 0 <= rank < 10**9:
+        raise ValueError(f"rank is {rank}, expected 0 to 999,999,999.")
+    if whole_number(num_envs, "num_envs") < 1:
+        raise ValueError(f"num_envs is {num_envs}, expected 1 or more.")
+    if metadata is not None and not isinstance(metadata, Mapping):
+        raise TypeError(f"metadata is a {type(metadata).__name__}, expected a dict: try vars().")
+    size = place.size if rank == place.rank else 0
+    return Header(rank=rank, num_envs=int(num_envs), num_ranks=size, metadata=dict(metadata or {}))
+
+
+def _steps(table: SummaryTable, num_envs: int) -> list[int]:
+    """The rows that each env has in finished episodes."""
+    columns = table.columns
+    steps = np.zeros(max(num_envs, columns["env"].max(initial=0) + 1), np.int64)
+    np.maximum.at(steps, columns["env"], columns["start_step"] + columns["length"])
+    return list(steps[:num_envs].tolist())
+
+
+def _close(
+    slicer: Slicer, writer: RankWriter, lumps: dict[int, LumpState], keep_running: bool, pid: int
+) -> None:
+    if os.getpid() != pid:  # a forked child does not own the file
+        return
+    with Uninterrupted():
+        try:
+            if keep_running:
+                known = (lump.cut(env - lump.first_env, lump.first_env) for env, lump in lumps.items())
+                envs = Block(Flat({}), 0, slicer.num_envs, 0, None)
+                writer.add(slicer.take_running(find_boundaries(envs, slicer.schema, [*known], None)))
+            elif running := slicer.running():
+                logger.info("Dropped %d running episodes; keep_unfinished stores them.", running)
+        finally:
+            writer.close()

@@ -1,0 +1,170 @@
+"""One kept episode, read on demand."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from recorder._episodes.codecs import checksum, text_form
+from recorder._episodes.names import FINAL_OBSERVATION
+from recorder._episodes.nesting import Array, under, unflatten
+from recorder._episodes.schema import ColumnType
+from recorder._episodes.summary import EpisodeSummary
+from recorder._storage import values
+from recorder._storage.layout import group_name
+from recorder._storage.reader import RankFile, read_rows
+from recorder._storage.snapshot import snapshot
+
+_BLOCK_BYTES = 8 * 2**20
+
+
+class _Contents(NamedTuple):
+    checksums: dict[str, int]
+    tuples: list[str]
+
+
+class Episode:
+    """The columns of a kept episode. Each read opens the file and closes it again.
+
+    `episode["actions"]` is a `[T, ...]` array, or a dict or tuple of them if it was recorded so.
+    A path such as `"observations/image"` picks one part.
+    """
+
+    def __init__(self, file: RankFile, number: int, summary: EpisodeSummary) -> None:
+        self._file, self._number = file, number
+        self.summary = summary
+
+    def __len__(self) -> int:
+        return self.summary.length
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and bool(under(self.columns, name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.columns)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.read(name)
+
+    def __repr__(self) -> str:
+        shapes = (f"{p}: {c.dtype}{[len(self), *c.shape]}" for p, c in self._types.items())
+        return f"<Episode {self.summary.id}, score {self.summary.score:g}; {', '.join(shapes)}>"
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The path of every array, in the order recorded."""
+        final = under(self._contents.checksums, FINAL_OBSERVATION)
+        return tuple(path for path in self._contents.checksums if path not in final)
+
+    @property
+    def final_observation(self) -> Any:
+        """The observation that the last action led to, or None if the recorder never saw it."""
+        return self._final(check=True)
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        """What the caller passed as `EpisodeEnd.info`."""
+        with self._group() as group:
+            return dict(values.loads(group.attrs["info"]))
+
+    def read(self, name: str, start: int | None = None, stop: int | None = None) -> Any:
+        """`episode[name][start:stop]`, decoding only the chunks that it needs."""
+        start, stop, _ = slice(start, stop).indices(len(self))
+        paths = self._paths(name)
+        whole = stop - start == len(self)
+        leaves = self._load(paths, start, max(start, stop), dict.fromkeys(paths, 0) if whole else None)
+        return unflatten(leaves, self._contents.tuples, name)
+
+    def _blocks(self, name: str, *, check: bool = True) -> Iterator[Any]:
+        """`episode[name]` in pieces of bounded size. The last piece checks the checksums."""
+        paths = self._paths(name)
+        fit = _BLOCK_BYTES // sum(self._types[path].nbytes for path in paths)
+        size = 1 << max(fit.bit_length() - 1, 0)
+        running = dict.fromkeys(paths, 0) if check else None
+        for start in range(0, len(self), size):
+            leaves = self._load(paths, start, min(start + size, len(self)), running)
+            yield unflatten(leaves, self._contents.tuples, name)
+
+    def _final(self, *, check: bool) -> Any:
+        paths = under(self._contents.checksums, FINAL_OBSERVATION)
+        if not paths:
+            return None
+        leaves = {}
+        with self._group() as group:
+            for path in paths:
+                dataset = group[path]
+                stored = read_rows(dataset, 0, len(dataset) if dataset.shape else 0)
+                if check:
+                    self._check(path, checksum(stored))
+                leaves[path] = _given_form(dataset, stored)
+        return unflatten(leaves, self._contents.tuples, FINAL_OBSERVATION)
+
+    @property
+    def _recipe(self) -> dict[str, Any]:
+        return self._file.header.recipe(self.summary.env, self._number)
+
+    @cached_property
+    def _contents(self) -> _Contents:
+        with self._group() as group:
+            attrs = group.attrs
+            checksums = dict(json.loads(attrs["crc32"]))
+            return _Contents(checksums, list(json.loads(attrs.get("tuples", "[]"))))
+
+    @cached_property
+    def _types(self) -> dict[str, ColumnType]:
+        paths = self.columns
+        with self._group() as group:
+            datasets = {path: group[path] for path in paths}
+            return {path: ColumnType(_given_dtype(d), d.shape[1:]) for path, d in datasets.items()}
+
+    def _paths(self, name: str) -> list[str]:
+        paths = under(self.columns, name) if isinstance(name, str) else []
+        if not paths:
+            raise KeyError(
+                f"Episode {self.summary.id} has no column {name!r}, only {', '.join(self.columns)}."
+            )
+        return paths
+
+    def _load(
+        self, paths: list[str], start: int, stop: int, running: dict[str, int] | None
+    ) -> dict[str, Array]:
+        """Read rows, carrying on the `running` checksums if there are any."""
+        leaves = {}
+        with self._group() as group:
+            for path in paths:
+                dataset = group[path]
+                if len(dataset) != len(self):
+                    raise ValueError(f"{path} has {len(dataset)} rows, expected {len(self)}")
+                stored = read_rows(dataset, start, stop)
+                if running is not None:
+                    running[path] = checksum(stored, running[path])
+                    if stop == len(self):
+                        self._check(path, running[path])
+                leaves[path] = _given_form(dataset, stored)
+        return leaves
+
+    def _check(self, path: str, found: int) -> None:
+        if found != self._contents.checksums[path]:
+            raise ValueError(f"{path} does not match its checksum")
+
+    @contextmanager
+    def _group(self) -> Iterator[h5py.Group]:
+        with snapshot(self._file.path, f"episode {self.summary.id}") as file:
+            group = file[group_name(self._number)]
+            if group.attrs["end_time"] != self.summary.end_time:
+                raise ValueError("it differs from its summary; was the file replaced?")
+            yield group
+
+
+def _given_dtype(dataset: h5py.Dataset) -> np.dtype[Any]:
+    text = h5py.check_string_dtype(dataset.dtype)
+    dtype: np.dtype[Any] = dataset.dtype
+    return np.dtype(f"U{text.length // 4}") if text and text.encoding == "utf-8" else dtype
+
+
+def _given_form(dataset: h5py.Dataset, stored: Array) -> Array:
+    return text_form(stored) if _given_dtype(dataset).kind == "U" else stored

@@ -1,0 +1,84 @@
+"""The attributes of a rank file: whose it is, and what made its episodes."""
+
+import functools
+import importlib.metadata
+import platform
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from recorder._storage import values
+from recorder._storage.layout import FORMAT, VERSION, FormatError
+
+_LIBRARIES = (
+    *("episode-recorder", "numpy", "h5py", "gymnasium"),
+    *("ale-py", "minigrid", "mujoco", "opencv-python-headless", "opencv-python"),
+)
+
+
+@functools.cache
+def library_versions() -> dict[str, str]:
+    """The installed versions of all that can change an episode or its replay."""
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """`lumps` has one entry for each time that a range of envs got a new description."""
+
+    rank: int
+    num_envs: int
+    num_ranks: int = 0
+    """The size of the job, or 0 if no launcher told it."""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    lumps: list[dict[str, Any]] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=library_versions)
+
+    def recipe(self, env: int, number: int) -> dict[str, Any]:
+        """The description of the env that played kept episode `number`; empty if there is none."""
+        for lump in reversed(self.lumps):
+            if 0 <= env - lump["first_env"] < lump["num_envs"] and lump["first_episode"] <= number:
+                return dict(lump["recipe"])
+        recipe = self.metadata.get("env_recipe")
+        return recipe if isinstance(recipe, dict) else {}
+
+    def write(self, file: h5py.File, encoder: values.ValueEncoder) -> None:
+        """Set the file's attributes."""
+        file.attrs["format"] = np.bytes_(FORMAT)
+        file.attrs["format_version"] = VERSION
+        for name in ("rank", "num_envs", "num_ranks"):
+            file.attrs[name] = getattr(self, name)
+        file.attrs["metadata"] = np.bytes_(encoder.dumps(self.metadata, "metadata"))
+        file.attrs["envs"] = np.bytes_(encoder.dumps({"lumps": self.lumps}, "envs"))
+        file.attrs["versions"] = np.bytes_(encoder.dumps(self.versions, "versions"))
+
+    @classmethod
+    def read(cls, file: h5py.File, path: Path) -> "Header":
+        """Read the attributes, refusing a file that is foreign or too new."""
+        attrs = file.attrs
+        if not np.array_equal(attrs.get("format"), np.bytes_(FORMAT)):
+            raise FormatError(
+                f"{path}: this HDF5 file is not a recorder file. "
+                "If an older recorder wrote it, use `recorder import`."
+            )
+        if (version := int(attrs["format_version"])) > VERSION:
+            raise FormatError(
+                f"{path}: its format version {version} is newer than {VERSION}, "
+                "the last that this release reads. Upgrade recorder."
+            )
+        return cls(
+            rank=int(attrs["rank"]),
+            num_envs=int(attrs["num_envs"]),
+            num_ranks=int(attrs["num_ranks"]),
+            metadata=dict(values.loads(attrs["metadata"])),
+            lumps=list(values.loads(attrs["envs"])["lumps"]),
+            versions=dict(values.loads(attrs["versions"])),
+        )

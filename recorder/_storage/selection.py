@@ -1,0 +1,60 @@
+"""Pick and order episodes by their summaries, without reading any of their columns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recorder._episodes.nesting import Array
+from recorder._storage.summaries import SummaryTable
+
+SORT_KEYS = ("id", "rank", "env", "length", "score", "rooms", "start_step", "end_time")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which episodes to take."""
+
+    rank: int | None = None
+    """Only episodes of this rank."""
+    room: int | None = None
+    """Only episodes that entered this room."""
+    min_score: float | None = None
+    """Only episodes with at least this score."""
+    max_score: float | None = None
+    """Only episodes with at most this score."""
+    sort: str = "id"
+    """id, rank, env, length, score, rooms (how many), start_step or end_time, smallest first."""
+    reverse: bool = False
+    """Largest first."""
+    limit: int | None = None
+    """At most this many, after sorting."""
+
+    def rows(self, table: SummaryTable, *, dropped: bool = False) -> Array:
+        """The chosen rows of `table`, in order. NaN scores sort last either way."""
+        key = self.sort.lower().replace("-", "_")
+        if key not in SORT_KEYS:
+            raise ValueError(f"sort is {self.sort!r}, expected one of {', '.join(SORT_KEYS)}.")
+        if self.limit is not None and self.limit < 0:
+            raise ValueError(f"limit is {self.limit}, expected 0 or more.")
+        columns = table.columns
+        chosen = np.ones(len(table), bool) if dropped else columns["number"] >= 0
+        if self.rank is not None:
+            chosen &= columns["rank"] == self.rank
+        if self.min_score is not None:
+            chosen &= columns["score"] >= self.min_score
+        if self.max_score is not None:
+            chosen &= columns["score"] <= self.max_score
+        if self.room is not None:
+            entered = np.zeros(len(table), bool)
+            entered[table.entry_rows[table.entries[:, 0] == self.room]] = True
+            chosen &= entered
+        rows = np.flatnonzero(chosen)
+        if key == "id":
+            return (rows[::-1] if self.reverse else rows)[: self.limit]
+        values = columns["num_rooms" if key == "rooms" else key][rows]
+        values = -values if self.reverse else values
+        if self.limit and self.limit < len(rows):
+            # Sorting only the candidates keeps a short listing linear in the size of the run.
+            near = ~(values > np.partition(values, self.limit - 1)[self.limit - 1])
+            rows, values = rows[near], values[near]
+        return rows[np.argsort(values, kind="stable")][: self.limit]

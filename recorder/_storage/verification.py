@@ -1,0 +1,41 @@
+"""Check a run against its checksums, and bring a crashed one back for plain h5py."""
+
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from recorder._episodes.codecs import checksum
+from recorder._storage.episode import Episode
+from recorder._storage.journal import JournalledFile
+from recorder._storage.layout import SUMMARY_DATASETS, FormatError, journal_path
+from recorder._storage.reader import RankFile
+
+
+def summary_problems(file: RankFile) -> Iterator[str]:
+    """One line for each dataset of summaries that has changed since it was written."""
+    table = file.table
+    stored = {"room_entries": table.entries, "reasons": table.reasons, **table.columns}
+    for path, expected in zip(SUMMARY_DATASETS, file.checksums, strict=True):
+        if checksum(stored[path.rpartition("/")[2]]) != expected:
+            yield f"{file.path}: {path} does not match its checksum."
+
+
+def episode_problem(episode: Episode) -> str | None:
+    """What is wrong with an episode, after reading all of it in bounded memory."""
+    try:
+        for path in episode.columns:
+            deque(episode._blocks(path), maxlen=0)
+        _ = episode.final_observation, episode.info
+    except FormatError as error:
+        return str(error)
+    return None
+
+
+def recover(path: Path) -> bool:
+    """Apply and remove the journal of one rank file. False if it has none."""
+    path = path.resolve()
+    if not journal_path(path).exists():
+        return False
+    if not JournalledFile(path, fsync=True).close():
+        raise BlockingIOError(f"{path} is open in a reader: close it there, and try again.")
+    return True
