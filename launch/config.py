@@ -16,18 +16,18 @@ class Config:
     """A Gymnasium id, or module:id to import the module that registers it."""
     policy: Literal["rnd", "ppo", "random"] = "rnd"
     """PPO with the RND bonus, PPO alone, or random actions (which need no torch)."""
-    total_steps: int = 500_000
+    total_steps: int = 450_000
     """Env steps over all ranks, rounded up to whole rollouts."""
     seed: int = 0
     """With the config and the rank count, it decides every episode."""
     device: str = "auto"
     """auto (a GPU by local rank if there is one, else the CPU), cpu, cuda or cuda:N."""
 
-    num_envs: int = 16
+    num_envs: int = 8
     """Envs on each rank, not in the whole job."""
     num_lumps: int = 2
     """Vector envs that share those envs equally."""
-    rollout_steps: int = 16
+    rollout_steps: int = 32
     """Steps of each env between two updates."""
     max_episode_steps: int = 0
     """Truncate an episode at this length. 0 keeps the env's own limit (4,500 for Atari)."""
@@ -40,7 +40,7 @@ class Config:
     """Adam's, for the policy and both value heads."""
     epochs: int = 4
     """Passes over each rollout."""
-    minibatches: int = 2
+    minibatches: int = 4
     """Gradient steps in each pass."""
     clip_range: float = 0.2
     """How far PPO lets the probability ratio move."""
@@ -63,7 +63,7 @@ class Config:
     """Adam's, for RND's predictor."""
     predictor_proportion: float = 0.25
     """The share of each minibatch that trains the predictor."""
-    warmup_steps: int = 32
+    warmup_steps: int = 64
     """Random steps of each env that start the observation statistics. They are not recorded."""
 
     record_observations: bool = True

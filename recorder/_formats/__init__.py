@@ -1,0 +1,1 @@
+"""Outside formats, one file each: the older recorders in, offline-RL datasets out."""

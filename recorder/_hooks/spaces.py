@@ -86,8 +86,12 @@ def describe_space(space: AnySpace) -> dict[str, Any]:
     if isinstance(space, spaces.Text):
         lengths = {"min_length": space.min_length, "max_length": space.max_length}
         return {"type": "Text", **lengths, "charset": space.characters}
-    printable = "".join(map(chr, range(32, 127)))
-    return {"type": "Text", "min_length": 0, "max_length": 1024, "charset": printable}
+    return describe_space(text_space())
+
+
+def text_space() -> AnySpace:
+    """Stands in for text whose own space is unknown, or is no `Text`."""
+    return spaces.Text(1024, min_length=0, charset="".join(map(chr, range(32, 127))))
 
 
 def build_space(description: dict[str, Any]) -> AnySpace:

@@ -1,0 +1,1 @@
+"""Look at episodes again: replay, rollout hashes, frames, video and plots."""

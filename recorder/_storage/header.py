@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 import platform
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -38,6 +39,7 @@ class Header:
     num_envs: int
     num_ranks: int = 0
     """The size of the job, or 0 if no launcher told it."""
+    start_time: float = field(default_factory=time.time)
     metadata: dict[str, Any] = field(default_factory=dict)
     lumps: list[dict[str, Any]] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=library_versions)
@@ -54,7 +56,7 @@ class Header:
         """Set the file's attributes."""
         file.attrs["format"] = np.bytes_(FORMAT)
         file.attrs["format_version"] = VERSION
-        for name in ("rank", "num_envs", "num_ranks"):
+        for name in ("rank", "num_envs", "num_ranks", "start_time"):
             file.attrs[name] = getattr(self, name)
         file.attrs["metadata"] = np.bytes_(encoder.dumps(self.metadata, "metadata"))
         file.attrs["envs"] = np.bytes_(encoder.dumps({"lumps": self.lumps}, "envs"))
@@ -78,6 +80,7 @@ class Header:
             rank=int(attrs["rank"]),
             num_envs=int(attrs["num_envs"]),
             num_ranks=int(attrs["num_ranks"]),
+            start_time=float(attrs["start_time"]),
             metadata=dict(values.loads(attrs["metadata"])),
             lumps=list(values.loads(attrs["envs"])["lumps"]),
             versions=dict(values.loads(attrs["versions"])),

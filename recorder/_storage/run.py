@@ -148,7 +148,7 @@ class Run(Sequence[Episode]):
         if not self._path.is_dir():
             return []
         size = max(file.header.num_ranks for file in self._files.values())
-        if not size and len(self._files) > 1:
+        if not size and len(self._files) > 1 and "imported_from" not in self.metadata:
             size = max(self._files)
         present = {path.name for path in rank_files(self._path)}
         absent = (rank for rank in range(size) if rank not in self._files)

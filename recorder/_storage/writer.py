@@ -70,8 +70,11 @@ class RankWriter:
         text = exact_json(recipe)
         if any(exact_json(other) != text for other in known):
             lump = {"first_env": first_env, "num_envs": num_envs, "first_episode": self.kept}
-            lumps = [*self.header.lumps, {**lump, "recipe": recipe}]
-            self.header, self._header_changed = replace(self.header, lumps=lumps), True
+            self.amend_header(lumps=[*self.header.lumps, {**lump, "recipe": recipe}])
+
+    def amend_header(self, **changes: Any) -> None:
+        """Change fields of the header with the next commit."""
+        self.header, self._header_changed = replace(self.header, **changes), True
 
     def add(self, judged: Iterable[Judged]) -> None:
         """Queue finished episodes. An info is encoded now, since its owner may change it."""

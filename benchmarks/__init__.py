@@ -1,0 +1,1 @@
+"""Measurements behind the figures in docs/. None of them is a test."""

@@ -1,0 +1,68 @@
+"""`recorder video`."""
+
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tyro.conf import Positional
+
+from recorder._cli.output import counted, progress
+from recorder._playback.clips import TEXT_SUFFIXES, Look
+from recorder._playback.replay import Replayer
+from recorder._storage.layout import FormatError
+from recorder._storage.run import Run, open_run
+from recorder._storage.selection import Selection
+
+_SUFFIXES = (".mp4", *TEXT_SUFFIXES)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    """Write an episode as an H.264 video, or all that pass the filters into a folder."""
+
+    run: Positional[Path]
+    """A run folder, or one rank's file."""
+    id: Positional[str | None] = None
+    """An episode, such as 3:12."""
+    out: Path
+    """With an id, an .mp4 file (or .cast for text); without one, a folder."""
+    allow_import: bool = False
+    """Import the modules that the run names for its env. That runs their code."""
+    look: Look
+    filters: Selection
+
+    def __call__(self) -> int:
+        run, replayer = open_run(self.run, skip_damaged=True), Replayer(allow_import=self.allow_import)
+        look = replace(self.look, curves=[n for text in self.look.curves for n in text.split(",")])
+        if (self.id is None) == (self.out.suffix.lower() in _SUFFIXES):
+            raise ValueError(
+                f"--out is {self.out}, expected an .mp4 or .cast file with an episode id, "
+                "and a folder without one."
+            )
+        if self.id is None:
+            return self._write_many(run, look, replayer)
+        if self.filters != Selection():
+            raise ValueError("Both an episode id and filters are given: choose one.")
+        clip = look.write(run[self.id], self.out, replayer)
+        if clip.note:
+            print(f"warning: Showing the agent's view. {clip.note}", file=sys.stderr)
+        print(f"Wrote {clip.path}: {counted(clip.frames, 'frame')} of the {clip.view} view.")
+        return 0
+
+    def _write_many(self, run: Run, look: Look, replayer: Replayer) -> int:
+        rows = self.filters.rows(run._table)
+        if not len(rows):
+            raise ValueError(f"No kept episode of {self.run} passes the filters.")
+        failed, notes = 0, []
+        for episode in progress(run._episodes(rows), "Encoding", len(rows)):
+            name = f"episode_{episode.summary.rank}_{episode._number}.mp4"
+            try:
+                notes.append(look.write(episode, self.out / name, replayer).note)
+            except (ValueError, FormatError) as error:
+                print(f"error: {error}", file=sys.stderr)
+                failed += 1
+        if fallbacks := list(filter(None, notes)):
+            which = counted(len(fallbacks), "episode")
+            print(f"warning: Showing the agent's view of {which}. {fallbacks[0]}", file=sys.stderr)
+        print(f"Wrote {counted(len(rows) - failed, 'video')} to {self.out}.")
+        return 2 if failed else 0

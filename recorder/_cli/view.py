@@ -1,0 +1,29 @@
+"""`recorder view`."""
+
+import signal
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tyro.conf import Positional
+
+from recorder._viewer.server import serving
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    """Serve a finished or live run to a browser on this machine, until Ctrl-C."""
+
+    run: Positional[Path]
+    """A run folder, or one rank's file."""
+    port: int = 8642
+    """0 picks a free one."""
+    allow_import: bool = False
+    """Import the modules that the run names for its env. That runs their code."""
+
+    def __call__(self) -> None:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the videos are removed
+        with serving(self.run, self.port, allow_import=self.allow_import) as server:
+            print(f"http://127.0.0.1:{server.server_port}/", flush=True)
+            with suppress(KeyboardInterrupt):
+                server.serve_forever()

@@ -1,0 +1,101 @@
+"""An episode as offline RL sees it: steps that each have a next observation, and an ending."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from recorder._episodes.names import FINAL_OBSERVATION, find_column
+from recorder._episodes.nesting import Array, flatten, under, unflatten
+from recorder._storage.episode import Episode
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The first `count` steps of an episode: all, or all but one that has no next observation."""
+
+    episode: Episode
+    count: int
+    terminated: bool
+    truncated: bool
+
+    def leaves(self, role: str) -> dict[str, Iterator[Array]]:
+        """The blocks of each array of a role, by its path below the column (`""` or `/image`).
+
+        Observations have `count + 1` rows, and the others `count`.
+        """
+        name = column_for(role, self.episode)
+        final = self.episode.final_observation if role == "observations" else None
+        last = {} if final is None else flatten({FINAL_OBSERVATION: final}, "final").leaves
+        rows = len(self.episode) if role == "observations" else self.count
+        blocks = {}
+        for path in under(self.episode.columns, name):
+            rest = path[len(name) :]
+            if last and FINAL_OBSERVATION + rest not in last:
+                raise ValueError(
+                    f"The final observation of episode {self.episode.summary.id} lacks {path}."
+                )
+            blocks[rest] = self._blocks(path, rows, last.get(FINAL_OBSERVATION + rest))
+        return blocks
+
+    def whole(self, role: str) -> Any:
+        """`leaves`, joined and nested as they were recorded."""
+        name = column_for(role, self.episode)
+        arrays = {name + rest: np.concatenate([*blocks]) for rest, blocks in self.leaves(role).items()}
+        return unflatten(arrays, self.episode._contents.tuples, name)
+
+    def _blocks(self, path: str, rows: int, last: Array | None) -> Iterator[Array]:
+        for block in self.episode._blocks(path):
+            yield block[:rows]
+            rows -= len(block)
+        if last is not None:
+            yield last[None] if last.dtype.kind == "U" else last[None].astype(block.dtype)
+
+
+def column_for(role: str, episode: Episode) -> str:
+    """The column that plays `role`, which an export cannot do without."""
+    name = find_column(role, episode.columns)
+    if name is None:
+        raise ValueError(
+            f"Episode {episode.summary.id} has no {role}, which this format needs. "
+            f"Its columns are: {', '.join(episode.columns) or 'none'}."
+        )
+    return name
+
+
+def steps_of(episodes: Iterable[Episode], *, drop_last_step: bool) -> Iterator[Steps]:
+    """An ending that is unknown or dropped counts as truncated, so that learners bootstrap."""
+    for episode in episodes:
+        summary = episode.summary
+        column_for("observations", episode)
+        if under(episode._contents.checksums, FINAL_OBSERVATION):
+            terminated = bool(summary.terminated)
+            yield Steps(episode, len(episode), terminated, summary.truncated or not terminated)
+        elif not drop_last_step:
+            raise ValueError(
+                f"Episode {summary.id} has no final observation, and this format needs the "
+                "observation after every step. --drop-last-step leaves out the last step of "
+                "such episodes."
+            )
+        elif len(episode) > 1:
+            yield Steps(episode, len(episode) - 1, terminated=False, truncated=True)
+
+
+def same_form(first: Steps, other: Steps) -> None:
+    """Refuse to put episodes of different envs into one dataset."""
+    forms = [_form(each.episode) for each in (first, other)]
+    if forms[0] != forms[1]:
+        raise ValueError(
+            f"Episodes {first.episode.summary.id} and {other.episode.summary.id} differ in the "
+            "dtype or shape of their observations or actions: export one --rank at a time."
+        )
+
+
+def _form(episode: Episode) -> Any:
+    return [
+        (path.partition("/")[2], "U" if dtype.kind == "U" else dtype, shape)
+        for role in ("observations", "actions")
+        for path in under(episode.columns, column_for(role, episode))
+        for dtype, shape in [episode._types[path]]
+    ]

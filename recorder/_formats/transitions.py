@@ -1,0 +1,51 @@
+"""One flat HDF5 file with D4RL's names: row i of every dataset is one transition."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from recorder._episodes.nesting import Array
+from recorder._formats.steps import Steps
+
+_CHUNK_BYTES = 2**18
+
+
+def write_transitions(path: Path, episodes: Iterable[Steps]) -> None:
+    """A last step is `terminals` or `timeouts`, never both: d3rlpy refuses that."""
+    with h5py.File(path, "w") as file:
+        for steps in episodes:
+            for rest, blocks in steps.leaves("observations").items():
+                previous = None
+                for block in blocks:
+                    rows = block if previous is None else np.concatenate([previous, block])
+                    _append(file, f"observations{rest}", rows[:-1])
+                    _append(file, f"next_observations{rest}", rows[1:])
+                    previous = rows[-1:]
+            for role in ("actions", "rewards"):
+                for rest, blocks in steps.leaves(role).items():
+                    for block in blocks:
+                        _append(file, role + rest, block)
+            last = np.arange(steps.count) == steps.count - 1
+            _append(file, "terminals", last & steps.terminated)
+            _append(file, "timeouts", last & (not steps.terminated))
+
+
+def _append(file: h5py.File, name: str, rows: Array) -> None:
+    if rows.dtype.kind == "U":
+        rows = rows.astype(h5py.string_dtype())
+    elif name == "rewards" and rows.dtype.kind != "f":
+        rows = rows.astype(float)
+    shape = rows.shape[1:]
+    if name not in file:
+        size = min(4096, max(1, _CHUNK_BYTES // (rows.itemsize * math.prod(shape))))
+        options = {"chunks": (size, *shape), "compression": "gzip", "compression_opts": 1}
+        file.create_dataset(name, (0, *shape), rows.dtype, maxshape=(None, *shape), **options)
+    dataset = file[name]
+    if not np.can_cast(rows.dtype, dataset.dtype):
+        raise ValueError(f"{name} is {dataset.dtype} in one episode and {rows.dtype} in another.")
+    if len(rows):
+        dataset.resize(len(dataset) + len(rows), axis=0)
+        dataset[-len(rows) :] = rows

@@ -1,0 +1,60 @@
+"""One episode as one file: a video, or an asciicast if its frames are text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from recorder._playback.frames import Frames, View, fps_of, with_frames
+from recorder._playback.images import Channels, enlarge
+from recorder._playback.plots import beside_curves
+from recorder._playback.replay import Replayer
+from recorder._playback.video import SIDE, write_asciicast, write_mp4
+from recorder._storage.episode import Episode
+
+TEXT_SUFFIXES = (".cast", ".json")
+
+
+class Clip(NamedTuple):
+    """What was written."""
+
+    path: Path
+    frames: int
+    fps: float
+    view: str
+    is_text: bool
+    note: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Look:
+    """What the video shows."""
+
+    view: View = "auto"
+    """game: full colour, through replay. agent: its observations. auto: the game if it replays."""
+    curves: Sequence[str] = ()
+    """Columns to draw beside the frames, under a moving cursor."""
+    fps: float | None = None
+    """Frames a second. The default is the env's."""
+    channels: Channels = "auto"
+    """Whether 3 or 4 channels of an observation are colours or a stack, if the guess is wrong."""
+
+    def write(self, episode: Episode, path: Path, replayer: Replayer) -> Clip:
+        """Write the episode to `path`. An asciicast gets the suffix .cast if it has another."""
+        fps = fps_of(episode) if self.fps is None else self.fps
+        wants_text = path.suffix.lower() in TEXT_SUFFIXES
+
+        def encode(frames: Frames) -> Clip:
+            if frames.is_text:
+                target = path if wants_text else path.with_suffix(".cast")
+                count = write_asciicast(target, frames.items, fps)
+                return Clip(target, count, fps, frames.view, True, frames.note)
+            if wants_text:
+                raise ValueError(f"Episode {episode.summary.id} has pictures, not text: use .mp4.")
+            pictures = (enlarge(picture, SIDE) for picture in frames.items)
+            shown = beside_curves(episode, pictures, self.curves) if self.curves else pictures
+            return Clip(path, write_mp4(path, shown, fps), fps, frames.view, False, frames.note)
+
+        return with_frames(
+            episode, encode, replayer, view=self.view, channels=self.channels, text=wants_text
+        )

@@ -1,0 +1,92 @@
+"""The numbers behind the plots and the viewer: an episode's series, and a run's scores."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from recorder._episodes.names import OBSERVATION_DIGEST
+from recorder._episodes.nesting import Array, under
+from recorder._hooks.infos import mask_path
+from recorder._playback.images import is_image
+from recorder._storage.episode import Episode
+from recorder._storage.summaries import SummaryTable
+
+MAX_COMPONENTS = 32
+"""A vector column gives a curve for each of its first so many components."""
+
+_MAX_ROW_VALUES = 1024
+
+
+def episode_series(episode: Episode, names: Sequence[str] = ()) -> dict[str, Array]:
+    """`[T, components]` floats for the named columns, or for all that are numbers or vectors."""
+    masks = {mask_path(path) for path in episode.columns}
+    drawable = [
+        path
+        for path, (dtype, shape) in episode._types.items()
+        if dtype.kind in "biuf" and math.prod(shape) <= _MAX_ROW_VALUES and not is_image(dtype, shape)
+    ]
+    paths = [path for path in drawable if path not in masks and path != OBSERVATION_DIGEST]
+    for name in names:
+        if not under(drawable, name):
+            raise ValueError(
+                f"Episode {episode.summary.id} has no column of numbers called {name!r}, "
+                f"only {', '.join(paths)}."
+            )
+    series = {}
+    for path in [path for name in names for path in under(drawable, name)] or paths:
+        values = episode[path].reshape(len(episode), -1)[:, :MAX_COMPONENTS].astype(float)
+        if mask_path(path) in drawable:
+            values[~episode[mask_path(path)].reshape(len(episode), -1).all(axis=1)] = np.nan
+        series[path] = np.where(np.isfinite(values), values, np.nan)
+    return series
+
+
+def extremes(values: Array, most: int) -> Array:
+    """At most about `most` indices, in order, that keep the peaks and troughs of `values`."""
+    if len(values) <= most:
+        return np.arange(len(values))
+    width = -(-len(values) // (most // 2))
+    blocks = np.pad(values, (0, -len(values) % width), "edge").reshape(-1, width)
+    low = np.where(np.isnan(blocks), np.inf, blocks).argmin(axis=1)
+    high = np.where(np.isnan(blocks), -np.inf, blocks).argmax(axis=1)
+    starts = np.arange(len(blocks)) * width
+    return np.unique(np.concatenate([starts + low, starts + high]).clip(max=len(values) - 1))
+
+
+class Trend(NamedTuple):
+    """A number of all episodes, in bins along the step of their env at which they ended."""
+
+    step: Array
+    mean: Array
+    low: Array
+    high: Array
+
+
+def end_steps(table: SummaryTable) -> Array:
+    """The step of its env at which each episode ended."""
+    return np.asarray(table.columns["start_step"] + table.columns["length"])
+
+
+def trend(table: SummaryTable, values: Array) -> Trend:
+    """Up to 200 bins, of about ten episodes or more. Values that are not finite are left out."""
+    finite = np.isfinite(values)
+    steps, values = end_steps(table)[finite], values[finite].astype(float)
+    bins = min(200, max(len(steps) // 10, min(len(steps), 20)))
+    index = (steps / (steps.max(initial=0) + 1) * bins).astype(int).clip(min=0)
+    counts = np.bincount(index, minlength=bins)
+    low, high = np.full(bins, np.inf), np.full(bins, -np.inf)
+    np.minimum.at(low, index, values)
+    np.maximum.at(high, index, values)
+    used = counts > 0
+    step, mean = (np.bincount(index, x, bins)[used] / counts[used] for x in (steps, values))
+    return Trend(step, mean, low[used], high[used])
+
+
+def marked_rows(table: SummaryTable, most: int) -> Array:
+    """Kept episodes to mark on a plot, by step: all, or the best and worst of each stretch."""
+    scores = table.columns["score"]
+    rows = table.kept[np.isfinite(scores[table.kept])]
+    rows = rows[np.argsort(end_steps(table)[rows], kind="stable")]
+    return np.asarray(rows[extremes(scores[rows], most)])

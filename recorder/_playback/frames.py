@@ -1,0 +1,137 @@
+"""Where an episode's frames come from: the game through replay, or the agent's observations."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+from gymnasium.error import DependencyNotInstalled
+
+from recorder._envs.rebuild import CannotReplay
+from recorder._episodes.names import FINAL_OBSERVATION, find_column
+from recorder._episodes.nesting import Array, flatten, under
+from recorder._playback.images import Channels, is_image, paint_grid, painter
+from recorder._playback.replay import Mismatch, Replayer, play, rows_of
+from recorder._storage.episode import Episode
+
+View = Literal["auto", "game", "agent"]
+T = TypeVar("T")
+
+DEFAULT_FPS = 30.0
+_SAMPLE = 32
+
+
+class NoFrames(ValueError):
+    """An episode has nothing to show in the view that was asked for."""
+
+
+@dataclass(frozen=True)
+class Frames:
+    """RGB arrays or screens of text: T + 1 of them, or T if the last observation is unknown."""
+
+    view: Literal["game", "agent"]
+    items: Iterator[Any]
+    is_text: bool = False
+    note: str | None = None
+    """Why this is not the game, if `auto` had to settle for the agent's view."""
+
+
+def fps_of(episode: Episode) -> float:
+    """The env's own frame rate, if the run has it."""
+    fps = episode._recipe.get("fps")
+    return float(fps) if isinstance(fps, int | float) and 0 < fps <= 1000 else DEFAULT_FPS
+
+
+def with_frames(
+    episode: Episode,
+    use: Callable[[Frames], T],
+    replayer: Replayer,
+    *,
+    view: View = "auto",
+    channels: Channels = "auto",
+    text: bool = False,
+) -> T:
+    """Call `use` on the frames. Under `auto` it runs again on the agent's if a replay fails.
+
+    `text` asks for screens of text from an env that can render both those and pictures.
+    """
+    note = None
+    if view != "agent":
+        try:
+            return _use_game(episode, use, replayer, text)
+        except (CannotReplay, Mismatch, NoFrames, ImportError, DependencyNotInstalled) as error:
+            if view == "game":
+                raise
+            note = str(error)
+            if not _viewable_column(episode):
+                raise NoFrames(f"{note} It has no stored frames either.") from None
+    if path := _viewable_column(episode):
+        rows, is_text = _stored_rows(episode, path), episode._types[path].dtype.kind == "U"
+        return use(Frames("agent", rows if is_text else _painted(episode, rows, channels), is_text, note))
+    nothing = NoFrames(f"Episode {episode.summary.id} has no observations that are pictures or text.")
+    if find_column("observations", episode.columns):
+        raise nothing
+    with replayer.env_for(episode) as env:
+        if not is_image(np.dtype(env.observation_space.dtype), env.observation_space.shape or ()):
+            raise nothing
+        return use(Frames("agent", _painted(episode, play(episode, env), channels)))
+
+
+def _use_game(episode: Episode, use: Callable[[Frames], T], replayer: Replayer, text: bool) -> T:
+    with replayer.env_for(episode) as env:
+        offered = env.metadata.get("render_modes", ())
+    modes = [mode for mode in ("rgb_array", "ansi") if mode in offered]
+    if not modes:
+        raise NoFrames(f"The env of episode {episode.summary.id} renders no pictures or text.")
+    mode = modes[-1] if text else modes[0]
+    with replayer.env_for(episode, mode) as env:
+        screens: Iterator[Any] = (env.render() for _ in play(episode, env))
+        if mode == "ansi":
+            return use(Frames("game", screens, is_text=True))
+        return use(Frames("game", _painted(episode, screens, "auto", grid=False)))
+
+
+def _viewable_column(episode: Episode) -> str | None:
+    """The first part of the observations that is a picture, or else text."""
+    paths = under(episode.columns, find_column("observations", episode.columns) or "")
+    pictures = (path for path in paths if is_image(*episode._types[path]))
+    texts = (path for path in paths if episode._types[path].dtype.kind == "U")
+    return next(itertools.chain(pictures, texts), None)
+
+
+def _stored_rows(episode: Episode, path: str) -> Iterator[Any]:
+    yield from rows_of(episode, path)
+    if (final := episode.final_observation) is not None:
+        _, slash, rest = path.partition("/")
+        leaves = flatten({FINAL_OBSERVATION: final}, "final").leaves
+        if (last := leaves.get(FINAL_OBSERVATION + slash + rest)) is not None:
+            yield str(last) if last.dtype.kind == "U" else last
+
+
+def _painted(
+    episode: Episode, rows: Iterator[Any], channels: Channels, *, grid: bool = True
+) -> Iterator[Array]:
+    checked = _checked(episode, rows)
+    first = list(itertools.islice(checked, _SAMPLE if grid else 1))
+    shape, env_id = first[0].shape, str(episode._recipe.get("id"))
+    is_grid = grid and env_id.startswith(("MiniGrid", "BabyAI")) and shape[2:] == (3,)
+    paint = paint_grid if is_grid and first[0].max() <= 10 else painter(np.stack(first), channels)
+    for index, row in enumerate(itertools.chain(first, checked)):
+        try:
+            yield paint(row)
+        except ValueError as error:
+            raise ValueError(f"Frame {index} of episode {episode.summary.id} is bad: {error}.") from None
+
+
+def _checked(episode: Episode, rows: Iterator[Any]) -> Iterator[Array]:
+    shape = None
+    for index, row in enumerate(rows):
+        array = np.array(row)  # a copy: the env may draw its next frame into the same one
+        shape = shape or array.shape
+        if array.shape != shape or not is_image(array.dtype, shape):
+            raise ValueError(
+                f"Frame {index} of episode {episode.summary.id} is bad: it is {array.dtype} of "
+                f"shape {array.shape}, expected a picture of the same shape as the first."
+            )
+        yield array

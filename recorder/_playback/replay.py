@@ -1,0 +1,173 @@
+"""Play an episode's actions again from its seed, and compare each step with what was stored."""
+
+import copy
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from gymnasium.error import DependencyNotInstalled
+
+from recorder._envs.catalog import AnyEnv
+from recorder._envs.rebuild import CannotReplay, rebuild
+from recorder._episodes.names import FINAL_DIGEST, OBSERVATION_DIGEST, find_column
+from recorder._episodes.nesting import flatten, map_leaves
+from recorder._storage.episode import Episode
+from recorder._storage.header import library_versions
+from recorder._storage.values import exact_json
+
+RND_GENERATOR = "rng_at_episode_start"
+
+
+class Mismatch(ValueError):
+    """A replay differs from the stored episode."""
+
+
+class Replayer:
+    """Keeps the trainer's envs between episodes, since a seed resets all of their state."""
+
+    def __init__(self, *, allow_import: bool = False) -> None:
+        self._allow_import = allow_import
+        self._envs: dict[tuple[str | None, str | None], AnyEnv] = {}
+
+    def check(self, episode: Episode) -> None:
+        """Raise Mismatch unless the episode replays exactly."""
+        with self.env_for(episode) as env:
+            deque(play(episode, env), maxlen=0)
+        episode.read(str(find_column("actions", episode.columns)))  # a changed one may do nothing
+
+    @contextmanager
+    def env_for(self, episode: Episode, render_mode: str | None = None) -> Iterator[AnyEnv]:
+        """An env on which to `play` the episode, or CannotReplay with what is missing."""
+        recipe = episode._recipe
+        key = (exact_json(recipe), render_mode)
+        try:
+            env = self._envs.pop(key, None) or rebuild(
+                recipe, allow_import=self._allow_import, render_mode=render_mode
+            )
+            _check_ingredients(episode)
+        except CannotReplay as error:
+            raise CannotReplay(f"Episode {episode.summary.id} cannot be replayed: {error}.") from None
+        try:
+            yield env
+        finally:
+            if recipe["kind"] == "gymnasium":
+                env.close()
+            else:
+                self._envs[key] = env
+
+
+def _check_ingredients(episode: Episode) -> None:
+    if episode._recipe["kind"] == "rnd":
+        if not isinstance(episode.info.get(RND_GENERATOR), np.random.RandomState):
+            raise CannotReplay(f"its info has no {RND_GENERATOR}")
+    elif episode.summary.seed is None:
+        raise CannotReplay(
+            "it has no seed; autoreset passes none, so the env must draw one and report it as "
+            "`seed` in its reset info"
+        )
+    if not find_column("actions", episode.columns):
+        raise CannotReplay("it has no actions")
+
+
+def play(episode: Episode, env: AnyEnv) -> Iterator[Any]:
+    """Yield the T + 1 observations, with `env` standing at each. Raise Mismatch on a difference."""
+    try:
+        yield from _play(episode, env)
+    except Mismatch as error:
+        stored, ours = episode._file.header.versions, library_versions()
+        drift = [
+            f"{name} was {version} and is now {ours.get(name, 'absent')}"
+            for name, version in stored.items()
+            if ours.get(name) != version
+        ]
+        versions = f" Versions differ: {'; '.join(drift)}." if drift else ""
+        raise Mismatch(f"Episode {episode.summary.id} differs {error}.{versions}") from None
+
+
+def _play(episode: Episode, env: AnyEnv) -> Iterator[Any]:
+    summary, recipe = episode.summary, episode._recipe
+    from_rnd = recipe["kind"] == "rnd"  # clipped rewards, and frames made grey in another way
+    actions, rewards, observations = (
+        rows_of(episode, find_column(role, episode.columns), check=False)
+        for role in ("actions", "rewards", "observations")
+    )
+    digests = rows_of(episode, OBSERVATION_DIGEST, check=False)
+    with _env_errors("at its reset"):
+        observation, _ = env.reset(seed=summary.seed)
+    if from_rnd:
+        env.np_random = copy.deepcopy(episode.info[RND_GENERATOR])
+    score, terminated, truncated = 0.0, False, False
+    for step in range(len(episode)):
+        where = f"at step {step}"
+        if terminated or truncated:
+            raise Mismatch(f"{where}: the replay has ended, but the episode has {len(episode)} steps")
+        if not from_rnd and not _is_same(observation, next(observations), next(digests), env):
+            raise Mismatch(f"{where}: the observation is another")
+        yield observation
+        action = next(actions)
+        with _env_errors(where):
+            observation, reward, terminated, truncated, _ = env.step(action)
+        score += float(reward)
+        stored = next(rewards)
+        if stored is not None and not _equal(np.sign(float(reward)) if from_rnd else reward, stored):
+            raise Mismatch(f"{where}: the reward is {reward}, but {stored} is stored")
+
+    where = f"at step {len(episode)}, its end"
+    if from_rnd:
+        if score != summary.score:
+            raise Mismatch(f"{where}: the score is {score}, but {summary.score} is stored")
+    else:
+        if not _is_same(observation, episode._final(check=False), episode.info.get(FINAL_DIGEST), env):
+            raise Mismatch(f"{where}: the final observation is another")
+        # A clock or the caller's own reset cuts an episode where the env itself would go on.
+        cut = summary.truncated and (recipe["kind"] == "gymnasium" or recipe["max_episode_seconds"])
+        found, expected = (bool(terminated), bool(truncated or cut)), (summary.terminated, summary.truncated)
+        if found != expected:
+            raise Mismatch(f"{where}: (terminated, truncated) is {found}, but {expected} is stored")
+    yield observation
+
+
+def rows_of(episode: Episode, name: str | None, *, check: bool = True) -> Iterator[Any]:
+    """A column row by row, in bounded memory; None for each row if the episode lacks it."""
+    if name is None or name not in episode:
+        yield from [None] * len(episode)
+        return
+    for block in episode._blocks(name, check=check):
+        count = len(next(iter(flatten({"block": block}).leaves.values())))
+        for index in range(count):
+            yield map_leaves(lambda leaf, index=index: _plain(leaf[index]), block)
+
+
+def _plain(row: Any) -> Any:
+    return str(row) if isinstance(row, np.str_) else row
+
+
+@contextmanager
+def _env_errors(where: str) -> Iterator[None]:
+    try:
+        yield
+    except (ImportError, DependencyNotInstalled):
+        raise
+    except Exception as error:
+        raise Mismatch(f"{where}: the env raised {type(error).__name__}: {error}") from None
+
+
+def _is_same(observation: Any, stored: Any, digest: Any, env: AnyEnv) -> bool:
+    if digest is not None:
+        return bool(zlib.crc32(np.asarray(observation, env.observation_space.dtype).tobytes()) == digest)
+    return stored is None or _equal(observation, stored)
+
+
+def _equal(found: Any, stored: Any) -> bool:
+    """Whether `found` has the stored bytes, once batching has given it the stored dtype."""
+    if isinstance(stored, dict):
+        return all(_equal(found[key], part) for key, part in stored.items())
+    if isinstance(stored, tuple):
+        return all(_equal(found[index], part) for index, part in enumerate(stored))
+    stored = np.asarray(stored)
+    if stored.dtype.kind == "U":
+        return bool(found == stored)
+    return np.asarray(found).astype(stored.dtype).tobytes() == stored.tobytes()
