@@ -1,0 +1,1 @@
+"""`recorder view`: a read-only server on loopback, and its page in static/."""

@@ -1,0 +1,71 @@
+"""A run that follows its files as training appends to them."""
+
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from recorder._storage.layout import FormatError, journal_path, rank_files
+from recorder._storage.pages import PAGE
+from recorder._storage.reader import RankFile
+from recorder._storage.run import Run
+
+_REST = 5
+"""After reading, rest this many times as long, so that a huge live run cannot hog the server."""
+
+
+class LiveRun:
+    """Reads a rank's file again only when it has had a commit."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock = threading.Lock()
+        self._files: dict[Path, tuple[object, RankFile | Exception]] = {}
+        self._run: Run | None = None
+        self._notes: list[str] = []
+        self._due = 0.0
+
+    def current(self) -> tuple[Run | None, list[str]]:
+        """The run, or None while it has no readable file; and what is wrong with it."""
+        with self._lock:
+            if (started := time.monotonic()) >= self._due:
+                self._refresh()
+                self._due = time.monotonic() + _REST * (time.monotonic() - started)
+            return self._run, self._notes
+
+    def _refresh(self) -> None:
+        try:
+            paths = rank_files(self.path)
+        except FileNotFoundError as error:
+            self._files, self._run, self._notes = {}, None, [str(error)]
+            return
+        files = {path: self._read(path) for path in paths}
+        if files.keys() == self._files.keys() and all(files[p] is self._files[p] for p in files):
+            return
+        self._files = files
+        results = [result for _, result in files.values()]
+        readable = [result for result in results if isinstance(result, RankFile)]
+        self._notes = [f"Skipped {result}" for result in results if isinstance(result, Exception)]
+        try:
+            self._run = Run(self.path, readable) if readable else None
+            self._notes += self._run._notes() if self._run is not None else []
+        except ValueError as error:
+            self._run, self._notes = None, [str(error)]
+
+    def _read(self, path: Path) -> tuple[object, RankFile | Exception]:
+        version = _version(path)
+        if path in self._files and self._files[path][0] == version:
+            return self._files[path]
+        try:
+            return version, RankFile.read(path)
+        except (FormatError, OSError) as error:
+            return version, error
+
+
+def _version(path: Path) -> object:
+    """A commit changes the file's first page or, while a reader holds it back, the journal."""
+    version: list[object] = []
+    with suppress(OSError), path.open("rb") as file:
+        version += [file.read(PAGE), path.stat().st_mtime_ns]
+        version.append(journal_path(path).stat().st_size)
+    return version

@@ -1,0 +1,47 @@
+import os
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+from recorder._cli import main
+from support import train
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a `recorder` command, and check its exit status."""
+
+    def call(*arguments, status=0):
+        capsys.readouterr()
+        try:
+            found = main([str(argument) for argument in arguments])
+        except SystemExit as exit:
+            found = exit.code
+        out, err = capsys.readouterr()
+        assert status is None or found == status, out + err
+        return SimpleNamespace(out=out, err=err, status=found)
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def multiroom(tmp_path_factory):
+    """Four ranks of random play. Tests that change it work on a copy."""
+    out = tmp_path_factory.mktemp("runs") / "multiroom"
+    train("--policy", "random", "--total-steps", "8000", "--num-envs", 2, "--out", out, ranks=4)
+    return out
+
+
+@pytest.fixture(scope="session")
+def montezuma(tmp_path_factory):
+    """Two ranks of real PPO and RND on real Atari, in short episodes."""
+    out = tmp_path_factory.mktemp("runs") / "montezuma"
+    flags = "--rollout-steps 32 --warmup-steps 32 --max-episode-steps 50 --total-steps 512 --epochs 1"
+    train("--config", "montezuma-short", *flags.split(), "--out", out, ranks=2)
+    return out

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+from recorder import open_run
+from support import ROOT, train
+
+
+def run_example(name, folder, ranks=1):
+    train(folder, ranks=ranks, program=[ROOT / "examples" / name])
+    return open_run(folder)
+
+
+@pytest.mark.parametrize("name", ["cleanrl_style.py", "sb3_callback.py"])
+def test_cartpole_loops_record_whole_episodes(tmp_path, name):
+    run = run_example(name, tmp_path)
+    assert 10 < len(run) < len(run.summaries)
+    for episode in run:
+        observations = episode["observations"]
+        assert episode.summary.score == len(episode) > 7
+        assert np.abs(observations[0]).max() <= 0.05  # CartPole's start
+        # Each action pushes the cart its way, so the columns line up.
+        assert ((np.diff(observations[:, 1]) > 0) == episode["actions"][:-1]).all()
+
+
+def test_the_rnd_style_loop_under_mpirun(tmp_path):
+    run = run_example("rnd_style.py", tmp_path, ranks=2)
+    assert {s.rank for s in run.summaries} == {0, 1}
+    assert run.first_in_room(2) is not None
+    assert {(e["obs"][0].item(), e.final_observation.item() in (5, 7, 11, 12, 15)) for e in run} == {(0, True)}
+
+
+def test_a_keep_rule_of_ones_own(tmp_path):
+    summaries = run_example("own_keep_rule.py", tmp_path).summaries
+    scores = [s.score for s in summaries]
+    for n, summary in enumerate(summaries):
+        best = scores[n] > max(scores[:n], default=0)
+        assert summary.reason == ("best so far" if best else "every 100th" if n % 100 == 99 else None)
+    assert len(summaries) > 200
