@@ -112,7 +112,9 @@ def main() -> None:
         for done in range(0, count, TRIALS_PER_RUN):
             with tempfile.TemporaryDirectory(dir=parent) as folder:
                 totals += one_run(Path(folder), fault, min(TRIALS_PER_RUN, count - done), random)
-        print(f"{count} {fault}: {totals[1]} lost or broken of {totals[0]} acknowledged", flush=True)
+        print(
+            f"{count} {fault}: {totals[1]} lost or broken of {totals[0]} acknowledged", flush=True
+        )
         failed |= bool(totals[1])
     sys.exit(int(failed))
 

@@ -47,7 +47,9 @@ class Checkpoint:
                 return cls(config=config_from(header.pop("config")), arrays=arrays, **header)
         except Exception as error:  # zipfile, numpy and json each have their own types
             raise FormatError(f"{path}: it is damaged or no checkpoint ({error}).") from None
-        raise FormatError(f"{path}: its version {version} is newer than {VERSION}. Upgrade recorder.")
+        raise FormatError(
+            f"{path}: its version {version} is newer than {VERSION}. Upgrade recorder."
+        )
 
     def check_fits(self, config: Config, num_ranks: int) -> None:
         """Refuse to carry on as a different job."""

@@ -74,7 +74,11 @@ class Policy(nn.Module):
             self.critic: nn.Module = _Residual(width)
         elif inputs.kind == "grid":
             width = 64
-            self.trunk, self.actor, self.critic = _mlp(shape[0], width), nn.Identity(), nn.Identity()
+            self.trunk, self.actor, self.critic = (
+                _mlp(shape[0], width),
+                nn.Identity(),
+                nn.Identity(),
+            )
         else:
             # Rewards may have any scale, and large value errors would swamp a shared body.
             width = 64
@@ -138,7 +142,10 @@ def _convolutions(shape: Any, activation: type[nn.Module]) -> tuple[list[nn.Modu
     channels, height, width = shape
     for filters, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
         layers += [_initialised(nn.Conv2d(channels, filters, kernel, stride)), activation()]
-        channels, height, width = filters, *((side - kernel) // stride + 1 for side in (height, width))
+        channels, height, width = (
+            filters,
+            *((side - kernel) // stride + 1 for side in (height, width)),
+        )
     return [*layers, nn.Flatten()], channels * height * width
 
 

@@ -65,7 +65,12 @@ class PPO:
         columns = {"entropy": entropy}
         rewards = np.sign(rollout.rewards) if self._sign_rewards else rollout.rewards
         heads: dict[str, tuple[Array, Array | None, float, float]] = {
-            "extrinsic": (rewards, rollout.dones, config.extrinsic_discount, config.extrinsic_weight)
+            "extrinsic": (
+                rewards,
+                rollout.dones,
+                config.extrinsic_discount,
+                config.extrinsic_weight,
+            )
         }
         if self._rnd:
             raw, bonus = self._rnd.bonus(rollout)

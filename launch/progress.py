@@ -109,4 +109,6 @@ def _program(python: Path, name: str) -> str:
     path = python.with_name(name)
     if not path.exists() or shutil.which(name) == str(path):
         return name
-    return shlex.quote(str(path.relative_to(Path.cwd()) if Path.cwd() in path.parents[1:] else path))
+    return shlex.quote(
+        str(path.relative_to(Path.cwd()) if Path.cwd() in path.parents[1:] else path)
+    )

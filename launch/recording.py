@@ -19,7 +19,9 @@ class Recording:
 
     def __init__(self, folder: Path, start: Checkpoint, rank: int, recipe: dict[str, Any]) -> None:
         self._config = config = start.config
-        self._novelty = Novelty(score_multiple=config.score_multiple, always_rooms=config.always_rooms)
+        self._novelty = Novelty(
+            score_multiple=config.score_multiple, always_rooms=config.always_rooms
+        )
         self._rooms: set[int] = set()
         self._score_sum, self._count = 0.0, 0
         self.recorder = Recorder(

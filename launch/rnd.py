@@ -40,7 +40,9 @@ class RND(nn.Module):
 
     def standardised(self, rollout: Rollout) -> Tensor:
         """The next observation of each step, as the two networks see it."""
-        mean, std = (x.astype(np.float32) for x in (self._observations.mean, self._observations.std))
+        mean, std = (
+            x.astype(np.float32) for x in (self._observations.mean, self._observations.std)
+        )
         scaled = (self._views(rollout).astype(np.float32) - mean) / std
         return torch.as_tensor(scaled, device=self._device).clamp_(-5, 5)
 

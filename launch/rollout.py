@@ -74,7 +74,9 @@ class Lumps:
             for first, lump in self._lumps.items():
                 envs = slice(first, first + lump.num_envs)
                 step = lump.step(actions[envs].copy())
-                observations[t + 1, envs], self._rewards[t, envs], terminated, truncated, info = step
+                observations[t + 1, envs], self._rewards[t, envs], terminated, truncated, info = (
+                    step
+                )
                 self._dones[t, envs] = done = terminated | truncated
                 rooms[t + 1, envs] = _rooms(info, rooms[t, envs])
                 for index in done.nonzero()[0].tolist():

@@ -42,6 +42,8 @@ def multiroom(tmp_path_factory):
 def montezuma(tmp_path_factory):
     """Two ranks of real PPO and RND on real Atari, in short episodes."""
     out = tmp_path_factory.mktemp("runs") / "montezuma"
-    flags = "--rollout-steps 32 --warmup-steps 32 --max-episode-steps 50 --total-steps 512 --epochs 1"
+    flags = (
+        "--rollout-steps 32 --warmup-steps 32 --max-episode-steps 50 --total-steps 512 --epochs 1"
+    )
     train("--config", "montezuma-short", *flags.split(), "--out", out, ranks=2)
     return out

@@ -17,7 +17,9 @@ from recorder import EpisodeEnd, Recorder, open_run
 ROOT = Path(__file__).parents[1]
 LEGACY = ROOT.parent / "shared" / "legacy"
 MPIRUN = Path(sys.executable).with_name("mpirun")
-needs_samples = pytest.mark.skipif(not LEGACY.is_dir(), reason="needs the older tools' sample files")
+needs_samples = pytest.mark.skipif(
+    not LEGACY.is_dir(), reason="needs the older tools' sample files"
+)
 
 # Through Montezuma's first room: the key at step 117, the door at 257. Skip 4, no sticky actions.
 _ROUTE = (
@@ -119,7 +121,9 @@ def train(*flags, ranks=1, status=0, program=("-m", "launch.train"), **options):
 
 
 def python(code, *arguments, status=0, **options):
-    result = run([sys.executable, "-c", code, *arguments], env={"PYTHONPATH": str(ROOT / "tests")}, **options)
+    result = run(
+        [sys.executable, "-c", code, *arguments], env={"PYTHONPATH": str(ROOT / "tests")}, **options
+    )
     assert result.returncode == status, result.stderr
     return result
 

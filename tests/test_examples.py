@@ -26,7 +26,9 @@ def test_the_rnd_style_loop_under_mpirun(tmp_path):
     run = run_example("rnd_style.py", tmp_path, ranks=2)
     assert {s.rank for s in run.summaries} == {0, 1}
     assert run.first_in_room(2) is not None
-    assert {(e["obs"][0].item(), e.final_observation.item() in (5, 7, 11, 12, 15)) for e in run} == {(0, True)}
+    assert {
+        (e["obs"][0].item(), e.final_observation.item() in (5, 7, 11, 12, 15)) for e in run
+    } == {(0, True)}
 
 
 def test_a_keep_rule_of_ones_own(tmp_path):
@@ -34,5 +36,7 @@ def test_a_keep_rule_of_ones_own(tmp_path):
     scores = [s.score for s in summaries]
     for n, summary in enumerate(summaries):
         best = scores[n] > max(scores[:n], default=0)
-        assert summary.reason == ("best so far" if best else "every 100th" if n % 100 == 99 else None)
+        assert summary.reason == (
+            "best so far" if best else "every 100th" if n % 100 == 99 else None
+        )
     assert len(summaries) > 200

@@ -53,7 +53,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     except KeyboardInterrupt:
         return 130
-    except (FormatError, OSError, ValueError, KeyError, ImportError, DependencyNotInstalled) as error:
+    except (
+        FormatError,
+        OSError,
+        ValueError,
+        KeyError,
+        ImportError,
+        DependencyNotInstalled,
+    ) as error:
         print(f"error: {error.args[0] if isinstance(error, KeyError) else error}", file=sys.stderr)
         return 2
     finally:

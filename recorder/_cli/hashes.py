@@ -59,5 +59,7 @@ class Command:
         if self.check:
             return int(drift)
         if entries != stored:
-            write_atomically(self.file, f"{json.dumps(entries, indent=2, sort_keys=True)}\n".encode())
+            write_atomically(
+                self.file, f"{json.dumps(entries, indent=2, sort_keys=True)}\n".encode()
+            )
         return 0

@@ -43,7 +43,9 @@ class Command:
         elif self.csv:
             _print_csv(summaries)
         else:
-            rows = ([*(getattr(s, name) for name in _SHOWN), ending(s), s.reason] for s in summaries)
+            rows = (
+                [*(getattr(s, name) for name in _SHOWN), ending(s), s.reason] for s in summaries
+            )
             print_table([*_SHOWN, "ending", "reason"], rows)
 
 

@@ -29,5 +29,7 @@ class Command:
         for problem in problems:
             print(problem)
         checked = f"{counted(episodes, 'episode')} in {counted(len(files), 'file')}"
-        print(f"Checked {checked}: {counted(len(problems), 'problem') if problems else 'all good'}.")
+        print(
+            f"Checked {checked}: {counted(len(problems), 'problem') if problems else 'all good'}."
+        )
         return 1 if problems else 0

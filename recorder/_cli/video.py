@@ -32,7 +32,10 @@ class Command:
     filters: Selection
 
     def __call__(self) -> int:
-        run, replayer = open_run(self.run, skip_damaged=True), Replayer(allow_import=self.allow_import)
+        run, replayer = (
+            open_run(self.run, skip_damaged=True),
+            Replayer(allow_import=self.allow_import),
+        )
         look = replace(self.look, curves=[n for text in self.look.curves for n in text.split(",")])
         if (self.id is None) == (self.out.suffix.lower() in _SUFFIXES):
             raise ValueError(

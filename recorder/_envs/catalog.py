@@ -68,7 +68,9 @@ class EnvChoice:
         env: AnyEnv
         if game := atari_game(spec):
             env = atari.Atari(game, sticky=self.sticky_actions)
-            env = gymnasium.wrappers.TimeLimit(env, self.max_episode_steps or atari.MAX_EPISODE_STEPS)
+            env = gymnasium.wrappers.TimeLimit(
+                env, self.max_episode_steps or atari.MAX_EPISODE_STEPS
+            )
         else:
             options: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
             steps = self.max_episode_steps or None

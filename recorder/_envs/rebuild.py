@@ -20,7 +20,9 @@ class CannotReplay(ValueError):
     """The run lacks something that a replay needs. The message says what."""
 
 
-def rebuild(recipe: dict[str, Any], *, allow_import: bool, render_mode: str | None = None) -> AnyEnv:
+def rebuild(
+    recipe: dict[str, Any], *, allow_import: bool, render_mode: str | None = None
+) -> AnyEnv:
     """A new env as `recipe` describes it."""
     if "missing" in recipe or "kind" not in recipe:
         raise CannotReplay(

@@ -56,7 +56,9 @@ class Export:
         kept = rows[table.columns["number"][rows] >= 0]
         if self.format != "monitor" and len(run) < len(table):
             logger.warning(
-                "This is a biased sample: the keep rule chose %d of %d episodes.", len(run), len(table)
+                "This is a biased sample: the keep rule chose %d of %d episodes.",
+                len(run),
+                len(table),
             )
         episodes = track(run._episodes(kept), len(kept))
         with replacing(out) as new:
@@ -72,7 +74,9 @@ class Export:
         return len(rows)
 
     def _check_target(self, out: Path) -> None:
-        if not out.exists() or (out.is_dir() and self.format != "transitions" and not any(out.iterdir())):
+        if not out.exists() or (
+            out.is_dir() and self.format != "transitions" and not any(out.iterdir())
+        ):
             return
         if not self.overwrite:
             raise FileExistsError(f"{self.out} exists already: add --overwrite, or choose another.")
@@ -110,14 +114,20 @@ class Export:
 
 
 def _write_rollout(folder: Path, episode: Episode, replayer: Replayer) -> None:
-    actions, rewards = (list(rows_of(episode, column_for(r, episode))) for r in ("actions", "rewards"))
+    actions, rewards = (
+        list(rows_of(episode, column_for(r, episode))) for r in ("actions", "rewards")
+    )
     config: Any = episode._file.header.metadata.get("config")
-    agent = episode.info.get("agent") or (config.get("policy") if isinstance(config, dict) else None)
+    agent = episode.info.get("agent") or (
+        config.get("policy") if isinstance(config, dict) else None
+    )
     path = folder / f"episode_{episode.summary.rank}_{episode._number}.json"
 
     def write(frames: Frames) -> None:
         if frames.is_text:
-            raise ValueError(f"Episode {episode.summary.id} has text, but a rollout needs pictures.")
+            raise ValueError(
+                f"Episode {episode.summary.id} has text, but a rollout needs pictures."
+            )
         pictures = (frame for step, frame in enumerate(frames.items) if step < len(episode))
         rollouts.write_pair(path, pictures, actions, rewards, agent or "unknown")
 
@@ -135,4 +145,6 @@ def _write_monitor(
         videos[episode.summary.rank].append(path)
     ranks = run._table.columns["rank"][rows]
     for rank in run._files:
-        monitor.write_log(folder, rank, monitor.log_of(run, rank, rows[ranks == rank]), videos[rank])
+        monitor.write_log(
+            folder, rank, monitor.log_of(run, rank, rows[ranks == rank]), videos[rank]
+        )

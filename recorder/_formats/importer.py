@@ -146,7 +146,9 @@ def _pack(old: OldEpisode, writer: RankWriter) -> PackedEpisode:
     return PackedEpisode(columns, old.tuples, old.info)
 
 
-def _pack_column(path: str, blocks: Iterable[Array], length: int, writer: RankWriter) -> PackedColumn:
+def _pack_column(
+    path: str, blocks: Iterable[Array], length: int, writer: RankWriter
+) -> PackedColumn:
     packer, form, rows = None, None, 0
     for block in blocks:
         if packer is None:

@@ -56,7 +56,11 @@ def read(path: Path) -> Iterator[OldEpisode | str]:
         logger.warning("%s has more rewards than actions; see info['extra_rewards'].", path)
         rewards, info["extra_rewards"] = rewards[: len(actions)], rewards[len(actions) :]
     frames = (frame[None] for frame in read_mp4(path.with_suffix(".mp4")))
-    columns: dict[str, Iterable[Array]] = {"frames": frames, "actions": [actions], "rewards": [rewards]}
+    columns: dict[str, Iterable[Array]] = {
+        "frames": frames,
+        "actions": [actions],
+        "rewards": [rewards],
+    }
     yield OldEpisode(length=len(actions), score=score, columns=columns, info=info)
 
 

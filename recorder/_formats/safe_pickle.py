@@ -118,7 +118,9 @@ class _Builder:
                 parts = (self.build(part, depth + 1) for part in (value.arguments, value.state))
                 built = _make(value.name, *parts)
             elif isinstance(value, dict):
-                built = {self.build(k, depth + 1): self.build(v, depth + 1) for k, v in value.items()}
+                built = {
+                    self.build(k, depth + 1): self.build(v, depth + 1) for k, v in value.items()
+                }
             else:
                 built = type(value)(self.build(item, depth + 1) for item in value)
             self._built[id(value)] = built
@@ -151,7 +153,12 @@ def _make(name: str, arguments: Any, state: Any) -> Any:
             if isinstance(state, tuple):
                 kind, key, position, has_gauss, gauss = state
                 inner = {"key": key, "pos": position}
-                state = {"bit_generator": kind, "state": inner, "has_gauss": has_gauss, "gauss": gauss}
+                state = {
+                    "bit_generator": kind,
+                    "state": inner,
+                    "has_gauss": has_gauss,
+                    "gauss": gauss,
+                }
             return generator_from(state, legacy=True)
         case "__pyx_unpickle_SeedSequence":
             return None  # a generator's state says all that we need

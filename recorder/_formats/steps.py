@@ -42,7 +42,9 @@ class Steps:
     def whole(self, role: str) -> Any:
         """`leaves`, joined and nested as they were recorded."""
         name = column_for(role, self.episode)
-        arrays = {name + rest: np.concatenate([*blocks]) for rest, blocks in self.leaves(role).items()}
+        arrays = {
+            name + rest: np.concatenate([*blocks]) for rest, blocks in self.leaves(role).items()
+        }
         return unflatten(arrays, self.episode._contents.tuples, name)
 
     def _blocks(self, path: str, rows: int, last: Array | None) -> Iterator[Array]:

@@ -39,7 +39,6 @@ SUMMARY_SECONDS = 2.0
 """A call commits the waiting summaries of dropped episodes once the last commit is this old."""
 
 
-
 class Recorder:
     """Slices buffers into episodes, and appends those that `keep` wants to this rank's file.
 
@@ -209,9 +208,13 @@ def _close(
     with Uninterrupted():
         try:
             if keep_running:
-                known = (lump.cut(env - lump.first_env, lump.first_env) for env, lump in lumps.items())
+                known = (
+                    lump.cut(env - lump.first_env, lump.first_env) for env, lump in lumps.items()
+                )
                 envs = Block(Flat({}), 0, slicer.num_envs, 0, None)
-                writer.add(slicer.take_running(find_boundaries(envs, slicer.schema, [*known], None)))
+                writer.add(
+                    slicer.take_running(find_boundaries(envs, slicer.schema, [*known], None))
+                )
             elif running := slicer.running():
                 logger.info("Dropped %d running episodes; keep_unfinished stores them.", running)
         finally:

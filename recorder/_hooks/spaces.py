@@ -103,7 +103,9 @@ def build_space(description: dict[str, Any]) -> AnySpace:
     if kind == "Tuple":
         return spaces.Tuple([build_space(part) for part in options["spaces"]])
     if kind == "Box":
-        low, high = (np.full(options["shape"], options[k], options["dtype"]) for k in ("low", "high"))
+        low, high = (
+            np.full(options["shape"], options[k], options["dtype"]) for k in ("low", "high")
+        )
         return spaces.Box(low, high, dtype=options["dtype"])
     classes: dict[str, Any] = {cls.__name__: cls for cls in (*_ARRAY_SPACES, spaces.Text)}
     space: AnySpace = classes[kind](**options)

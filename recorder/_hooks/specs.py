@@ -23,7 +23,10 @@ def autoreset_mode_of(env: AnyVectorEnv, given: AutoresetMode | str | None) -> A
         stated = env.metadata.get("autoreset_mode")
     mode = stated if given is None else given
     for known in AutoresetMode:
-        if mode is known or str(mode).replace("_", "").replace("-", "").lower() == known.value.lower():
+        if (
+            mode is known
+            or str(mode).replace("_", "").replace("-", "").lower() == known.value.lower()
+        ):
             return known
     raise ValueError(
         f"The autoreset mode of {type(base).__name__} is {'unknown' if mode is None else repr(mode)}"

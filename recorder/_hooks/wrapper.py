@@ -86,7 +86,9 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any]):
         """Step the envs, and record the transitions."""
         lump = self._lump
         if not lump.observations:
-            raise ResetNeeded("Call reset() on RecordEpisodes before step(): it saw no first frame.")
+            raise ResetNeeded(
+                "Call reset() on RecordEpisodes before step(): it saw no first frame."
+            )
         self._recorder._check_open()
         row = {**lump.observations, **self._actions.copy(actions)}
         result = self.env.step(actions)

@@ -25,7 +25,9 @@ def episode_series(episode: Episode, names: Sequence[str] = ()) -> dict[str, Arr
     drawable = [
         path
         for path, (dtype, shape) in episode._types.items()
-        if dtype.kind in "biuf" and math.prod(shape) <= _MAX_ROW_VALUES and not is_image(dtype, shape)
+        if dtype.kind in "biuf"
+        and math.prod(shape) <= _MAX_ROW_VALUES
+        and not is_image(dtype, shape)
     ]
     paths = [path for path in drawable if path not in masks and path != OBSERVATION_DIGEST]
     for name in names:

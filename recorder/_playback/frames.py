@@ -68,8 +68,12 @@ def with_frames(
                 raise NoFrames(f"{note} It has no stored frames either.") from None
     if path := _viewable_column(episode):
         rows, is_text = _stored_rows(episode, path), episode._types[path].dtype.kind == "U"
-        return use(Frames("agent", rows if is_text else _painted(episode, rows, channels), is_text, note))
-    nothing = NoFrames(f"Episode {episode.summary.id} has no observations that are pictures or text.")
+        return use(
+            Frames("agent", rows if is_text else _painted(episode, rows, channels), is_text, note)
+        )
+    nothing = NoFrames(
+        f"Episode {episode.summary.id} has no observations that are pictures or text."
+    )
     if find_column("observations", episode.columns):
         raise nothing
     with replayer.env_for(episode) as env:
@@ -121,7 +125,9 @@ def _painted(
         try:
             yield paint(row)
         except ValueError as error:
-            raise ValueError(f"Frame {index} of episode {episode.summary.id} is bad: {error}.") from None
+            raise ValueError(
+                f"Frame {index} of episode {episode.summary.id} is bad: {error}."
+            ) from None
 
 
 def _checked(episode: Episode, rows: Iterator[Any]) -> Iterator[Array]:

@@ -67,7 +67,9 @@ def plot_episode(episode: Episode, path: Path, columns: Sequence[str] = ()) -> N
         _save(figure, path)
 
 
-def beside_curves(episode: Episode, frames: Iterable[Array], columns: Sequence[str]) -> Iterator[Array]:
+def beside_curves(
+    episode: Episode, frames: Iterable[Array], columns: Sequence[str]
+) -> Iterator[Array]:
     """Each frame with the curves to its right. They are drawn once; only the cursor moves."""
     series = _series(episode, columns)
     canvas = None
@@ -108,7 +110,9 @@ def _draw_series(figure: Any, series: dict[str, Array], length: int) -> Any:
             steps = extremes(component, 4000)
             # A row's value holds until the next row, and the last one's until the end.
             xs, ys = np.append(steps, length), np.append(component[steps], component[-1])
-            each.step(xs, ys, where="post", linewidth=1, color=_BLUE if len(values.T) == 1 else None)
+            each.step(
+                xs, ys, where="post", linewidth=1, color=_BLUE if len(values.T) == 1 else None
+            )
         each.set_title(textwrap.shorten(name, 80), loc="left", fontsize=9, pad=2)
     axes[-1].set(xlim=(0, length), xlabel="step")
     return axes

@@ -49,7 +49,9 @@ class Replayer:
             )
             _check_ingredients(episode)
         except CannotReplay as error:
-            raise CannotReplay(f"Episode {episode.summary.id} cannot be replayed: {error}.") from None
+            raise CannotReplay(
+                f"Episode {episode.summary.id} cannot be replayed: {error}."
+            ) from None
         try:
             yield env
         finally:
@@ -103,7 +105,9 @@ def _play(episode: Episode, env: AnyEnv) -> Iterator[Any]:
     for step in range(len(episode)):
         where = f"at step {step}"
         if terminated or truncated:
-            raise Mismatch(f"{where}: the replay has ended, but the episode has {len(episode)} steps")
+            raise Mismatch(
+                f"{where}: the replay has ended, but the episode has {len(episode)} steps"
+            )
         if not from_rnd and not _is_same(observation, next(observations), next(digests), env):
             raise Mismatch(f"{where}: the observation is another")
         yield observation
@@ -112,7 +116,9 @@ def _play(episode: Episode, env: AnyEnv) -> Iterator[Any]:
             observation, reward, terminated, truncated, _ = env.step(action)
         score += float(reward)
         stored = next(rewards)
-        if stored is not None and not _equal(np.sign(float(reward)) if from_rnd else reward, stored):
+        if stored is not None and not _equal(
+            np.sign(float(reward)) if from_rnd else reward, stored
+        ):
             raise Mismatch(f"{where}: the reward is {reward}, but {stored} is stored")
 
     where = f"at step {len(episode)}, its end"
@@ -120,11 +126,16 @@ def _play(episode: Episode, env: AnyEnv) -> Iterator[Any]:
         if score != summary.score:
             raise Mismatch(f"{where}: the score is {score}, but {summary.score} is stored")
     else:
-        if not _is_same(observation, episode._final(check=False), episode.info.get(FINAL_DIGEST), env):
+        if not _is_same(
+            observation, episode._final(check=False), episode.info.get(FINAL_DIGEST), env
+        ):
             raise Mismatch(f"{where}: the final observation is another")
         # A clock or the caller's own reset cuts an episode where the env itself would go on.
         cut = summary.truncated and (recipe["kind"] == "gymnasium" or recipe["max_episode_seconds"])
-        found, expected = (bool(terminated), bool(truncated or cut)), (summary.terminated, summary.truncated)
+        found, expected = (
+            (bool(terminated), bool(truncated or cut)),
+            (summary.terminated, summary.truncated),
+        )
         if found != expected:
             raise Mismatch(f"{where}: (terminated, truncated) is {found}, but {expected} is stored")
     yield observation
@@ -157,7 +168,9 @@ def _env_errors(where: str) -> Iterator[None]:
 
 def _is_same(observation: Any, stored: Any, digest: Any, env: AnyEnv) -> bool:
     if digest is not None:
-        return bool(zlib.crc32(np.asarray(observation, env.observation_space.dtype).tobytes()) == digest)
+        return bool(
+            zlib.crc32(np.asarray(observation, env.observation_space.dtype).tobytes()) == digest
+        )
     return stored is None or _equal(observation, stored)
 
 

@@ -41,7 +41,9 @@ def write_mp4(path: Path, frames: Iterable[Array], fps: float, *, lossless: bool
         ):
             rate = Fraction(fps).limit_denominator(1001)
             stream = file.add_stream("libx264rgb" if lossless else "libx264", rate=rate)
-            stream.height, stream.width = (np.add(first.shape[:2], np.sum(padding, axis=1))).tolist()
+            stream.height, stream.width = (
+                np.add(first.shape[:2], np.sum(padding, axis=1))
+            ).tolist()
             if lossless:
                 stream.pix_fmt, stream.options = "rgb24", {"qp": "0", "preset": "veryfast"}
             else:

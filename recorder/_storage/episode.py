@@ -76,7 +76,9 @@ class Episode:
         start, stop, _ = slice(start, stop).indices(len(self))
         paths = self._paths(name)
         whole = stop - start == len(self)
-        leaves = self._load(paths, start, max(start, stop), dict.fromkeys(paths, 0) if whole else None)
+        leaves = self._load(
+            paths, start, max(start, stop), dict.fromkeys(paths, 0) if whole else None
+        )
         return unflatten(leaves, self._contents.tuples, name)
 
     def _blocks(self, name: str, *, check: bool = True) -> Iterator[Any]:

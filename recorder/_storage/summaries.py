@@ -77,7 +77,9 @@ class SummaryTable:
             or data[ROOM_ENTRIES].shape != (columns["num_rooms"].sum(), 2)
             or data[REASONS].shape != (columns["reason_bytes"].sum(),)
             or any(columns[name].min(initial=0) < 0 for name in ("env", "length", "num_rooms"))
-            or any((abs(columns[name].astype(int)) > 1).any() for name in ("terminated", "truncated"))
+            or any(
+                (abs(columns[name].astype(int)) > 1).any() for name in ("terminated", "truncated")
+            )
         ):
             raise ValueError("its summaries contradict each other")
         columns["rank"] = np.full(len(number), rank, np.int32)
@@ -138,7 +140,9 @@ class SummaryTable:
         for at in np.flatnonzero(raw["number"] >= 0).tolist():
             table["id"][at] = f"{raw['rank'][at]}:{raw['number'][at]}"
             start, stop = self._reason_offsets[rows[at] : rows[at] + 2]
-            table["reason"][at] = self.reasons[start:stop].tobytes().decode(errors="replace") or None
+            table["reason"][at] = (
+                self.reasons[start:stop].tobytes().decode(errors="replace") or None
+            )
         for name in ("terminated", "truncated"):
             known = raw[name].min(initial=0) >= 0
             table[name] = raw[name] == 1 if known else np.array(_FLAGS)[raw[name]]

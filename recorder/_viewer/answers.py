@@ -37,7 +37,9 @@ def overview(run: Run) -> dict[str, Any]:
         "kept": len(run),
         "steps": int(table.columns["length"].sum()),
         "best": float(finite.max()) if len(finite) else None,
-        "trend": {name: _numbers(values) for name, values in trend(table, scores)._asdict().items()},
+        "trend": {
+            name: _numbers(values) for name, values in trend(table, scores)._asdict().items()
+        },
         "marks": {
             "id": table.table(marks)["id"].tolist(),
             "step": end_steps(table)[marks].tolist(),

@@ -85,7 +85,9 @@ class Rollout:
 
         def picture(frame: Array) -> Array:
             if frame.shape != shape:
-                raise ValueError(f"A frame has shape {frame.shape}, expected {shape} like the first.")
+                raise ValueError(
+                    f"A frame has shape {frame.shape}, expected {shape} like the first."
+                )
             return paint(frame)
 
         pictures = map(picture, self.frames)

@@ -15,7 +15,10 @@ def test_rnd_recorder_saves_what_the_original_saved(tmp_path):
     recorder = RNDRecorder(sample["nenvs"], sample["score_multiple"], directory=tmp_path)
     for number, call in enumerate(sample["calls"]):
         bufs = {name: np.array(rows, sample["dtypes"][name]) for name, rows in call["bufs"].items()}
-        infos = [{int(t): {**i, "places": set(i["places"])} for t, i in env.items()} for env in call["infos"]]
+        infos = [
+            {int(t): {**i, "places": set(i["places"])} for t, i in env.items()}
+            for env in call["infos"]
+        ]
         before = copy.deepcopy(infos)
         recorder.record(bufs, infos)
         assert infos == before
@@ -23,7 +26,9 @@ def test_rnd_recorder_saves_what_the_original_saved(tmp_path):
     recorder.close()
     stored = open_run(tmp_path)
     assert recorder.total_episodes == sample["total_episodes"]
-    assert [(s.env, bool(s.id)) for s in stored.summaries] == [(e["env_id"], e["kept"]) for e in sample["finished"]]
+    assert [(s.env, bool(s.id)) for s in stored.summaries] == [
+        (e["env_id"], e["kept"]) for e in sample["finished"]
+    ]
     for episode, saved in zip(stored, sample["saved"], strict=True):
         assert episode.info == {**saved["info"], "places": set(saved["info"]["places"])}
         assert {name: episode[name].tolist() for name in episode.columns} == saved["arrays"]
@@ -90,8 +95,19 @@ recorder = RNDRecorder(1)
 for _ in range(4):
     recorder.record({"acs": [[1, 2]]}, [{2: {"r": 0, "places": set()}}])
 """
-    result = run(job_command(ranks=2, program=("-c", code)), cwd=tmp_path, env={"OPENAI_LOGDIR": logdir})
+    result = run(
+        job_command(ranks=2, program=("-c", code)), cwd=tmp_path, env={"OPENAI_LOGDIR": logdir}
+    )
     assert (result.returncode, result.stderr) == (0, "")
     (folder,) = tmp_path.glob(logdir or "runs/*")
-    assert [s.id for s in open_run(folder).summaries] == ["0:0", "0:1", None, None, "1:0", "1:1", None, None]
+    assert [s.id for s in open_run(folder).summaries] == [
+        "0:0",
+        "0:1",
+        None,
+        None,
+        "1:0",
+        "1:1",
+        None,
+        None,
+    ]
     assert sorted(path.name for path in folder.iterdir()) == ["episodes_0.hdf5", "episodes_1.hdf5"]

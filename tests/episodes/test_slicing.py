@@ -102,7 +102,9 @@ def test_dtypes_shapes_and_bytes_come_back(tmp_path, compression):
     random = np.random.default_rng(0)
     dtypes = ["u1", "i2", ">i4", "u8", "f2", "f4", ">f8", "c8", "S3", "longdouble"]
     columns = {
-        dtype: np.frombuffer(random.bytes(2100 * 6 * np.dtype(dtype).itemsize), dtype).reshape(-1, 2, 3)
+        dtype: np.frombuffer(random.bytes(2100 * 6 * np.dtype(dtype).itemsize), dtype).reshape(
+            -1, 2, 3
+        )
         for dtype in dtypes
     }
     columns |= {"flag": random.random(2100) < 0.5, "né ok": np.array(["a", "né", "日本語"] * 700)}
@@ -146,8 +148,18 @@ def test_cpu_tensors_are_accepted(tmp_path):
 
 def test_what_an_end_says_reaches_the_summary(tmp_path):
     columns = {"rews_ext": [1.0, 1.0], "room": [4, 4]}
-    end = {"score": 400, "rooms": {7}, "seed": 2**64 - 1, "terminated": np.True_, "truncated": False}
+    end = {
+        "score": 400,
+        "rooms": {7},
+        "seed": 2**64 - 1,
+        "terminated": np.True_,
+        "truncated": False,
+    }
     summary = one_episode(tmp_path, columns, **end).summary
     assert (summary.score, summary.rooms, summary.seed) == (400, {4, 7}, 2**64 - 1)
-    assert (summary.terminated, summary.truncated, summary.room_steps) == (True, False, {4: 0, 7: 1})
+    assert (summary.terminated, summary.truncated, summary.room_steps) == (
+        True,
+        False,
+        {4: 0, 7: 1},
+    )
     assert one_episode(tmp_path / "sum", columns).summary.score == 2

@@ -22,7 +22,9 @@ def drive(env, mode, steps, act=lambda t: 0, seed=None):
     seen = [np.array(env.reset(seed=seed)[0])]
     for t in range(steps):
         action = act(t)
-        batch = (action,) * env.num_envs if isinstance(action, str) else np.full(env.num_envs, action)
+        batch = (
+            (action,) * env.num_envs if isinstance(action, str) else np.full(env.num_envs, action)
+        )
         observation, _, terminated, truncated, _ = env.step(batch)
         seen.append(np.array(observation))
         if mode is DISABLED and (terminated | truncated).any():
@@ -34,7 +36,9 @@ def drive(env, mode, steps, act=lambda t: 0, seed=None):
 def play(tmp_path):
     def call(makers, mode, steps, *, cls=SyncVectorEnv, info_keys=(), copy=True, **options):
         with Recorder(tmp_path, len(makers), keep=keep_all) as recorder:
-            env = RecordEpisodes(cls(makers, autoreset_mode=mode, copy=copy), recorder, info_keys=info_keys)
+            env = RecordEpisodes(
+                cls(makers, autoreset_mode=mode, copy=copy), recorder, info_keys=info_keys
+            )
             drive(env, mode, steps, **options)
             env.close()
         return open_run(tmp_path)

@@ -60,7 +60,10 @@ def test_episodes_equal_those_of_single_envs(tmp_path, env_id, cls, mode):
                 observation, reward, terminated, truncated, _ = single.step(action)
                 assert reward == rewards[t]
             np.testing.assert_equal(episode.final_observation, observation)
-            assert (episode.summary.terminated, episode.summary.truncated) == (terminated, truncated)
+            assert (episode.summary.terminated, episode.summary.truncated) == (
+                terminated,
+                truncated,
+            )
 
 
 def test_native_cartpole_even_though_it_ignores_the_reset_mask(tmp_path):
@@ -82,7 +85,9 @@ def test_native_cartpole_even_though_it_ignores_the_reset_mask(tmp_path):
 
 def test_native_atari_gives_the_same_first_episodes_in_both_modes(tmp_path):
     options = {"max_num_frames_per_episode": 120, "noop_max": 0, "num_threads": 1}
-    envs = [AtariVectorEnv("breakout", 2, autoreset_mode=m, **options) for m in ("NextStep", "SameStep")]
+    envs = [
+        AtariVectorEnv("breakout", 2, autoreset_mode=m, **options) for m in ("NextStep", "SameStep")
+    ]
     runs = [record(tmp_path / str(n), env, 70)[0] for n, env in enumerate(envs)]
     for run in runs:
         assert len(run) == 4
@@ -119,7 +124,8 @@ PARTS = {
 
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
 @pytest.mark.parametrize(
-    "space", [*PARTS.values(), spaces.Dict(PARTS), spaces.Tuple([PARTS["text"], spaces.Dict(PARTS)])]
+    "space",
+    [*PARTS.values(), spaces.Dict(PARTS), spaces.Tuple([PARTS["text"], spaces.Dict(PARTS)])],
 )
 def test_every_kind_of_space(tmp_path, space, mode):
     single = Sampler(space)
@@ -133,7 +139,9 @@ def test_every_kind_of_space(tmp_path, space, mode):
 
 def test_the_caller_gets_exactly_what_the_env_returned(tmp_path):
     def make():
-        return SyncVectorEnv([partial(Toy, info=lambda t: {"room": t})] * 2, autoreset_mode="SameStep")
+        return SyncVectorEnv(
+            [partial(Toy, info=lambda t: {"room": t})] * 2, autoreset_mode="SameStep"
+        )
 
     _, results = record(tmp_path, make(), 7)
     bare = make()
@@ -153,7 +161,11 @@ def test_lumps_share_a_recorder_and_unfinished_episodes_keep_their_seeds(tmp_pat
         lumps[1].close()
     run = open_run(tmp_path)
     found = [(s.env, s.length, s.seed, s.terminated, s.rooms) for s in run.summaries]
-    assert found == [(1, 2, 5, True, {0, 1, 2}), (2, 2, 6, True, {0, 1, 2}), (0, 2, 5, False, set())]
+    assert found == [
+        (1, 2, 5, True, {0, 1, 2}),
+        (2, 2, 6, True, {0, 1, 2}),
+        (0, 2, 5, False, set()),
+    ]
     assert run[2].final_observation.item() == 2
 
 

@@ -69,7 +69,9 @@ def check(folder, files, acknowledged, names):
     assert not list(summary_problems(run._files[0]))
     recover(folder / FILE)
     with h5py.File(folder / FILE) as file:
-        groups = [file[f"episode{n}"] for n in range(sum(name.startswith("episode") for name in file))]
+        groups = [
+            file[f"episode{n}"] for n in range(sum(name.startswith("episode") for name in file))
+        ]
         assert count_numbered(groups) == len(run)
 
 

@@ -11,7 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recorder import FormatError, Recorder, open_run
-from support import add_episode, contents, count_numbered, keep_all, one_episode, python, write_numbered
+from support import (
+    add_episode,
+    contents,
+    count_numbered,
+    keep_all,
+    one_episode,
+    python,
+    write_numbered,
+)
 
 
 def test_plain_h5py_reads_everything_without_our_code(tmp_path):
@@ -43,7 +51,9 @@ def test_zstd_reads_with_the_standard_plugin(tmp_path):
 @pytest.fixture
 def two_ranks(tmp_path):
     for rank, rooms in [(10, [[0, 0, 3], [0, 5]]), (2, [[0, 0], [0, 3], [1]])]:
-        with Recorder(tmp_path, 1, rank=rank, keep=lambda s: 5 not in s.rooms and "why") as recorder:
+        with Recorder(
+            tmp_path, 1, rank=rank, keep=lambda s: 5 not in s.rooms and "why"
+        ) as recorder:
             for visited in rooms:
                 add_episode(recorder, {"room": visited}, seed=2**60 + 1 if rank == 2 else None)
     return open_run(tmp_path)
@@ -95,7 +105,13 @@ def test_listing_reads_no_column(tmp_path, cli, monkeypatch):
 def test_an_info_may_hold_anything(tmp_path, caplog):
     cycle = []
     cycle += [cycle, cycle]
-    plain = {"n": 2**100, "text": "né", "set": {1, 2}, "pair": (1, b"\0"), "deep": {3: {"$set": None}}}
+    plain = {
+        "n": 2**100,
+        "text": "né",
+        "set": {1, 2},
+        "pair": (1, b"\0"),
+        "deep": {3: {"$set": None}},
+    }
     info = {
         **plain,
         "array": np.float16([[1, np.nan]]),
@@ -113,7 +129,11 @@ def test_an_info_may_hold_anything(tmp_path, caplog):
     assert found.pop("state").uniform() == info["state"].uniform()
     assert found.pop("generator").random() == info["generator"].random()
     assert found == plain
-    assert [record.args[0] for record in caplog.records] == ["info['code']", "info['cycle']", "info['huge']"]
+    assert [record.args[0] for record in caplog.records] == [
+        "info['code']",
+        "info['cycle']",
+        "info['huge']",
+    ]
 
 
 def test_the_folder_may_be_nested_and_have_accents(tmp_path):

@@ -83,7 +83,9 @@ add_episode(recorder, numbered(6))
 
 def test_seeded_kills_limits_and_interrupts_lose_nothing(tmp_path):
     code = "from benchmarks.crashes import main; main()"
-    result = python(code, "--kills", "20", "--limits", "10", "--interrupts", "10", "--dir", tmp_path, cwd=ROOT)
+    result = python(
+        code, "--kills", "20", "--limits", "10", "--interrupts", "10", "--dir", tmp_path, cwd=ROOT
+    )
     assert result.stdout.count(": 0 lost") == 3
 
 
@@ -101,7 +103,9 @@ def test_ctrl_c_waits_for_the_commit(tmp_path):
         assert count_numbered(open_run(tmp_path)) == 1
 
 
-def test_a_notebook_may_hold_the_file_through_a_run_and_a_restart(tmp_path, cli, caplog, monkeypatch):
+def test_a_notebook_may_hold_the_file_through_a_run_and_a_restart(
+    tmp_path, cli, caplog, monkeypatch
+):
     monkeypatch.setattr(journal, "_COMPACT_SLACK", 0)
     monkeypatch.setattr(journal, "_CLOSE_WAIT_SECONDS", 0)
     write_numbered(tmp_path, 2)
@@ -187,10 +191,15 @@ def test_a_file_system_without_locks_still_records(tmp_path):
 
 
 def test_fsync_comes_in_the_order_data_journal_data(tmp_path):
-    with Recorder(tmp_path, 1, keep=keep_all, fsync=True) as recorder, mock.patch("os.fsync") as fsync:
+    with (
+        Recorder(tmp_path, 1, keep=keep_all, fsync=True) as recorder,
+        mock.patch("os.fsync") as fsync,
+    ):
         add_episode(recorder, numbered(0))
         synced = [os.fstat(call.args[0]).st_ino for call in fsync.call_args_list]
-        assert synced == [(tmp_path / name).stat().st_ino for name in (FILE, f"{FILE}.journal", FILE)]
+        assert synced == [
+            (tmp_path / name).stat().st_ino for name in (FILE, f"{FILE}.journal", FILE)
+        ]
 
 
 def test_dropped_summaries_are_stored_within_seconds(tmp_path, monkeypatch):
