@@ -8,11 +8,12 @@ from pathlib import Path
 
 import av
 import gymnasium
+import h5py
 import numpy as np
 import pytest
 from gymnasium import spaces
 
-from recorder import EpisodeEnd, Recorder, open_run
+from recorder import EpisodeEnd, RecordEpisodes, Recorder, open_run
 
 ROOT = Path(__file__).parents[1]
 LEGACY = ROOT.parent / "shared" / "legacy"
@@ -144,3 +145,30 @@ def sha256(array):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
+
+
+def patched_trainer(code):
+    """The arguments for Python that run `code`, and then the trainer."""
+    return ["-c", f"{code}\nimport launch.train\nraise SystemExit(launch.train.main())"]
+
+
+def episode_digests(folder):
+    """By id, hashes of all the columns of each kept episode."""
+    return {e.summary.id: tuple(sha256(e[name]) for name in e.columns) for e in open_run(folder)}
+
+
+def record_env(folder, env_id, steps=60, num_envs=2, **options):
+    """Random play of a Sync env through the wrapper. Only each env's first episode has a seed."""
+    with Recorder(folder, num_envs, keep=keep_all) as recorder:
+        envs = RecordEpisodes(gymnasium.make_vec(env_id, num_envs, "sync", **options), recorder)
+        envs.reset(seed=1)
+        envs.action_space.seed(0)
+        for _ in range(steps):
+            envs.step(envs.action_space.sample())
+    return open_run(folder)
+
+
+def edit_attribute(path, name, change):
+    """Change the text of one of a rank file's attributes."""
+    with h5py.File(path, "r+") as file:
+        file.attrs[name] = np.bytes_(change(file.attrs[name].decode()))

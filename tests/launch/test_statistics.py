@@ -1,0 +1,71 @@
+"""The learner's arithmetic, against values worked out by hand."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from launch.collectives import World
+from launch.optimizer import SharedAdam
+from launch.ppo import choose_device
+from launch.statistics import advantages, discounted_sums
+from support import train
+
+REWARDS, VALUES = np.array([[1.0], [0.0], [2.0]]), np.array([[0.5], [1.0], [2.0], [4.0]])
+
+
+def test_gae_stops_at_the_end_of_an_episode():
+    # The errors are 1 + 0.5 - 0.5 = 1, then 0 - 1 = -1 at the end, then 2 + 2 - 2 = 2.
+    dones = np.array([[False], [True], [False]])
+    assert advantages(REWARDS, VALUES, dones, 0.5, 0.5).ravel().tolist() == [0.75, -1, 2]
+
+
+def test_the_intrinsic_return_runs_on_across_episodes():
+    # The errors are 1, 0 and 2, and each step back weighs a quarter.
+    assert advantages(REWARDS, VALUES, None, 0.5, 0.5).ravel().tolist() == [1.125, 0.5, 2]
+
+
+def test_discounted_sums_carry_on_between_rollouts():
+    running = np.array([2.0])
+    assert discounted_sums(REWARDS, running, 0.5).ravel().tolist() == [2, 1, 2.5]
+    assert running.tolist() == [2.5]
+
+
+def test_moments_are_pooled_over_ranks_and_updates():
+    code = """
+import json, numpy as np
+from launch.collectives import join_world
+from launch.statistics import PooledMoments
+world, moments = join_world(), PooledMoments((2,))
+for values in ([[2], [4, 4, 4]][world.rank], [[5, 5, 7], [9]][world.rank]):
+    moments.update(np.add.outer(values, [0, 1000.0]), world)
+states = world.gather(moments.state().tolist())
+if world.rank == 0:
+    print(json.dumps(states))
+"""
+    first, second = json.loads(train(ranks=2, program=["-c", code]).stdout)
+    assert first == second
+    np.testing.assert_allclose(first, [[8, 8], [5, 1005], [4, 4]])
+
+
+def test_the_flat_optimizer_is_torchs_adam():
+    torch.manual_seed(0)
+    ours, theirs, inputs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2), torch.randn(5, 3)
+    theirs.load_state_dict(ours.state_dict())
+    shared, stock = SharedAdam(ours, {ours: 0.1}, World()), torch.optim.Adam(theirs.parameters(), 0.1)
+    for _ in range(5):
+        shared.step(ours(inputs).square().mean())
+        stock.zero_grad()
+        theirs(inputs).square().mean().backward()
+        stock.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_the_ranks_of_a_host_take_its_gpus_in_turn(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert [choose_device("auto", rank).index for rank in range(4)] == [0, 1, 0, 1]
+    with pytest.raises(ValueError, match="torch sees 2 GPUs"):
+        choose_device("cuda:2", 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    assert choose_device("auto", 3).type == "cpu"

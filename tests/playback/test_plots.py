@@ -1,0 +1,48 @@
+import numpy as np
+from matplotlib.image import imread
+
+from recorder import Recorder, open_run
+from recorder._playback.curves import extremes, trend
+from support import add_episode, one_episode
+
+
+def test_the_run_plot_marks_kept_episodes_and_discoveries(multiroom, cli, tmp_path):
+    for name in ("run.svg", "run.png"):
+        cli("plot", multiroom, "--out", tmp_path / name)
+    run, svg = open_run(multiroom), (tmp_path / "run.svg").read_text()
+    assert f"{len(run)} of {len(run.summaries)} episodes kept" in svg
+    assert "room 1" in svg
+    assert svg.count("fill: #e07b1a") == len(run) + 1  # and one in the legend
+    assert imread(tmp_path / "run.png").shape[:2] == (620, 1000)
+
+
+def test_an_episode_plot_has_a_panel_for_each_column_of_numbers(tmp_path, cli):
+    columns = {"obs": np.zeros((3, 9, 9), np.uint8), "$\\bad{$": [1, np.inf, 2], "v": np.eye(3)}
+    one_episode(tmp_path, columns)
+    cli("plot", tmp_path, "0:0", "--out", tmp_path / "a.svg")
+    svg = (tmp_path / "a.svg").read_text()
+    assert svg.count('id="axes_') == 2
+    assert "$\\bad{$" in svg
+
+
+def test_nothing_to_plot_and_a_wrong_suffix_are_explained(tmp_path, cli):
+    with Recorder(tmp_path, 1) as recorder:
+        assert "no finished episode" in cli("plot", tmp_path, "--out", tmp_path / "a.png", status=2).err
+        add_episode(recorder, {"rewards": [np.nan]})
+    assert ".png" in cli("plot", tmp_path, "--out", tmp_path / "a.mp4", status=2).err
+    cli("plot", tmp_path, "--out", tmp_path / "a.png")
+
+
+def test_thinning_keeps_the_peaks():
+    values = np.zeros(10_001)
+    values[[1234, 10_000]] = 5, -5
+    chosen = extremes(values, 100)
+    assert len(chosen) <= 100
+    assert {1234, 10_000} <= set(chosen)
+
+
+def test_the_trend_covers_dropped_episodes_too(tmp_path):
+    with Recorder(tmp_path, 3, keep=lambda summary: False) as recorder:
+        recorder.record_step({"rewards": [1, 2, 6]}, ends=[True] * 3)
+    table = open_run(tmp_path)._table
+    assert np.ravel(trend(table, table.columns["score"])).tolist() == [1, 3, 1, 6]
