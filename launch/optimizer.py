@@ -17,7 +17,7 @@ class SharedAdam:
     This calls torch's functional Adam: the class imports the compiler, seconds on every rank.
     """
 
-    def __init__(self, model: nn.Module, rates: Mapping[Any, float], world: World) -> None:
+    def __init__(self, model: nn.Module, rates: Mapping[nn.Module, float], world: World) -> None:
         """`rates` has the learning rate of each part of `model` that learns."""
         self._world, self._rates = world, list(rates.values())
         trained = [parameter for part in rates for parameter in part.parameters()]

@@ -36,10 +36,10 @@ class PPO:
         self._policy = Policy(inputs, self._space)
         self._rnd = RND(config, inputs, world, self._device) if config.policy == "rnd" else None
         model = nn.ModuleDict({"policy": self._policy})
-        rates = {self._policy: config.learning_rate}
+        rates: dict[nn.Module, float] = {self._policy: config.learning_rate}
         if self._rnd:
             model["rnd"] = self._rnd
-            rates = {**rates, self._rnd.predictor: config.predictor_learning_rate}
+            rates[self._rnd.predictor] = config.predictor_learning_rate
         self._optimizer = SharedAdam(model.to(self._device), rates, world)
         self._samples: list[Array] = []
 

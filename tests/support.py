@@ -131,7 +131,13 @@ def python(code, *arguments, status=0, **options):
 
 def without(*modules):
     """Python code after which these modules cannot be imported."""
-    return f"import sys; sys.modules.update(dict.fromkeys({modules!r}))\n"
+    return f"""
+import sys
+from importlib.machinery import PathFinder
+def find_spec(name, *rest, real=PathFinder.find_spec):
+    return None if name in {modules!r} else real(name, *rest)
+PathFinder.find_spec = find_spec
+"""
 
 
 def decode(path):

@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import tyro
 from gymnasium.error import DependencyNotInstalled
@@ -26,10 +27,10 @@ COMMANDS = {
 }
 
 
-def command_class(name: str) -> type:
+def command_class(name: str) -> type[Any]:
     """Commands load on demand, so that each needs only its own dependencies."""
     module = importlib.import_module(f"{__name__}.{name.replace('import', 'import_')}")
-    cls: type = module.Command
+    cls: type[Any] = module.Command
     return cls
 
 
@@ -44,7 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.addHandler(handler)
     try:
         options = (tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes)
-        command = tyro.cli(command_class(name), prog=f"recorder {name}", args=flags, config=options)
+        words = [*map(_with_home, flags)]
+        command = tyro.cli(command_class(name), prog=f"recorder {name}", args=words, config=options)
         status = int(command() or 0)
         sys.stdout.flush()
         return status
@@ -65,6 +67,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     finally:
         logger.removeHandler(handler)
+
+
+def _with_home(word: str) -> str:
+    """A shell leaves the tilde of `--out=~/a` as it is."""
+    flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
+    return flag + equals + os.path.expanduser(value)
 
 
 def _usage(word: str) -> int:

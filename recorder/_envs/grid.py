@@ -12,10 +12,11 @@ class GridRooms(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         parts: Any = env.observation_space
         self.observation_space = parts["image"]
-        self._grid: Any = env.unwrapped
+        grid: Any = env.unwrapped
+        self._grid = grid
         self._views: dict[Any, Any] = {}
-        if type(self._grid).__name__ == "MultiRoomEnv":
-            self._draw_view, self._grid.gen_obs = self._grid.gen_obs, self._remembered_view
+        if type(grid).__name__ == "MultiRoomEnv":
+            self._draw_view, grid.gen_obs = grid.gen_obs, self._remembered_view
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -39,8 +39,9 @@ class Schema:
         rewards = find_column("rewards", types)
         self.rewards = rewards if rewards in types else None
         self.has_rooms = ROOM in types
-        for path in {self.rewards, ROOM}.intersection(types):
-            self._check_numeric(path)
+        for path in types:
+            if path in (self.rewards, ROOM):
+                self._check_numeric(path)
         self.large = [
             path
             for path, column in types.items()

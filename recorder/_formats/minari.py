@@ -82,7 +82,7 @@ def _widest(dtype: np.dtype[Any], shape: tuple[int, ...]) -> AnySpace:
     return spaces.Box(low, high, shape, dtype.type)
 
 
-def _nested(tree: Any) -> Any:
+def _nested(tree: dict[str, Any] | tuple[Any, ...] | AnySpace) -> AnySpace:
     if isinstance(tree, dict):
         return spaces.Dict({key: _nested(part) for key, part in tree.items()})
     return spaces.Tuple(map(_nested, tree)) if isinstance(tree, tuple) else tree

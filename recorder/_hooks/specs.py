@@ -28,9 +28,10 @@ def autoreset_mode_of(env: AnyVectorEnv, given: AutoresetMode | str | None) -> A
             or str(mode).replace("_", "").replace("-", "").lower() == known.value.lower()
         ):
             return known
+    found = "unknown" if mode is None else repr(mode)
     raise ValueError(
-        f"The autoreset mode of {type(base).__name__} is {'unknown' if mode is None else repr(mode)}"
-        ": pass autoreset_mode=AutoresetMode.NEXT_STEP, SAME_STEP or DISABLED."
+        f"The autoreset mode of {type(base).__name__} is {found}: "
+        "pass autoreset_mode=AutoresetMode.NEXT_STEP, SAME_STEP or DISABLED."
     )
 
 

@@ -65,8 +65,10 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any]):
         seeds: Sequence[Any] = [None] * self.num_envs
         was_reset = np.ones(self.num_envs, bool) if chosen is None else np.array(chosen, bool)
         if isinstance(base, SyncVectorEnv | AsyncVectorEnv):
-            if seed is not None:
-                seeds = range(seed, seed + self.num_envs) if isinstance(seed, Integral) else seed
+            if isinstance(seed, Integral):
+                seeds = range(int(seed), int(seed) + self.num_envs)
+            elif seed is not None:
+                seeds = seed
         else:  # native CartPole, for one, ignores the mask
             for path, before in lump.observations.items():
                 was_reset |= (before != observations[path]).reshape(self.num_envs, -1).any(axis=1)

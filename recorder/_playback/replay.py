@@ -183,4 +183,4 @@ def _equal(found: Any, stored: Any) -> bool:
     stored = np.asarray(stored)
     if stored.dtype.kind == "U":
         return bool(found == stored)
-    return np.asarray(found).astype(stored.dtype).tobytes() == stored.tobytes()
+    return bool(np.asarray(found).astype(stored.dtype).tobytes() == stored.tobytes())

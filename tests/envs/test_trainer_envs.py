@@ -19,7 +19,9 @@ gymnasium.register_envs(minigrid)
 
 def test_the_known_route_is_recorded_with_two_rooms_and_400_points(tmp_path):
     steps = {"rollout_steps": len(ROUTE), "max_episode_steps": len(ROUTE)}
-    config = Config(env="ALE/MontezumaRevenge-v5", sticky_actions=0, num_envs=1, num_lumps=1, **steps)
+    config = Config(
+        env="ALE/MontezumaRevenge-v5", sticky_actions=0, num_envs=1, num_lumps=1, **steps
+    )
     actions = iter(ROUTE)
     rollout = Lumps(config, [0]).collect(lambda observations: [next(actions)])
     with Recorder(tmp_path, 1) as recorder:

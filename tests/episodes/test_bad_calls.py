@@ -79,7 +79,7 @@ def test_a_keep_rule_that_raises_changes_nothing(tmp_path):
 
 
 def test_a_room_must_be_whole(tmp_path):
-    with Recorder(tmp_path, 1) as recorder, pytest.raises(ValueError, match="holds 0.5"):
+    with Recorder(tmp_path, 1) as recorder, pytest.raises(ValueError, match=r"holds 0\.5"):
         recorder.record_step({"room": [0.5]})
 
 
@@ -87,7 +87,7 @@ def test_use_after_close(tmp_path):
     recorder = Recorder(tmp_path, 2)
     recorder.close()
     recorder.close()
-    with pytest.raises(ValueError, match="closed.*resume=True"):
+    with pytest.raises(ValueError, match=r"closed.*resume=True"):
         recorder.record(GOOD, layout="env_major")
 
 

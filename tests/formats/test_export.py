@@ -38,7 +38,9 @@ def test_the_real_minari_reads_every_pixel_back(request, tmp_path, cli, name):
     for theirs, ours in zip(dataset, run, strict=True):
         frames = np.array([*ours["observations"], ours.final_observation])
         np.testing.assert_array_equal(theirs.observations, frames, strict=True)
-        np.testing.assert_equal((theirs.actions, theirs.rewards), (ours["actions"], ours["rewards"]))
+        np.testing.assert_equal(
+            (theirs.actions, theirs.rewards), (ours["actions"], ours["rewards"])
+        )
         ending = [ours.summary.terminated, ours.summary.truncated]
         flags = np.transpose([theirs.terminations, theirs.truncations]).tolist()
         assert flags == [[False, False]] * (len(ours) - 1) + [ending]
@@ -46,7 +48,9 @@ def test_the_real_minari_reads_every_pixel_back(request, tmp_path, cli, name):
 
 def test_minari_gets_dict_observations_and_can_make_the_env_again(tmp_path, cli):
     run = record_env(tmp_path / "run", "MiniGrid-Empty-5x5-v0", max_episode_steps=20)
-    assert not cli("export", tmp_path / "run", "--format", "minari", "--out", tmp_path / "grid-v0").err
+    assert not cli(
+        "export", tmp_path / "run", "--format", "minari", "--out", tmp_path / "grid-v0"
+    ).err
     dataset = minari.load_dataset("grid-v0")
     assert np.array_equal(dataset[1].observations["image"][:-1], run[1]["observations/image"])
     assert dataset[1].observations["mission"][-1] == "get to the green goal square"
@@ -93,7 +97,9 @@ def test_rollout_pairs(montezuma, tmp_path, cli):
     cli("export", montezuma, "--format", "rollout", "--out", tmp_path, "--rank", 1, "--limit", 1)
     (rollout,), episode = compat.load_rollouts(tmp_path), open_run(montezuma)["1:0"]
     assert (rollout.agent_name, rollout.frames.shape) == ("rnd", (50, 210, 160, 3))
-    np.testing.assert_equal((rollout.actions, rollout.rewards), (episode["actions"], episode["rewards"]))
+    np.testing.assert_equal(
+        (rollout.actions, rollout.rewards), (episode["actions"], episode["rewards"])
+    )
 
 
 def test_a_monitor_folder_can_be_moved(montezuma, tmp_path, cli):

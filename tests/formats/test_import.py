@@ -56,7 +56,11 @@ def test_a_pickle_cut_anywhere_gives_the_records_before_the_cut(source, tmp_path
         (source / "videos_3.pk").write_bytes(data[:size])
         assert f"offset {half}" in cli("import", source, "--out", tmp_path / str(size)).err
         (episode,) = open_run(tmp_path / str(size))
-        assert (episode.summary.id, episode.summary.env, episode.summary.rooms) == ("3:0", 2, {1, 4})
+        assert (episode.summary.id, episode.summary.env, episode.summary.rooms) == (
+            "3:0",
+            2,
+            {1, 4},
+        )
         assert episode.info["rng"].uniform() == np.random.RandomState(5).uniform()
 
 
@@ -90,6 +94,7 @@ def test_a_trace_may_point_only_at_its_own_data(source, tmp_path, refused, chang
 def test_a_monitor_or_an_hdf5_file_may_not_point_outside(source, tmp_path, refused):
     old_files.monitor(source, stats="../stats0.json")
     assert "outside its folder" in refused()
+    old_files.monitor(source)
     old_files.rnd_hdf5(source)
     assert "choose one with --format" in refused()
     next(source.glob("openaigym*")).unlink()

@@ -47,7 +47,11 @@ def test_episodes_of_the_training_recorders(imported, folder):
     files = {file["path"]: file for file in expected["files"]}
     for episode, old in zip(run, expected["episodes"], strict=True):
         summary, file = episode.summary, files[old["file"]]
-        assert (summary.rank, summary.length, summary.score) == (file["rank"], old["length"], old["return"])
+        assert (summary.rank, summary.length, summary.score) == (
+            file["rank"],
+            old["length"],
+            old["return"],
+        )
         assert summary.env == old["info"].get("env_id", file.get("env"))
         assert summary.rooms == set(old["info"].get("places", ()))
         assert {name: described(episode[name]) for name in episode.columns} == old["arrays"]
@@ -82,23 +86,31 @@ def test_traces_through_import_and_through_the_reader(imported):
         assert {name: described(array) for name, array in arrays.items()} == old["arrays"]
         assert episode.summary.score == pytest.approx(old["return"])
     scanned = []
-    compat.scan_recorded_traces(LEGACY / "gym_recording", lambda *a: scanned.append([*map(described, a)]))
+    compat.scan_recorded_traces(
+        LEGACY / "gym_recording", lambda *a: scanned.append([*map(described, a)])
+    )
     names = ("observations", "actions", "rewards")
     assert scanned == [[old["arrays"][name] for name in names] for old in olds]
 
 
 def test_rollouts_through_import_and_through_the_class(imported):
     (run, result), olds = imported("rollout"), answers("rollout")["episodes"]
-    for episode, rollout, old in zip(run, compat.load_rollouts(LEGACY / "rollout"), olds, strict=True):
+    for episode, rollout, old in zip(
+        run, compat.load_rollouts(LEGACY / "rollout"), olds, strict=True
+    ):
         assert (episode.info["agent"], rollout.agent_name) == (old["agent"],) * 2
         assert episode.summary.score == old["return"]
-        assert described(episode["actions"]) == described(rollout.actions) == old["arrays"]["actions"]
+        assert (
+            described(episode["actions"]) == described(rollout.actions) == old["arrays"]["actions"]
+        )
         assert described(rollout.rewards) == old["arrays"]["rewards"]
         missing = len(episode) - len(rollout.rewards)
         assert episode["rewards"].tolist() == rollout.rewards + [0] * missing
         assert (old["file"] in result.err) == bool(missing)
         assert np.array_equal(episode["frames"], rollout.frames[:])
-        np.testing.assert_allclose(episode["frames"].mean(axis=(1, 2, 3)), old["frame_means"], atol=1)
+        np.testing.assert_allclose(
+            episode["frames"].mean(axis=(1, 2, 3)), old["frame_means"], atol=1
+        )
 
 
 @pytest.mark.parametrize("folder", ["gym_monitor", "gym_monitor/text"])
@@ -113,4 +125,7 @@ def test_monitor_folders(imported, folder):
     true = expected["load_results"] | {"episode_types": [old["type"] for old in olds]}
     text = json.dumps(compat.load_results(LEGACY / folder))
     assert json.loads(text.replace(f"{LEGACY / folder}/", "")) == true
-    assert compat.load_results(run._path) | {"manifests": 0, "videos": 0} == true | {"manifests": 0, "videos": 0}
+    assert compat.load_results(run._path) | {"manifests": 0, "videos": 0} == true | {
+        "manifests": 0,
+        "videos": 0,
+    }

@@ -68,7 +68,9 @@ def test_presets_are_valid_and_survive_being_written_down(tmp_path):
 
 
 def test_flags_are_read_like_keys():
-    flags = "--total-steps 1e6 --policy PPO --no-record-observations --always-rooms 1 2 --num_envs=4"
+    flags = (
+        "--total-steps 1e6 --policy PPO --no-record-observations --always-rooms 1 2 --num_envs=4"
+    )
     assert parse_arguments(flags.split())[1] == {
         "total_steps": 10**6,
         "policy": "ppo",

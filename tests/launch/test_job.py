@@ -86,7 +86,9 @@ def test_a_terminal_gets_a_bar(tmp_path):
 
 def test_real_montezuma_has_every_column(montezuma):
     episode = open_run(montezuma)["1:0"]
-    heads = [f"{n}_{k}" for n in ("values", "advantages", "returns") for k in ("extrinsic", "intrinsic")]
+    heads = [
+        f"{n}_{k}" for n in ("values", "advantages", "returns") for k in ("extrinsic", "intrinsic")
+    ]
     assert set(episode.columns) == {
         *("observations", "actions", "rewards", "room", "entropy", *heads),
         *("intrinsic_rewards", "intrinsic_rewards_normalized"),
@@ -123,7 +125,9 @@ def test_random_play_needs_no_extra_and_a_learner_says_which_it_needs(tmp_path):
     train(*QUICK, "--out", tmp_path / "run", ranks=2, program=bare)
     assert {s.rank for s in open_run(tmp_path / "run").summaries} == {0, 1}
     for flags in (["--config", "cartpole"], ["--policy", "random"]):
-        assert 'pip install ".[train]"' in train(*flags, program=bare, status=2, cwd=tmp_path).stderr
+        assert (
+            'pip install ".[train]"' in train(*flags, program=bare, status=2, cwd=tmp_path).stderr
+        )
 
 
 def test_a_missing_mpi_library_names_the_install_command(tmp_path):

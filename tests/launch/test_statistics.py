@@ -53,7 +53,10 @@ def test_the_flat_optimizer_is_torchs_adam():
     torch.manual_seed(0)
     ours, theirs, inputs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2), torch.randn(5, 3)
     theirs.load_state_dict(ours.state_dict())
-    shared, stock = SharedAdam(ours, {ours: 0.1}, World()), torch.optim.Adam(theirs.parameters(), 0.1)
+    shared, stock = (
+        SharedAdam(ours, {ours: 0.1}, World()),
+        torch.optim.Adam(theirs.parameters(), 0.1),
+    )
     for _ in range(5):
         shared.step(ours(inputs).square().mean())
         stock.zero_grad()

@@ -27,7 +27,10 @@ def test_an_episode_plot_has_a_panel_for_each_column_of_numbers(tmp_path, cli):
 
 def test_nothing_to_plot_and_a_wrong_suffix_are_explained(tmp_path, cli):
     with Recorder(tmp_path, 1) as recorder:
-        assert "no finished episode" in cli("plot", tmp_path, "--out", tmp_path / "a.png", status=2).err
+        assert (
+            "no finished episode"
+            in cli("plot", tmp_path, "--out", tmp_path / "a.png", status=2).err
+        )
         add_episode(recorder, {"rewards": [np.nan]})
     assert ".png" in cli("plot", tmp_path, "--out", tmp_path / "a.mp4", status=2).err
     cli("plot", tmp_path, "--out", tmp_path / "a.png")

@@ -33,7 +33,9 @@ gymnasium.register("Own-v0", "own_envs:Own", max_episode_steps=20)
 )
 def test_every_episode_of_eight_ranks_replays_in_any_order_also_after_a_resume(tmp_path, cli, env):
     flags = f"--env {env} --policy random --keep all --num-envs 1 --num-lumps 1 --rollout-steps 64"
-    train(*flags.split(), "--max-episode-steps", 30, "--total-steps", 512, "--out", tmp_path, ranks=8)
+    train(
+        *flags.split(), "--max-episode-steps", 30, "--total-steps", 512, "--out", tmp_path, ranks=8
+    )
     train("--out", tmp_path, "--resume", "--total-steps", 1024, ranks=8)
     episodes, replayer = open_run(tmp_path), Replayer()
     assert len(episodes) >= 32
@@ -59,7 +61,17 @@ def test_an_episode_that_the_clock_ended_replays(tmp_path, cli):
 
 @pytest.mark.parametrize("pixels", ["--record-observations", "--no-record-observations"])
 def test_one_changed_action_is_caught_with_the_versions_that_differ(tmp_path, cli, pixels):
-    train("--config", "cartpole", "--policy", "random", "--total-steps", 512, pixels, "--out", tmp_path)
+    train(
+        "--config",
+        "cartpole",
+        "--policy",
+        "random",
+        "--total-steps",
+        512,
+        pixels,
+        "--out",
+        tmp_path,
+    )
     cli("replay", tmp_path)
     with h5py.File(tmp_path / "episodes_0.hdf5", "r+") as file:
         file["episode1/actions"][4] = 1 - file["episode1/actions"][4]

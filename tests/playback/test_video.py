@@ -59,7 +59,9 @@ def test_montezuma_as_the_game_and_as_the_agent_saw_it(montezuma, cli, out):
     with av.open(str(out)) as file:
         assert file.streams.video[0].average_rate == 15
     cli("video", montezuma, "1:0", "--out", out, "--view", "agent")
-    assert np.abs(decode(out)[20][::6, ::6, 0].astype(int) - episode["observations"][20, 3]).mean() < 2
+    assert (
+        np.abs(decode(out)[20][::6, ::6, 0].astype(int) - episode["observations"][20, 3]).mean() < 2
+    )
 
 
 def test_curves_have_a_cursor_that_moves_with_the_frames(montezuma, cli, out):
@@ -68,12 +70,18 @@ def test_curves_have_a_cursor_that_moves_with_the_frames(montezuma, cli, out):
     cursors = (panels[..., 0] - panels[..., 1] > 70).sum(axis=1).argmax(axis=1)
     assert len(cursors) == 51
     assert (np.diff(cursors) > 0).all()
-    assert "only actions" in cli("video", montezuma, "0:0", "--out", out, "--curves", "x", status=2).err
+    assert (
+        "only actions"
+        in cli("video", montezuma, "0:0", "--out", out, "--curves", "x", status=2).err
+    )
 
 
 def test_filters_give_a_folder_of_videos(multiroom, cli, tmp_path):
     cli("video", multiroom, "--out", tmp_path, "--rank", 2, "--limit", 2, "--view", "agent")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["episode_2_0.mp4", "episode_2_1.mp4"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "episode_2_0.mp4",
+        "episode_2_1.mp4",
+    ]
     assert len(decode(tmp_path / "episode_2_1.mp4")) == len(open_run(multiroom)["2:1"]) + 1
 
 
@@ -82,7 +90,11 @@ def test_text_gives_an_asciicast(tmp_path, cli, out):
     cli("video", tmp_path / "own", "0:0", "--out", out)
     cast = json.loads(out.with_suffix(".cast").read_text())
     assert (cast["version"], cast["width"], cast["height"]) == (1, 3, 2)
-    assert [text.removeprefix("\x1b[2J\x1b[H") for _, text in cast["stdout"]] == ["a\r\nb", "ccc", "end"]
+    assert [text.removeprefix("\x1b[2J\x1b[H") for _, text in cast["stdout"]] == [
+        "a\r\nb",
+        "ccc",
+        "end",
+    ]
     episode = record_env(tmp_path / "lake", "FrozenLake-v1")[0]
     cli("video", tmp_path / "lake", "0:0", "--out", tmp_path / "lake.cast")
     screens = json.loads((tmp_path / "lake.cast").read_text())["stdout"]

@@ -17,7 +17,7 @@ EPISODES = 10  # the ninth makes HDF5 rebuild the root group's index
 
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
-    """The first bytes, then each write as (name, offset, data or None to truncate, acknowledged)."""
+    """The first bytes, then each write as (name, offset, data or None for a cut, acknowledged)."""
     folder, log, acknowledged = tmp_path_factory.mktemp("run"), [], 0
     real_write, real_truncate = os.pwrite, os.ftruncate
 

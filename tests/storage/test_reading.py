@@ -29,12 +29,15 @@ def test_plain_h5py_reads_everything_without_our_code(tmp_path):
     code = """
 import sys, json, zlib, h5py
 with h5py.File(sys.argv[1]) as file:
-    file.visititems(lambda name, item: (item[()] if isinstance(item, h5py.Dataset) else 0, dict(item.attrs)) and None)
+    def read(name, item):
+        dict(item.attrs), isinstance(item, h5py.Dataset) and item[()]
+    file.visititems(read)
     group = file["episode0"]
     frames = group["observations"]
     print(json.dumps([zlib.crc32(frames[()]), json.loads(group.attrs["crc32"])["observations"],
-        frames.maxshape, frames.compression, group["word"].asstr()[0], json.loads(group.attrs["info"]),
-        int(group.attrs["seed"]), file["summaries/length"][()].tolist(), "hdf5plugin" in sys.modules]))
+        frames.maxshape, frames.compression, group["word"].asstr()[0],
+        json.loads(group.attrs["info"]), int(group.attrs["seed"]),
+        file["summaries/length"][()].tolist(), "hdf5plugin" in sys.modules]))
 """
     found = json.loads(python(code, tmp_path / "episodes_0.hdf5").stdout)
     crc = zlib.crc32(frames)

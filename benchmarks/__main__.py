@@ -1,0 +1,39 @@
+"""Measure us beside the peers, and print the tables of docs/performance.md. It needs Linux."""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import re
+from pathlib import Path
+
+from benchmarks import growth, overhead, pixels, trainer
+
+PARTS = {"pixels": pixels, "overhead": overhead, "trainer": trainer, "growth": growth}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--chart", type=Path, help="also draw the pixels part into this file")
+    arguments = parser.parse_args()
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    names = ("numpy", "h5py", "isal", "zstandard", "gymnasium", "ale-py", "minari", "torch")
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in names)
+    print(
+        f"{processor[1] if processor else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
+    )
+    print(f"Python {platform.python_version()}, {versions}\n")
+    print("| Work | Measured | Result | Goal |\n|---|---|---|---|", flush=True)
+    figures = pixels.measure() if "pixels" in arguments.only else {}
+    for name in arguments.only:
+        for row in pixels.rows(figures) if name == "pixels" else PARTS[name].rows():
+            print(row, flush=True)
+    if figures:
+        print("", *pixels.by_compression(figures), sep="\n")
+        if arguments.chart:
+            pixels.draw(figures, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""What recording adds where steps are cheap: scalar columns, the wrapper, short episodes."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+
+from benchmarks.measure import Row, best_cpu
+from benchmarks.peers import collect_with_minari, copy_and_pickle
+from benchmarks.play import BLOCK, Play, record_all
+from recorder import EpisodeEnd, RecordEpisodes, Recorder
+
+LESS = "{:.1f}x less CPU"
+
+
+def rows() -> Iterator[Row]:
+    for length in (500, 4500):  # Montezuma under random play, and at its time limit
+        yield _scalars(length)
+    yield _wrapper()
+    yield _short_episodes()
+
+
+def _scalars(length: int) -> Row:
+    """RND's buffers, with a score and rooms from its infos."""
+    random, shape, blocks = np.random.default_rng(0), (128, BLOCK), []
+    names = "rews_int rews_int_norm vpred_int vpred_ext adv_int adv_ext ent ret_int ret_ext"
+    buffers = {name: random.random(shape, np.float32) for name in names.split()}
+    buffers |= {"acs": random.integers(18, size=shape), "rews_ext": np.zeros(shape, np.float32)}
+    phases = random.integers(length, size=(128, 1))
+    for start in range(0, 200 * BLOCK, BLOCK):
+        last = np.argwhere((phases + start + np.arange(BLOCK)) % length == 0).tolist()
+        ends = [EpisodeEnd(env=env, stop=t + 1, score=0.0, rooms={1}) for env, t in last]
+        blocks.append((buffers, ends))
+
+    def ours(folder: Path) -> None:
+        with Recorder(folder, 128, keep=lambda summary: False) as recorder:
+            for buffers, ends in blocks:
+                recorder.record(buffers, ends=ends, layout="env_major")
+
+    theirs = partial(copy_and_pickle, envs=128, blocks=blocks, layout="env_major", keep=False)
+    mine, peer = (1e6 * s / len(blocks) for s in best_cpu({"ours": ours, "rnd": theirs}).values())
+    work = f"11 scalar columns, 128 x 128, {length:,}-step episodes dropped, against RND's way"
+    return Row(work, f"{mine:,.0f} against {peer:,.0f} µs a call", peer / mine, LESS, at_least=1.5)
+
+
+def _wrapper() -> Row:
+    actions = np.random.default_rng(0).integers(2, size=(1000, 64))
+
+    def step(folder: Path, *, record: bool) -> None:
+        envs = gymnasium.make_vec("CartPole-v1", 64, "sync")
+        if record:
+            recorder = Recorder(folder, 64, keep=lambda summary: False)
+            envs = RecordEpisodes(envs, recorder)
+        envs.reset(seed=0)
+        for row in actions:
+            envs.step(row)
+        if record:
+            recorder.close()
+
+    rivals = {"bare": partial(step, record=False), "recorded": partial(step, record=True)}
+    bare, recorded = (1e6 * s / len(actions) for s in best_cpu(rivals, 9).values())
+    work = "`RecordEpisodes` over 64 Sync CartPoles, episodes dropped"
+    measured = f"{recorded:,.0f} against {bare:,.0f} µs a vector step"
+    return Row(work, measured, 100 * (recorded / bare - 1), "adds {:.0f}%", at_most=20)
+
+
+def _short_episodes() -> Row:
+    play = Play.of("CartPole-v1", 8, 1024)
+    ours = partial(record_all, envs=8, blocks=play.blocks("time_major"), layout="time_major")
+    seconds = best_cpu({"ours": ours, "minari": partial(collect_with_minari, play=play)})
+    mine, peer = (1e6 * s / play.steps for s in seconds.values())
+    work = f"Keep every {play.steps / len(play.ends):.0f}-step CartPole episode, against Minari"
+    return Row(work, f"{mine:.0f} against {peer:.0f} µs a step", peer / mine, LESS, at_least=2)

@@ -1,0 +1,98 @@
+"""The trainer on Montezuma: the recorder's share, the env's speed, and more ranks."""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
+
+from benchmarks.measure import Row, best_cpu
+from recorder._envs.catalog import EnvChoice
+
+GAME = "ALE/MontezumaRevenge-v5"
+JOB = ["--config", "montezuma-short"]
+
+
+def rows() -> Iterator[Row]:
+    for policy, steps, goal in (("rnd", 4096, 1), ("random", 20_480, 5)):
+        output = _job([sys.executable, "-m", __name__], "--policy", policy, "--total-steps", steps)
+        seconds = json.loads(output.splitlines()[-1])
+        measured = f"{seconds['record']:.2f} of {seconds['train']:.1f} s"
+        share = 100 * seconds["record"] / seconds["train"]
+        work = f"Share of `launch.train --policy {policy}`, Montezuma with pixels"
+        yield Row(work, measured, share, "{:.2f}%", at_most=goal)
+    yield _env()
+    rates = {}
+    for ranks in (1, 2, 4, 8):
+        mpirun = [Path(sys.executable).with_name("mpirun"), "-n", ranks, sys.executable]
+        output = _job([*mpirun, "-m", "launch.train"], "--policy", "random")
+        rates[ranks] = int(re.findall(r"([\d,]+)/s", output)[-1].replace(",", ""))
+        work = f"Random Montezuma on {ranks} rank{'s' * (ranks > 1)}"
+        yield Row(work, f"{rates[ranks]:,} steps a second", rates[ranks] / rates[1], "{:.2f}x")
+
+
+def _job(program: list[Any], *flags: Any) -> str:
+    with tempfile.TemporaryDirectory() as out:
+        command = [*map(str, [*program, *JOB, "--out", out, *flags])]
+        return subprocess.check_output(command, text=True, timeout=900)
+
+
+def _env() -> Row:
+    """Without sticky actions the two give the same frames, which the tests check."""
+
+    def stock() -> gymnasium.Env[Any, Any]:
+        env = gymnasium.make(GAME, frameskip=1, repeat_action_probability=0)
+        return FrameStackObservation(AtariPreprocessing(env, noop_max=0), 4, padding_type="zero")
+
+    def step(_: Path, envs: gymnasium.vector.SyncVectorEnv[Any, Any]) -> None:
+        for row in actions:
+            envs.step(row)
+
+    actions, rivals = np.random.default_rng(0).integers(18, size=(250, 4)), {}
+    for name, make in {"ours": EnvChoice(id=GAME, sticky_actions=0).make, "stock": stock}.items():
+        envs = gymnasium.vector.SyncVectorEnv([make] * 4)
+        envs.reset(seed=0)
+        rivals[name] = partial(step, envs=envs)
+    mine, peer = (1e6 * seconds / actions.size for seconds in best_cpu(rivals, 9).values())
+    work = "The trainer's Atari env, against Sync + `AtariPreprocessing`"
+    measured = f"{mine:.0f} against {peer:.0f} µs a step"
+    return Row(work, measured, peer / mine, "{:.2f}x the steps", at_least=1.2)
+
+
+def _train_with_stopwatches() -> None:
+    """Start-up is left out of the total, since it would flatter the share."""
+    from launch.job import Job
+    from launch.recording import Recording
+    from launch.train import main
+
+    seconds = Counter[str]()
+
+    def time_calls(cls: type, name: str) -> None:
+        method = getattr(cls, name)
+
+        def timed(*arguments: Any) -> Any:
+            seconds[name] -= time.process_time()
+            result = method(*arguments)
+            seconds[name] += time.process_time()
+            return result
+
+        setattr(cls, name, timed)
+
+    time_calls(Job, "train")
+    time_calls(Recording, "record")
+    main()
+    print(json.dumps(seconds))
+
+
+if __name__ == "__main__":
+    _train_with_stopwatches()
