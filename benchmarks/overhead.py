@@ -1,5 +1,7 @@
 """What recording adds where steps are cheap: scalar columns, the wrapper, short episodes."""
 
+import tempfile
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -46,21 +48,25 @@ def _scalars(length: int) -> Row:
 
 
 def _wrapper() -> Row:
-    actions = np.random.default_rng(0).integers(2, size=(1000, 64))
+    """The totals of many short turns: the best of a few long ones would leave commits out."""
+    actions = np.random.default_rng(0).integers(2, size=(200, 50, 64))
 
-    def step(folder: Path, *, record: bool) -> None:
-        envs = gymnasium.make_vec("CartPole-v1", 64, "sync")
-        if record:
-            recorder = Recorder(folder, 64, keep=lambda summary: False)
-            envs = RecordEpisodes(envs, recorder)
-        envs.reset(seed=0)
-        for row in actions:
+    def step(envs: gymnasium.vector.VectorEnv, rows: np.ndarray) -> float:
+        started = time.process_time()
+        for row in rows:
             envs.step(row)
-        if record:
-            recorder.close()
+        return (time.process_time() - started) / len(rows)
 
-    rivals = {"bare": partial(step, record=False), "recorded": partial(step, record=True)}
-    bare, recorded = (1e6 * s / len(actions) for s in best_cpu(rivals, 9).values())
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Recorder(folder, 64, keep=lambda summary: False) as recorder,
+    ):
+        pair = [gymnasium.make_vec("CartPole-v1", 64, "sync") for _ in range(2)]
+        pair[1] = RecordEpisodes(pair[1], recorder)
+        for envs in pair:
+            envs.reset(seed=0)
+        turns = [[step(envs, rows) for envs in pair] for rows in actions]
+    bare, recorded = 1e6 * np.mean(turns, axis=0)
     work = "`RecordEpisodes` over 64 Sync CartPoles, episodes dropped"
     measured = f"{recorded:,.0f} against {bare:,.0f} µs a vector step"
     return Row(work, measured, 100 * (recorded / bare - 1), "adds {:.0f}%", at_most=20)

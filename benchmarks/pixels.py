@@ -55,31 +55,29 @@ def _read(folder: Path) -> None:
 
 
 def rows(figures: Figures) -> Iterator[Row]:
-    """Each row shows the game, stack and layout in which we do worst."""
-
-    def worst(work: str, pairs: list[tuple[str, str]], unit: str, form: str, goal: float) -> Row:
-        ratio, ours, peer, (game, stack) = min(
-            (each[theirs] / each[mine], each[mine], each[theirs], case)
-            for case, each in figures.items()
-            for mine, theirs in pairs
-        )
-        measured = f"{ours:,.1f} against {peer:,.1f} {unit} a step ({game}, {stack})"
-        return Row(work, measured, ratio, form, at_least=goal)
-
-    less, smaller = "{:.1f}x less CPU", "{:.0f}x smaller"
-    work = "Keep every Atari step, against"
-    yield worst(f"{work} Minari", [(layout, "minari") for layout in LAYOUTS], "µs", less, 10)
-    yield worst(f"{work} RND's way", [(n, f"rnd {n}") for n in LAYOUTS], "µs", less, 1.5)
+    """Each row shows the game and layout in which we do worst."""
+    less, smaller = ("µs", "{:.1f}x less CPU"), ("bytes", "{:.0f}x smaller")
     peers = ("bytes minari", "bytes rnd env_major")
-    sizes = [("bytes env_major", peer) for peer in peers]
-    yield worst("Size, against the smaller peer", sizes, "bytes", smaller, 25)
-    best = figures[GAMES[0], STACKS[0]]
-    ours, peer = best["bytes zstd"], min(best[name] for name in peers)
-    measured = f"{ours:,.1f} against {peer:,.1f} bytes a step ({GAMES[0]}, {STACKS[0]})"
-    yield Row("Size with zstd", measured, peer / ours, smaller, at_least=150)
-    yield worst(
-        "Read whole episodes, against Minari", [("read env_major", "read minari")], "µs", less, 2
-    )
+    comparisons = {
+        "Keep every step, against Minari": ([(n, "minari") for n in LAYOUTS], less, 10),
+        "Keep every step, against RND's way": ([(n, f"rnd {n}") for n in LAYOUTS], less, 1.5),
+        "Size, against the smaller peer": ([("bytes env_major", p) for p in peers], smaller, 25),
+        "Read whole episodes, against Minari": ([("read env_major", "read minari")], less, 2),
+    }
+    for work, (pairs, (unit, form), goal) in comparisons.items():
+        for stack in STACKS:
+            ratio, ours, peer, game = min(
+                (each[theirs] / each[mine], each[mine], each[theirs], game)
+                for game in GAMES
+                for each in [figures[game, stack]]
+                for mine, theirs in pairs
+            )
+            measured = f"{ours:,.0f} against {peer:,.0f} {unit} a step ({game})"
+            yield Row(f"{work}, {stack}", measured, ratio, form, at_least=goal)
+    each = figures[GAMES[0], STACKS[0]]
+    ours, peer = each["bytes zstd"], min(each[name] for name in peers)
+    measured = f"{ours:,.0f} against {peer:,.0f} bytes a step ({GAMES[0]})"
+    yield Row(f"Size with zstd, {STACKS[0]}", measured, peer / ours, smaller[1], at_least=150)
 
 
 def by_compression(figures: Figures) -> Iterator[str]:

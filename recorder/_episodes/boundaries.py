@@ -10,7 +10,7 @@ from recorder._episodes.block import Block, whole_number
 from recorder._episodes.names import FINAL_OBSERVATION
 from recorder._episodes.nesting import Flat, check_storable, flatten
 from recorder._episodes.schema import Schema
-from recorder._episodes.summary import EpisodeEnd, RoomsAtReset
+from recorder._episodes.summary import EpisodeEnd
 
 
 class Boundary(NamedTuple):
@@ -25,6 +25,7 @@ class Boundary(NamedTuple):
     rooms: tuple[int, ...] = ()
     seed: int | None = None
     info: Mapping[str, Any] | None = None
+    room_at_reset: int | None = None
 
 
 def find_boundaries(block: Block, schema: Schema, ends: Any, starts: Any) -> list[Boundary]:
@@ -90,11 +91,9 @@ def _rooms(given: Any) -> tuple[int, ...]:
         rooms = tuple(map(operator.index, given))
     except TypeError:
         raise TypeError(f"EpisodeEnd.rooms is {given!r}, expected a collection of ints.") from None
-    if not rooms:
-        return rooms
-    if not -(2**63) <= min(rooms) <= max(rooms) < 2**63:
+    if rooms and not -(2**63) <= min(rooms) <= max(rooms) < 2**63:
         raise ValueError(f"EpisodeEnd.rooms is {given!r}, expected ints that fit in an int64.")
-    return RoomsAtReset(rooms) if isinstance(given, RoomsAtReset) else rooms
+    return rooms
 
 
 def _final(observation: Any, schema: Schema) -> Flat:

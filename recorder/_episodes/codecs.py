@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from isal import isal_zlib
+from isal import igzip_lib, isal_zlib
 
 from recorder._episodes.extras import require
 from recorder._episodes.nesting import Array
 
 GZIP_FILTER = 1
 ZSTD_FILTER = 32015
+EMPTY_CHECKSUM = 1
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,15 @@ class Codec:
     hdf5_filter: int | None
     compress: Callable[[Any], bytes]
     decompress: Callable[[bytes, int], bytes]
+
+    def checksum(self, rows: Array, whole_chunk: bytes | None, previous: int) -> int:
+        """`checksum(rows, previous)`. A gzip chunk of just those rows has it in its last bytes."""
+        if whole_chunk is None or self.hdf5_filter != GZIP_FILTER:
+            return checksum(rows, previous)
+        (b1, a1), (b2, a2) = (
+            divmod(x, 2**16) for x in (previous, int.from_bytes(whole_chunk[-4:]))
+        )
+        return (b1 + b2 + rows.nbytes * (a1 - 1)) % 65521 << 16 | (a1 + a2 - 1) % 65521
 
 
 def codec_named(name: str | None) -> Codec:
@@ -40,7 +50,11 @@ def codec_named(name: str | None) -> Codec:
 
 
 def _inflate(data: bytes, size: int) -> bytes:
-    return isal_zlib.decompressobj().decompress(data, size + 1)
+    stream = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
+    raw = stream.decompress(data, size + 1)
+    if not stream.eof or stream.unused_data:  # only its end checks the stream's checksum
+        raise ValueError("a chunk does not end where it should")
+    return raw
 
 
 def raw_bytes(array: Array) -> Any:
@@ -48,9 +62,9 @@ def raw_bytes(array: Array) -> Any:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
-def checksum(array: Array, previous: int = 0) -> int:
-    """`zlib.crc32(array.tobytes(), previous)`, but faster."""
-    return isal_zlib.crc32(raw_bytes(array), previous)
+def checksum(array: Array, previous: int = EMPTY_CHECKSUM) -> int:
+    """`zlib.adler32(array.tobytes(), previous)`. It is the one that gzip chunks carry anyway."""
+    return isal_zlib.adler32(raw_bytes(array), previous)
 
 
 def stored_form(array: Array) -> Array:

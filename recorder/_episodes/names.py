@@ -23,3 +23,13 @@ def find_column(role: str, paths: Iterable[str]) -> str | None:
     """
     names = {path.partition("/")[0] for path in paths}
     return next((name for name in _SPELLINGS[role] if name in names), None)
+
+
+def as_final(path: str) -> str:
+    """The path in the final observation that matches a path of the observations.
+
+    >>> as_final("obs/image")
+    'final_observation/image'
+    """
+    _, slash, rest = path.partition("/")
+    return FINAL_OBSERVATION + slash + rest

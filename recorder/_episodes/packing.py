@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from recorder._episodes.codecs import (
+    EMPTY_CHECKSUM,
     Codec,
     checksum,
     raw_bytes,
@@ -31,7 +32,7 @@ class PackedColumn:
     shape: tuple[int, ...]
     chunk_rows: int
     chunks: list[Chunk]
-    crc32: int
+    checksum: int
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Packer:
         self._tail = np.empty((self._chunk_rows, *row_shape), dtype)
         self._filled = 0
         self._chunks: list[Chunk] = []
-        self._crc32 = 0
+        self._checksum = EMPTY_CHECKSUM
 
     def append(self, rows: Array) -> None:
         """Add `[n, ...]` rows of this packer's dtype. The caller may then reuse them."""
@@ -88,14 +89,14 @@ class Packer:
             self._tail[self._filled : chunk_rows] = np.zeros((), self._dtype)
             self._seal(self._tail[:chunk_rows], self._filled)
         shape = (length, *self._row_shape)
-        column = PackedColumn(self._dtype, shape, chunk_rows, self._chunks, self._crc32)
-        self._filled, self._chunks, self._crc32 = 0, [], 0
+        column = PackedColumn(self._dtype, shape, chunk_rows, self._chunks, self._checksum)
+        self._filled, self._chunks, self._checksum = 0, [], EMPTY_CHECKSUM
         return column
 
     def discard(self) -> None:
         """Forget the episode's rows."""
         self._store.release(self._chunks)
-        self._filled, self._chunks, self._crc32 = 0, [], 0
+        self._filled, self._chunks, self._checksum = 0, [], EMPTY_CHECKSUM
 
     def blocks(self) -> Iterator[Array]:
         """The rows so far, a chunk at a time."""
@@ -107,8 +108,10 @@ class Packer:
 
     def _seal(self, rows: Array, used: int) -> None:
         stored = np.ascontiguousarray(stored_form(rows))
-        self._crc32 = checksum(stored[:used], self._crc32)
-        self._chunks.append(self._store.hold(self._codec.compress(raw_bytes(stored))))
+        chunk = self._codec.compress(raw_bytes(stored))
+        whole = chunk if used == len(rows) else None
+        self._checksum = self._codec.checksum(stored[:used], whole, self._checksum)
+        self._chunks.append(self._store.hold(chunk))
 
 
 def pack_array(array: Array, codec: Codec, store: ChunkStore) -> PackedColumn:

@@ -14,7 +14,7 @@ from recorder._episodes.nesting import Array, Flat
 from recorder._episodes.packing import Judged, PackedEpisode, Packer, pack_array
 from recorder._episodes.schema import ColumnType, Schema
 from recorder._episodes.spill import ChunkStore
-from recorder._episodes.summary import UNFINISHED, EpisodeSummary, KeepRule, RoomsAtReset
+from recorder._episodes.summary import UNFINISHED, EpisodeSummary, KeepRule
 from recorder._episodes.tape import Tally, Tape
 
 _NOTHING = Tally()
@@ -42,7 +42,7 @@ class Slicer:
         self, block: Block, mask: Array | None, boundaries: list[Boundary], keep: KeepRule
     ) -> list[Verdict]:
         """Summarise the episodes that end in `block`. If `keep` raises, nothing has moved."""
-        tape = self._tape(block.first_env, block.envs, block.steps)
+        tape = self._tape(block)
         if block.steps:
             tape.write(block.columns.leaves, block.steps, mask)
         verdicts = []
@@ -53,7 +53,7 @@ class Slicer:
                 previous, start = index, tape.starts[index]
                 before, start_step = self._off_tape[env], self._start_steps[env]
             stop = tape.position + boundary.stop
-            tally = tape.tally(before, index, start, stop)
+            tally = tape.tally(before, index, start, stop, add=boundary.score is None)
             if not tally.length:
                 continue
             summary = self._summarise(env, start_step, tally, boundary, now)
@@ -131,10 +131,9 @@ class Slicer:
     ) -> EpisodeSummary:
         rooms = {room: start_step + row for room, row in tally.rooms.items()}
         for room in boundary.rooms:
-            if isinstance(boundary.rooms, RoomsAtReset):
-                rooms[room] = start_step
-            else:
-                rooms.setdefault(room, start_step + tally.length - 1)
+            rooms.setdefault(room, start_step + tally.length - 1)
+        if boundary.room_at_reset is not None:
+            rooms[boundary.room_at_reset] = start_step
         return EpisodeSummary(
             rank=self._rank,
             env=env,
@@ -149,17 +148,18 @@ class Slicer:
             room_steps=rooms,
         )
 
-    def _tape(self, first_env: int, envs: int, steps: int) -> Tape:
-        """The tape of these envs, with room for `steps`. No env is ever on two tapes."""
+    def _tape(self, block: Block) -> Tape:
+        """The tape of the block's envs, with room for it. No env is ever on two tapes."""
+        _, steps, envs, first_env, layout = block
         tape = self._tapes.get((first_env, envs))
-        if tape and tape.position + steps <= tape.capacity:
+        if tape and tape.make_room(steps):
             return tape
         for other_first, other_envs in list(self._tapes):
             if other_first < first_env + envs and first_env < other_first + other_envs:
                 self._unload(other_first, self._tapes.pop((other_first, other_envs)))
-        if tape is None or steps > tape.capacity:
-            tape = Tape(self.schema, envs, steps)
+        tape = tape or Tape(self.schema, envs, self.num_envs, env_major=layout == "env_major")
         self._tapes[first_env, envs] = tape
+        tape.make_room(steps)
         return tape
 
     def _unload_tapes(self) -> None:

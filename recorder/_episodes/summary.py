@@ -28,10 +28,6 @@ class EpisodeEnd:
     info: Mapping[str, Any] | None = None
 
 
-class RoomsAtReset(tuple[int, ...]):
-    """`EpisodeEnd.rooms` that count from an episode's first row instead of its last."""
-
-
 @dataclass(frozen=True, kw_only=True, slots=True)
 class EpisodeSummary:
     """The facts about one finished episode, kept or not. None means unknown."""

@@ -9,8 +9,10 @@ from recorder._episodes.names import ROOM, ROOM_KNOWN
 from recorder._episodes.nesting import Array
 from recorder._episodes.schema import Schema
 
-TAPE_BYTES = 8 * 2**20
-MAX_TAPE_STEPS = 4096
+TAPE_BYTES = 64 * 2**20
+"""The most that the tapes of one rank take together, unless a single block is larger."""
+MAX_TAPE_STEPS = 2**16
+_FIRST_STEPS = 512
 
 
 class Tally(NamedTuple):
@@ -29,12 +31,14 @@ class Tape:
     until an episode ends or the tape is full.
     """
 
-    def __init__(self, schema: Schema, envs: int, min_steps: int) -> None:
-        self._schema = schema
-        step_bytes = envs * (1 + sum(schema.types[path].nbytes for path in schema.small))
-        self.capacity = max(min_steps, min(MAX_TAPE_STEPS, TAPE_BYTES // step_bytes))
+    def __init__(self, schema: Schema, envs: int, rank_envs: int, *, env_major: bool) -> None:
+        """`env_major` lays the memory out as such blocks have it, so that they copy quickly."""
+        self._schema, self._env_major = schema, env_major
+        step_bytes = rank_envs * (1 + sum(schema.types[path].nbytes for path in schema.small))
+        self._limit = min(MAX_TAPE_STEPS, TAPE_BYTES // step_bytes)
+        self._capacity = 0
         self._columns = {
-            path: np.empty((self.capacity, envs, *column.shape), column.dtype)
+            path: np.empty((0, envs, *column.shape), column.dtype)
             for path, column in schema.types.items()
             if path in schema.small
         }
@@ -42,13 +46,34 @@ class Tape:
         self.position = 0
         self.starts = [0] * envs
 
+    def make_room(self, steps: int) -> bool:
+        """Drop the rows before every running episode, and grow. False if that is not enough."""
+        if self.position + steps <= self._capacity:
+            return True
+        first = min(self.starts)
+        live = self.position - first
+        if live and 2 * live + steps > self._limit:  # the tape would be moved too often
+            return False
+        wanted = min(self._limit, max(_FIRST_STEPS, 3 * (live + steps)))
+        self._capacity = max(self._capacity, steps, wanted)
+
+        def rewound(old: Array) -> Array:
+            new = old if len(old) == self._capacity else self._enlarged(old)
+            new[:live] = old[first : self.position]
+            return new
+
+        self._columns = {path: rewound(column) for path, column in self._columns.items()}
+        self._mask = None if self._mask is None else rewound(self._mask)
+        self.position, self.starts = live, [start - first for start in self.starts]
+        return True
+
     def write(self, columns: Mapping[str, Array], steps: int, mask: Array | None) -> None:
         """Copy a block in at `position`. It counts only once the caller moves `position`."""
         rows = slice(self.position, self.position + steps)
         for path, column in self._columns.items():
             column[rows] = columns[path]
         if mask is not None and self._mask is None:
-            self._mask = np.ones((self.capacity, len(self.starts)), bool)
+            self._mask = np.ones((self._capacity, len(self.starts)), bool)
         if self._mask is not None:
             self._mask[rows] = True if mask is None else mask
 
@@ -57,19 +82,24 @@ class Tape:
         rows = self._columns[path][start:stop, env]
         return rows if self._mask is None else rows[self._mask[start:stop, env]]
 
-    def tally(self, before: Tally, env: int, start: int, stop: int) -> Tally:
-        """`before`, with one env's transitions between two positions counted in."""
-        count = stop - start
-        if self._mask is not None:
+    def tally(self, before: Tally, env: int, start: int, stop: int, *, add: bool = True) -> Tally:
+        """`before`, with one env's transitions between two positions counted in.
+
+        Without `add`, the score stays as it was.
+        """
+        length, score, rooms = before
+        if add and self._schema.rewards:
+            rewards = self.rows(self._schema.rewards, env, start, stop)
+            if count := len(rewards):
+                # Adding in order, not pairwise, makes the score the same for every block size.
+                terms = np.append(np.float64(score), rewards) if length else rewards.ravel()
+                score = np.add.accumulate(terms, dtype=float).item(-1) + 0.0  # never -0
+        elif self._mask is None:
+            count = stop - start
+        else:
             count = int(np.count_nonzero(self._mask[start:stop, env]))
         if not count:
             return before
-        length, score, rooms = before
-        if self._schema.rewards:
-            # Adding in order, not pairwise, makes the score the same for every block size.
-            rewards = self.rows(self._schema.rewards, env, start, stop).astype(float).ravel()
-            rewards[0] += score
-            score = float(np.add.accumulate(rewards)[-1])
         if self._schema.has_rooms:
             values = self.rows(ROOM, env, start, stop).ravel()
             rows = np.arange(length, length + count)
@@ -79,3 +109,9 @@ class Tape:
             found, first = np.unique(values.astype(np.int64), return_index=True)
             rooms = {**dict(zip(found.tolist(), rows[first].tolist(), strict=True)), **rooms}
         return Tally(length + count, score, rooms)
+
+    def _enlarged(self, old: Array) -> Array:
+        _, envs, *row = old.shape
+        if self._env_major:
+            return np.empty((envs, self._capacity, *row), old.dtype).swapaxes(0, 1)
+        return np.empty((self._capacity, envs, *row), old.dtype)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from recorder._episodes.names import FINAL_OBSERVATION
+from recorder._episodes.names import as_final
 from recorder._episodes.nesting import MAX_DEPTH, Array, check_name
 from recorder._formats.sources import (
     NO_STEPS,
@@ -73,8 +73,8 @@ def read(manifest: Path) -> Iterator[OldEpisode | str]:
             final = {}
             for path, rows in _leaves("observations", episode["observations"], tuples):
                 columns[path] = _blocks(rows[:-1])
-                final[path.replace("observations", FINAL_OBSERVATION, 1)] = np.asarray(rows[-1])
-            tuples += [path.replace("observations", FINAL_OBSERVATION, 1) for path in tuples]
+                final[as_final(path)] = np.asarray(rows[-1])
+            tuples += [as_final(path) for path in tuples]
             for name in ("actions", "rewards"):
                 columns |= {p: _blocks(rows) for p, rows in _leaves(name, episode[name], tuples)}
             score = float(np.sum(episode["rewards"], dtype=float))

@@ -25,11 +25,11 @@ class SameStepFinals:
         self._ever_differed = False
         self._warned = False
 
-    def get(self, info: Mapping[str, Any], index: int) -> Any:
-        """One env's final observation, or None. The lump already holds the new first one."""
+    def get(self, info: Mapping[str, Any], index: int) -> dict[str, Array]:
+        """One env's final observation by column, if known. The lump holds the new first one."""
         finals = info.get("final_obs")
         if finals is None or finals[index] is None:
-            return None
+            return {}
         batches = self._lump.observations
         leaves = self._lump.columns.split(finals[index])
         if self._overwritten(leaves, index):
@@ -39,11 +39,11 @@ class SameStepFinals:
                     "The env seems to reuse its observation array, which same-step autoreset "
                     "overwrites, so final observations are not stored. Return a copy from step()."
                 )
-            return None
+            return {}
         for path, leaf in leaves.items():
             if leaf.dtype.kind != "U":
                 leaves[path] = leaf.astype(batches[path].dtype).reshape(batches[path].shape[1:])
-        return self._lump.columns.join(leaves)
+        return leaves
 
     def _overwritten(self, leaves: dict[str, Array], index: int) -> bool:
         if isinstance(self._base, SyncVectorEnv):

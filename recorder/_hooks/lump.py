@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from recorder._episodes.names import ROOM
-from recorder._episodes.nesting import Array
-from recorder._episodes.summary import EpisodeEnd, RoomsAtReset
+from recorder._episodes.boundaries import Boundary
+from recorder._episodes.names import ROOM, as_final
+from recorder._episodes.nesting import Array, Flat
 from recorder._hooks.spaces import SpaceColumns
 
 
@@ -21,7 +21,8 @@ class LumpState:
         """Our copy of what the envs last returned; empty before the first reset."""
         self.closed = False
         self._seeds: list[int | None] = [None] * num_envs
-        self._rooms: list[tuple[int, ...]] = [()] * num_envs
+        self._rooms: list[int | None] = [None] * num_envs
+        self._final_tuples = tuple(map(as_final, columns.tuples))
 
     def begin(self, index: int, info: Mapping[str, Any], seed: int | None = None) -> None:
         """An env was reset, with `seed` unless its batched `info` reports another."""
@@ -29,31 +30,30 @@ class LumpState:
         if info:
             room, reported = _reported(info, ROOM, index), _reported(info, "seed", index)
             seed = seed if reported is None else reported
-        self._seeds[index] = seed if seed is not None and 0 <= seed < 2**64 else None
-        self._rooms[index] = () if room is None else RoomsAtReset([room])
+        self._seeds[index] = int(seed) if seed is not None and 0 <= seed < 2**64 else None
+        self._rooms[index] = room if room is not None and abs(room) < 2**63 else None
 
-    def observation(self, index: int) -> Any:
-        """The last observation of one env."""
-        leaves = {path: batch[index, ...] for path, batch in self.observations.items()}
-        return self.columns.join(leaves) if leaves else None
+    def observation(self, index: int) -> dict[str, Array]:
+        """The last observation of one env, by column."""
+        return {path: batch[index, ...] for path, batch in self.observations.items()}
 
-    def end(
-        self, index: int, final: Any, *, terminated: bool, truncated: bool, origin: int = 0
-    ) -> EpisodeEnd:
-        """The end of one env's episode. The lump's envs are numbered from `origin`."""
-        return EpisodeEnd(
-            env=origin + index,
-            terminated=terminated,
-            truncated=truncated,
-            final_observation=final,
-            rooms=self._rooms[index],
+    def end(self, index: int, final: dict[str, Array], terminated: Any, truncated: Any) -> Boundary:
+        """The end of one env's episode, with the step that is being recorded."""
+        leaves = {as_final(path): array for path, array in final.items()}
+        return Boundary(
+            env=index,
+            stop=1,
+            terminated=bool(terminated),
+            truncated=bool(truncated),
+            final=Flat(leaves, self._final_tuples) if leaves else None,
             seed=self._seeds[index],
+            room_at_reset=self._rooms[index],
         )
 
-    def cut(self, index: int, origin: int = 0) -> EpisodeEnd:
-        """The end of an episode that is cut short where it stands."""
-        final = self.observation(index)
-        return self.end(index, final, terminated=False, truncated=True, origin=origin)
+    def cut(self, index: int, origin: int = 0) -> Boundary:
+        """The end of an episode that is cut short. The lump's envs are numbered from `origin`."""
+        end = self.end(index, self.observation(index), terminated=False, truncated=True)
+        return end._replace(env=origin + index, stop=0)
 
 
 def _reported(info: Mapping[str, Any], key: str, index: int) -> int | None:

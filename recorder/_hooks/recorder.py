@@ -19,13 +19,13 @@ from recorder._episodes.block import (
     make_block,
     whole_number,
 )
-from recorder._episodes.boundaries import find_boundaries
+from recorder._episodes.boundaries import Boundary, find_boundaries
 from recorder._episodes.codecs import codec_named
-from recorder._episodes.nesting import Flat
+from recorder._episodes.nesting import Array, Flat
 from recorder._episodes.novelty import Novelty
 from recorder._episodes.schema import Schema
 from recorder._episodes.slicer import Slicer
-from recorder._episodes.summary import UNFINISHED, EpisodeEnd, KeepRule
+from recorder._episodes.summary import UNFINISHED, KeepRule
 from recorder._hooks.launcher import launcher_place
 from recorder._hooks.lump import LumpState
 from recorder._storage.header import Header
@@ -147,9 +147,11 @@ class Recorder:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _end_episodes(self, first_env: int, envs: int, ends: list[EpisodeEnd]) -> None:
+    def _end_episodes(self, first_env: int, envs: int, boundaries: list[Boundary]) -> None:
         """End episodes between two steps, as a reset does."""
-        self._record(Block(Flat({}), 0, envs, first_env, "time_major"), ends, None, None)
+        self._check_open()
+        if self._slicer.schema.types:
+            self._take(Block(Flat({}), 0, envs, first_env, None), None, boundaries)
 
     def _check_open(self) -> None:
         if not self._finalizer.alive:
@@ -159,14 +161,16 @@ class Recorder:
 
     def _record(self, block: Block, ends: Any, starts: Any, mask: Any) -> None:
         self._check_open()
+        schema = self._slicer.schema if self._slicer.schema.types else Schema.of(block.columns)
+        valid = None if mask is None else block.flags(mask, "mask")
+        check_rooms(block, valid)
+        self._take(block, valid, find_boundaries(block, schema, ends, starts))
+
+    def _take(self, block: Block, valid: Array | None, boundaries: list[Boundary]) -> None:
+        """The one way into the slicer. `RecordEpisodes` joins here: its flags need no checking."""
         slicer, writer = self._slicer, self._writer
         schema = slicer.schema if slicer.schema.types else Schema.of(block.columns)
         wider = schema.check(block.columns) if block.columns.leaves else {}
-        valid = None if mask is None else block.flags(mask, "mask")
-        check_rooms(block, valid)
-        boundaries = find_boundaries(block, schema, ends, starts)
-        if not schema.types:
-            return
         with Uninterrupted():
             slicer.schema = schema
             for path, column in wider.items():
@@ -208,13 +212,10 @@ def _close(
     with Uninterrupted():
         try:
             if keep_running:
-                known = (
+                known = [
                     lump.cut(env - lump.first_env, lump.first_env) for env, lump in lumps.items()
-                )
-                envs = Block(Flat({}), 0, slicer.num_envs, 0, None)
-                writer.add(
-                    slicer.take_running(find_boundaries(envs, slicer.schema, [*known], None))
-                )
+                ]
+                writer.add(slicer.take_running(known))
             elif running := slicer.running():
                 logger.info("Dropped %d running episodes; keep_unfinished stores them.", running)
         finally:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from recorder._episodes.nesting import Array, check_name, check_storable, unflatten
+from recorder._episodes.nesting import Array, check_name, check_storable
 
 AnySpace = spaces.Space[Any]
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -16,7 +16,6 @@ class SpaceColumns:
     """Splits the values of a space, batched or single, into one array per column."""
 
     def __init__(self, space: AnySpace, name: str) -> None:
-        self._name = name
         self._tuples: list[str] = []
         self._keys = dict(self._walk(space, name, ()))
         self.tuples = tuple(self._tuples)
@@ -34,10 +33,6 @@ class SpaceColumns:
     def copy(self, value: Any) -> dict[str, Array]:
         """`split`, safe from an env that reuses its arrays."""
         return {path: leaf.copy() for path, leaf in self.split(value).items()}
-
-    def join(self, leaves: dict[str, Array]) -> Any:
-        """Undo `split`."""
-        return unflatten(leaves, self.tuples, self._name)
 
     def _walk(
         self, space: AnySpace, path: str, keys: tuple[Any, ...]

@@ -107,8 +107,8 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any]):
             lump.end(
                 index,
                 self._finals.get(info, index) if same_step else lump.observation(index),
-                terminated=terminated[index],
-                truncated=truncated[index],
+                terminated[index],
+                truncated[index],
             )
             for index in finished
         ]
@@ -128,7 +128,7 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any]):
         self._infos.add_to(row, sources, live)
         columns = Flat({path: array[None] for path, array in row.items()}, self._tuples)
         block = Block(columns, 1, len(live), lump.first_env, None)
-        self._recorder._record(block, ends, None, live)
+        self._recorder._take(block, live[None], ends)
         return result
 
     def close(self, **kwargs: Any) -> None:

@@ -6,17 +6,17 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import h5py
 import numpy as np
+from h5py import check_string_dtype, h5a, h5d, h5g
 
-from recorder._episodes.codecs import checksum, text_form
+from recorder._episodes.codecs import EMPTY_CHECKSUM, text_form
 from recorder._episodes.names import FINAL_OBSERVATION
 from recorder._episodes.nesting import Array, under, unflatten
 from recorder._episodes.schema import ColumnType
 from recorder._episodes.summary import EpisodeSummary
 from recorder._storage import values
 from recorder._storage.layout import group_name
-from recorder._storage.reader import RankFile, read_rows
+from recorder._storage.reader import RankFile, read_attribute, read_rows
 from recorder._storage.snapshot import snapshot
 
 _BLOCK_BYTES = 8 * 2**20
@@ -69,7 +69,7 @@ class Episode:
     def info(self) -> dict[str, Any]:
         """What the caller passed as `EpisodeEnd.info`."""
         with self._group() as group:
-            return dict(values.loads(group.attrs["info"]))
+            return dict(values.loads(read_attribute(group, "info")))
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> Any:
         """`episode[name][start:stop]`, decoding only the chunks that it needs."""
@@ -77,7 +77,7 @@ class Episode:
         paths = self._paths(name)
         whole = stop - start == len(self)
         leaves = self._load(
-            paths, start, max(start, stop), dict.fromkeys(paths, 0) if whole else None
+            paths, start, max(start, stop), dict.fromkeys(paths, EMPTY_CHECKSUM) if whole else None
         )
         return unflatten(leaves, self._contents.tuples, name)
 
@@ -86,7 +86,7 @@ class Episode:
         paths = self._paths(name)
         fit = _BLOCK_BYTES // sum(self._types[path].nbytes for path in paths)
         size = 1 << max(fit.bit_length() - 1, 0)
-        running = dict.fromkeys(paths, 0) if check else None
+        running = dict.fromkeys(paths, EMPTY_CHECKSUM) if check else None
         for start in range(0, len(self), size):
             leaves = self._load(paths, start, min(start + size, len(self)), running)
             yield unflatten(leaves, self._contents.tuples, name)
@@ -98,11 +98,10 @@ class Episode:
         leaves = {}
         with self._group() as group:
             for path in paths:
-                dataset = group[path]
-                stored = read_rows(dataset, 0, len(dataset) if dataset.shape else 0)
+                stored, found = read_rows(h5d.open(group, path.encode()), 0, None, EMPTY_CHECKSUM)
                 if check:
-                    self._check(path, checksum(stored))
-                leaves[path] = _given_form(dataset, stored)
+                    self._check(path, found)
+                leaves[path] = _given_form(stored)
         return unflatten(leaves, self._contents.tuples, FINAL_OBSERVATION)
 
     @property
@@ -112,16 +111,16 @@ class Episode:
     @cached_property
     def _contents(self) -> _Contents:
         with self._group() as group:
-            attrs = group.attrs
-            checksums = dict(json.loads(attrs["crc32"]))
-            return _Contents(checksums, list(json.loads(attrs.get("tuples", "[]"))))
+            checksums = dict(json.loads(read_attribute(group, "adler32")))
+            tuples = read_attribute(group, "tuples") if h5a.exists(group, b"tuples") else "[]"
+            return _Contents(checksums, list(json.loads(tuples)))
 
     @cached_property
     def _types(self) -> dict[str, ColumnType]:
         paths = self.columns
         with self._group() as group:
-            datasets = {path: group[path] for path in paths}
-            return {path: ColumnType(_given_dtype(d), d.shape[1:]) for path, d in datasets.items()}
+            datasets = {path: h5d.open(group, path.encode()) for path in paths}
+            return {p: ColumnType(_given_dtype(d.dtype), d.shape[1:]) for p, d in datasets.items()}
 
     def _paths(self, name: str) -> list[str]:
         paths = under(self.columns, name) if isinstance(name, str) else []
@@ -138,15 +137,15 @@ class Episode:
         leaves = {}
         with self._group() as group:
             for path in paths:
-                dataset = group[path]
-                if len(dataset) != len(self):
-                    raise ValueError(f"{path} has {len(dataset)} rows, expected {len(self)}")
-                stored = read_rows(dataset, start, stop)
-                if running is not None:
-                    running[path] = checksum(stored, running[path])
+                dataset = h5d.open(group, path.encode())
+                if (length := dataset.shape[0]) != len(self):
+                    raise ValueError(f"{path} has {length} rows, expected {len(self)}")
+                stored, found = read_rows(dataset, start, stop, running[path] if running else 0)
+                if running:
+                    running[path] = found
                     if stop == len(self):
-                        self._check(path, running[path])
-                leaves[path] = _given_form(dataset, stored)
+                        self._check(path, found)
+                leaves[path] = _given_form(stored)
         return leaves
 
     def _check(self, path: str, found: int) -> None:
@@ -154,19 +153,19 @@ class Episode:
             raise ValueError(f"{path} does not match its checksum")
 
     @contextmanager
-    def _group(self) -> Iterator[h5py.Group]:
+    def _group(self) -> Iterator[Any]:
+        """The low-level group: h5py's objects would cost as much as decoding a short episode."""
         with snapshot(self._file.path, f"episode {self.summary.id}") as file:
-            group = file[group_name(self._number)]
-            if group.attrs["end_time"] != self.summary.end_time:
+            group = h5g.open(file.id, group_name(self._number).encode())
+            if read_attribute(group, "end_time") != self.summary.end_time:
                 raise ValueError("it differs from its summary; was the file replaced?")
             yield group
 
 
-def _given_dtype(dataset: h5py.Dataset) -> np.dtype[Any]:
-    text = h5py.check_string_dtype(dataset.dtype)
-    dtype: np.dtype[Any] = dataset.dtype
-    return np.dtype(f"U{text.length // 4}") if text and text.encoding == "utf-8" else dtype
+def _given_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
+    text = check_string_dtype(stored)
+    return np.dtype(f"U{text.length // 4}") if text and text.encoding == "utf-8" else stored
 
 
-def _given_form(dataset: h5py.Dataset, stored: Array) -> Array:
-    return text_form(stored) if _given_dtype(dataset).kind == "U" else stored
+def _given_form(stored: Array) -> Array:
+    return text_form(stored) if _given_dtype(stored.dtype).kind == "U" else stored

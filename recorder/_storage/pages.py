@@ -6,20 +6,21 @@ from collections.abc import Mapping
 from recorder._episodes.spill import write_at
 
 PAGE = 512
+_TAIL_BYTES = 2**22
 
 
 class PagedFile:
-    """Bytes past `end` go straight to disk; nothing reaches them until the commit does.
+    """Bytes past `end` collect in a tail and are appended; nothing reaches them until the commit.
 
-    Bytes before `end` are committed, so writes there collect in `changed`. No method raises,
-    because HDF5 crashes on an error in mid-write: the first one waits in `error`, and later
-    writes stay in memory, where HDF5 can still read them back.
+    Writes to what is on disk already collect in `changed`. No method raises, because HDF5
+    crashes on an error in mid-write: the first one waits in `error`, and the tail then stays in
+    memory, where HDF5 can still read it back.
     """
 
     def __init__(self, fd: int, held: Mapping[int, bytes], end: int) -> None:
-        self._fd, self._held, self._end = fd, held, end
+        self._fd, self._held = fd, held
         self._position = 0
-        self._on_disk = end
+        self._on_disk, self._tail = end, bytearray()
         self.size = end
         self.changed: dict[int, bytearray] = {}
         self.error: OSError | None = None
@@ -45,11 +46,14 @@ class PagedFile:
     def write(self, data: bytes | memoryview) -> int:
         view = memoryview(data).cast("B")
         start, stop = self._position, self._position + len(view)
-        split = min(max(self._end, start), stop)
+        split = min(max(self._on_disk, start), stop)
         if start < split:
             self._hold(view[: split - start], start)
-        if split < stop and not self._append(view[split - start :], split):
-            self._hold(view[split - start :], split)
+        if split < stop:
+            self._pad(split)
+            self._tail[split - self._on_disk : stop - self._on_disk] = view[split - start :]
+            if len(self._tail) >= _TAIL_BYTES:
+                self._append()
         self._position, self.size = stop, max(self.size, stop)
         return len(view)
 
@@ -64,22 +68,25 @@ class PagedFile:
     def fill(self) -> int:
         """Extend the file to a whole page with real bytes, and return its size."""
         self.size = -(-self.size // PAGE) * PAGE
-        self._append(memoryview(b""), self.size)
+        self._pad(self.size)
+        self._append()
         return self.size
 
-    def _append(self, view: memoryview, offset: int) -> bool:
+    def _pad(self, offset: int) -> None:
+        """A hole would need disk space later, when a commit can no longer be refused."""
+        self._tail += bytes(max(offset - self._on_disk - len(self._tail), 0))
+
+    def _append(self) -> None:
+        """Move the tail's whole pages to disk."""
         if self.error:
-            return False
+            return
+        size = len(self._tail) // PAGE * PAGE
         try:
-            # A hole would need disk space later, when a commit can no longer be refused.
-            if offset > self._on_disk:
-                write_at(self._fd, bytes(offset - self._on_disk), self._on_disk)
-            write_at(self._fd, view, offset)
+            write_at(self._fd, memoryview(self._tail)[:size], self._on_disk)
         except OSError as error:
-            self.error = error
-            return False
-        self._on_disk = max(self._on_disk, offset + len(view))
-        return True
+            self.error = error.with_traceback(None)  # which holds a view that pins the tail's size
+        else:
+            self._on_disk, self._tail = self._on_disk + size, self._tail[size:]
 
     def _hold(self, view: memoryview, offset: int) -> None:
         while view:
@@ -96,11 +103,14 @@ class PagedFile:
     def _read(self, view: memoryview, offset: int) -> None:
         size = len(view)
         try:
-            got = os.preadv(self._fd, [view], offset) if offset < self.size else 0
+            got = os.preadv(self._fd, [view], offset) if offset < self._on_disk else 0
         except OSError as error:
             self.error, got = self.error or error, 0
         if got < size:
             view[got:] = bytes(size - got)
+        if self._tail and (low := max(offset, self._on_disk)) < offset + size:
+            recent = self._tail[low - self._on_disk : offset + size - self._on_disk]
+            view[low - offset : low - offset + len(recent)] = recent
         if self._held or self.changed:
             for index in range(offset // PAGE, -(-(offset + size) // PAGE)):
                 if page := self.changed.get(index) or self._held.get(index):

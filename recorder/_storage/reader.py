@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
-from recorder._episodes.codecs import GZIP_FILTER, ZSTD_FILTER, codec_named
+from recorder._episodes.codecs import GZIP_FILTER, ZSTD_FILTER, checksum, codec_named
 from recorder._episodes.nesting import Array
 from recorder._storage.header import Header
 from recorder._storage.layout import SUMMARIES, SUMMARY_DATASETS
@@ -34,29 +35,40 @@ class RankFile:
             header = Header.read(file, path)
             table = SummaryTable.read(file, header.rank)
             lengths = {name: len(file[name]) for name in SUMMARY_DATASETS}
-            checksums = file[SUMMARIES].attrs["crc32"].reshape(len(lengths)).tolist()
+            checksums = file[SUMMARIES].attrs["adler32"].reshape(len(lengths)).tolist()
         return cls(path.absolute(), header, table, lengths, checksums)
 
 
-def read_rows(dataset: h5py.Dataset, start: int, stop: int) -> Array:
-    """Rows of a dataset in their stored form, decoding only the chunks that hold them."""
-    options = dataset.id.get_create_plist()
-    if options.get_external_count() or dataset.is_virtual:
-        raise ValueError(f"{dataset.name} points outside the file")
-    if not dataset.shape:
-        return np.asarray(dataset[()], dataset.dtype)
+def read_attribute(owner: Any, name: str) -> Any:
+    """An attribute of a low-level group that is one number or one text."""
+    attribute = h5py.h5a.open(owner, name.encode())
+    value = np.empty(attribute.shape, attribute.dtype)
+    attribute.read(value)
+    return value.item()
+
+
+def read_rows(dataset: Any, start: int, stop: int | None, running: int) -> tuple[Array, int]:
+    """Rows of a low-level dataset in their stored form, and the `running` checksum after them.
+
+    Only the chunks that hold the rows are decoded.
+    """
+    options, shape, dtype = dataset.get_create_plist(), dataset.shape, dataset.dtype
+    layout = options.get_layout()
+    if options.get_external_count() or layout == h5py.h5d.VIRTUAL:
+        raise ValueError("a column points outside the file")
     filters = tuple(options.get_filter(i)[0] for i in range(options.get_nfilters()))
-    row_shape = dataset.shape[1:]
-    if filters not in _CODEC_NAMES or dataset.chunks[1:] != row_shape:
-        return np.asarray(dataset[start:stop])
+    if filters not in _CODEC_NAMES or (chunk_shape := options.get_chunk())[1:] != shape[1:]:
+        rows = np.asarray(h5py.Dataset(dataset)[slice(start, stop) if shape else ()], dtype)
+        return rows, checksum(rows, running)
     # ISA-L inflates several times faster than HDF5's zlib, and zstd needs no plugin this way.
     codec = codec_named(_CODEC_NAMES[filters])
-    rows = np.empty((stop - start, *row_shape), dataset.dtype)
-    size = dataset.chunks[0]
+    stop, size = shape[0] if stop is None else stop, chunk_shape[0]
+    rows = np.empty((stop - start, *shape[1:]), dtype)
     for base in range(start - start % size, stop, size) if len(rows) else ():
-        skipped, data = dataset.id.read_direct_chunk((base, *(0,) * len(row_shape)))
+        skipped, data = dataset.read_direct_chunk((base, *(0,) * len(shape[1:])))
         raw = data if skipped else codec.decompress(data, size * rows[:1].nbytes)
-        chunk = np.frombuffer(raw, rows.dtype).reshape(size, *row_shape)
         low, high = max(start, base), min(stop, base + size)
-        rows[low - start : high - start] = chunk[low - base : high - base]
-    return rows
+        part = np.frombuffer(raw, dtype).reshape(chunk_shape)[low - base : high - base]
+        running = codec.checksum(part, data if len(part) == size and not skipped else None, running)
+        rows[low - start : high - start] = part
+    return rows, running

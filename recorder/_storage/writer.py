@@ -11,7 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from recorder._episodes.codecs import Codec, checksum
+from recorder._episodes.codecs import EMPTY_CHECKSUM, Codec, checksum
 from recorder._episodes.packing import Judged, PackedEpisode
 from recorder._episodes.spill import ChunkStore
 from recorder._episodes.summary import EpisodeSummary
@@ -105,7 +105,7 @@ class RankWriter:
                 if len(new):
                     datasets.append_rows(file.id, path, new, self._lengths[path])
             summaries = h5py.h5g.open(file.id, layout.SUMMARIES.encode())
-            h5py.h5a.open(summaries, b"crc32").write(np.array(checksums, "<u4"))
+            h5py.h5a.open(summaries, b"adler32").write(np.array(checksums, "<u4"))
         for _, _, episode in self._episodes:
             for column in episode.columns.values():
                 self.store.release(column.chunks)
@@ -132,7 +132,7 @@ class RankWriter:
         group = datasets.create_group(file, layout.group_name(number))
         for path, column in episode.columns.items():
             datasets.write_column(group, path, column, self.codec.hdf5_filter, self.store.load)
-        checksums = {path: column.crc32 for path, column in episode.columns.items()}
+        checksums = {path: column.checksum for path, column in episode.columns.items()}
         attributes = {
             "env": summary.env,
             "length": summary.length,
@@ -145,7 +145,7 @@ class RankWriter:
             "seed": None if summary.seed is None else np.uint64(summary.seed),
             "reason": summary.reason,
             "info": episode.info,
-            "crc32": json.dumps(checksums, separators=(",", ":")),
+            "adler32": json.dumps(checksums, separators=(",", ":")),
             "tuples": json.dumps(episode.tuples) if episode.tuples else None,
         }
         for name, value in attributes.items():
@@ -160,7 +160,8 @@ class RankWriter:
                 row = (2,) if path == layout.ROOM_ENTRIES else ()
                 chunks = (_SUMMARY_CHUNK_ROWS * (8 if path == layout.REASONS else 1), *row)
                 file.create_dataset(path, (0, *row), dtype, maxshape=(None, *row), chunks=chunks)
-            file[layout.SUMMARIES].attrs["crc32"] = np.zeros(len(layout.SUMMARY_DATASETS), "<u4")
+            checksums = np.full(len(layout.SUMMARY_DATASETS), EMPTY_CHECKSUM, "<u4")
+            file[layout.SUMMARIES].attrs["adler32"] = checksums
         return image.getvalue()
 
     def _describe(self, header: Header) -> tuple[int, str]:

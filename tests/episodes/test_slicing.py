@@ -33,7 +33,7 @@ def naive(stream, done, mask, env):
     way=st.sampled_from(["ends", "starts", "list", "list at 0"]),
     masked=st.booleans(),
     rate=st.sampled_from([0.05, 0.3, 0.9]),
-    tape_steps=st.sampled_from([1, 7, 4096]),
+    tape_steps=st.sampled_from([1, 7, 20, 4096]),
 )
 def test_the_slicer_equals_a_naive_one(seed, envs, blocks, layout, way, masked, rate, tape_steps):
     random = np.random.default_rng(seed)
@@ -53,7 +53,7 @@ def test_the_slicer_equals_a_naive_one(seed, envs, blocks, layout, way, masked, 
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(tape, "MAX_TAPE_STEPS", tape_steps),
+        mock.patch.multiple(tape, MAX_TAPE_STEPS=tape_steps, _FIRST_STEPS=1),
         mock.patch.object(packing, "MAX_CHUNK_ROWS", 4),
     ):
         with Recorder(folder, envs, keep=lambda s: s.length % 3 != 0) as recorder:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from recorder import FormatError, Recorder, open_run
+from recorder._storage import pages
 from recorder._storage.verification import recover, summary_problems
 from support import add_episode, count_numbered, keep_all, numbered
 
@@ -34,7 +35,10 @@ def history(tmp_path_factory):
 
     with Recorder(folder, 1, keep=keep_all) as recorder:
         first = (folder / FILE).read_bytes()
-        with mock.patch("os.pwrite", write), mock.patch("os.ftruncate", truncate):
+        with (
+            mock.patch.multiple(os, pwrite=write, ftruncate=truncate),
+            mock.patch.object(pages, "_TAIL_BYTES", 1024),  # as if the episodes were large
+        ):
             for number in range(EPISODES):
                 if number == 6:  # a reader makes two commits wait in the journal
                     notebook = h5py.File(folder / FILE)

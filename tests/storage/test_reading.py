@@ -34,14 +34,23 @@ with h5py.File(sys.argv[1]) as file:
     file.visititems(read)
     group = file["episode0"]
     frames = group["observations"]
-    print(json.dumps([zlib.crc32(frames[()]), json.loads(group.attrs["crc32"])["observations"],
+    checksums = json.loads(group.attrs["adler32"])
+    print(json.dumps([zlib.adler32(frames[()]), checksums["observations"],
         frames.maxshape, frames.compression, group["word"].asstr()[0],
         json.loads(group.attrs["info"]), int(group.attrs["seed"]),
         file["summaries/length"][()].tolist(), "hdf5plugin" in sys.modules]))
 """
     found = json.loads(python(code, tmp_path / "episodes_0.hdf5").stdout)
-    crc = zlib.crc32(frames)
-    assert found == [crc, crc, [None, 4, 84, 84], "gzip", "né", {"lives": 3}, 5, [100], False]
+    checksum = zlib.adler32(frames)
+    assert found == [checksum] * 2 + [
+        [None, 4, 84, 84],
+        "gzip",
+        "né",
+        {"lives": 3},
+        5,
+        [100],
+        False,
+    ]
 
 
 def test_zstd_reads_with_the_standard_plugin(tmp_path):

@@ -39,7 +39,7 @@ def plain_count(folder):
         return count_numbered(file[f"episode{n}"] for n in range(len(file["summaries/number"])))
 
 
-@pytest.mark.parametrize("writes", [3, 25])
+@pytest.mark.parametrize("writes", [1, 5])
 def test_a_kill_while_the_sixth_is_written(tmp_path, cli, writes):
     code = f"""
 left, real = iter(range({writes})), os.pwrite
@@ -49,7 +49,7 @@ add_episode(recorder, numbered(5))
     python(PRELUDE + code, tmp_path / "run", status=-signal.SIGKILL)
     before = contents(tmp_path / "run")
     found = count_numbered(open_run(tmp_path / "run"))
-    assert found == (5 if writes == 3 else 6)
+    assert found == (5 if writes == 1 else 6)
     assert contents(tmp_path / "run") == before
     shutil.copytree(tmp_path / "run", tmp_path / "copy")
     assert "recovered" in cli("recover", tmp_path / "copy").out
