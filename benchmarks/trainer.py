@@ -8,47 +8,59 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import ale_py
 import gymnasium
 import numpy as np
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
-from benchmarks.measure import Row, best_cpu
+from benchmarks.measure import Row, best_cpu, folder_bytes
+from recorder import open_run
 from recorder._envs.catalog import EnvChoice
 
 GAME = "ALE/MontezumaRevenge-v5"
-JOB = ["--config", "montezuma-short"]
 
 
 def rows() -> Iterator[Row]:
     for policy, steps, goal in (("rnd", 4096, 1), ("random", 20_480, 5)):
-        output = _job([sys.executable, "-m", __name__], "--policy", policy, "--total-steps", steps)
-        seconds = json.loads(output.splitlines()[-1])
+        flags = f"--policy {policy} --total-steps {steps}"
+        with _job(flags, module=__name__) as (_, output):
+            seconds = json.loads(output.splitlines()[-1])
         measured = f"{seconds['record']:.2f} of {seconds['train']:.1f} s"
         share = 100 * seconds["record"] / seconds["train"]
         work = f"Share of `launch.train --policy {policy}`, Montezuma with pixels"
         yield Row(work, measured, share, "{:.2f}%", at_most=goal)
     yield _env()
+    with _job("--policy random --total-steps 1e5 --keep all --no-record-observations", 8) as job:
+        size, steps = folder_bytes(job[0]), sum(map(len, open_run(job[0])))
+    work = "Random Montezuma on 8 ranks without pixels, against its raw observations"
+    measured = f"{size / steps:.1f} against 28,224 bytes a step"
+    yield Row(work, measured, 28_224 * steps / size, "{:,.0f}x smaller", at_least=1000)
     rates = {}
     for ranks in (1, 2, 4, 8):
-        mpirun = [Path(sys.executable).with_name("mpirun"), "-n", ranks, sys.executable]
-        output = _job([*mpirun, "-m", "launch.train"], "--policy", "random")
-        rates[ranks] = int(re.findall(r"([\d,]+)/s", output)[-1].replace(",", ""))
+        with _job("--policy random", ranks) as (_, output):
+            rates[ranks] = int(re.findall(r"([\d,]+)/s", output)[-1].replace(",", ""))
         work = f"Random Montezuma on {ranks} rank{'s' * (ranks > 1)}"
         yield Row(work, f"{rates[ranks]:,} steps a second", rates[ranks] / rates[1], "{:.2f}x")
 
 
-def _job(program: list[Any], *flags: Any) -> str:
+@contextmanager
+def _job(flags: str, ranks: int = 1, module: str = "launch.train") -> Iterator[tuple[Path, str]]:
+    """Run the `montezuma-short` preset; yield its folder and what it printed."""
+    mpirun = [Path(sys.executable).with_name("mpirun"), "-n", str(ranks), sys.executable]
     with tempfile.TemporaryDirectory() as out:
-        command = [*map(str, [*program, *JOB, "--out", out, *flags])]
-        return subprocess.check_output(command, text=True, timeout=900)
+        job = [*mpirun, "-m", module, "--config", "montezuma-short", "--out", out, *flags.split()]
+        yield Path(out), subprocess.check_output(job, text=True, timeout=900)
 
 
 def _env() -> Row:
     """Without sticky actions the two give the same frames, which the tests check."""
+
+    gymnasium.register_envs(ale_py)
 
     def stock() -> gymnasium.Env[Any, Any]:
         env = gymnasium.make(GAME, frameskip=1, repeat_action_probability=0)

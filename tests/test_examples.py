@@ -1,8 +1,11 @@
+import os
+
 import numpy as np
 import pytest
 
 from recorder import open_run
-from support import ROOT, train
+from support import MPIRUN, ROOT, train
+from support import run as run_command
 
 
 def run_example(name, folder, ranks=1):
@@ -40,3 +43,25 @@ def test_a_keep_rule_of_ones_own(tmp_path):
             "best so far" if best else "every 100th" if n % 100 == 99 else None
         )
     assert len(summaries) > 200
+
+
+def test_the_slurm_script_requeues_and_resumes(tmp_path):
+    """Slurm is played by two scripts. The first `srun` warns of the time limit once it runs."""
+    srun = """
+"$@" & job=$!
+if [ ! -e requeued ]; then
+    until [ -e runs/montezuma-7/config.toml ]; do sleep 0.02; done
+    kill -USR1 $job
+fi
+wait $job
+"""
+    for name, body in {"srun": srun, "scontrol": 'echo "$@" >> requeued'}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}")
+        (tmp_path / name).chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{MPIRUN.parent}:{os.defpath}", "SLURM_JOB_ID": "7"}
+    script = ["bash", ROOT / "examples" / "slurm.sh", "--env", "CartPole-v1", "--policy", "random"]
+    for steps, status in (("1e8", 75), ("1e5", 0)):
+        result = run_command([*script, "--total-steps", steps], cwd=tmp_path, env=env)
+        assert result.returncode == status, result.stderr
+    assert (tmp_path / "requeued").read_text() == "requeue 7\n"
+    assert len(open_run(tmp_path / "runs" / "montezuma-7").summaries) > 3000

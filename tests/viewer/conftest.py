@@ -1,3 +1,4 @@
+import os
 import shutil
 import threading
 from contextlib import ExitStack
@@ -26,10 +27,12 @@ def serve():
 
 @pytest.fixture(scope="module")
 def browser():
-    """Playwright's own Chromium lacks H.264, so this takes the system's."""
+    """The system's, since the page needs H.264, which not every Playwright build has."""
     names = ("chromium", "chromium-browser", "google-chrome")
     path = next(filter(None, map(shutil.which, names)), None)
-    assert path, "These tests need Chromium on the PATH: apt-get install chromium"
+    if not path:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("needs Chromium or Chrome on the PATH: sudo apt-get install chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
 
