@@ -13,7 +13,7 @@ from recorder import open_run
 GAMES = ("MontezumaRevenge", "Riverraid", "Seaquest")
 STACKS = ("(4, 84, 84)", "(84, 84, 4)")
 LAYOUTS = ("env_major", "time_major")
-ENVS, STEPS = 8, 1024
+ENVS, STEPS = 32, 512  # RND has 32 envs on each rank
 
 Figures = dict[tuple[str, str], dict[str, float]]
 """By game and stack: microseconds or bytes a step."""
@@ -111,7 +111,7 @@ def draw(figures: Figures, path: Path) -> None:
             bars = axes.barh(places, values, 0.2, color=color, label=None if prefix else name)
             axes.bar_label(bars, fmt="{:,.0f}", padding=3, fontsize=8)
         axes.set(xlabel=label, yticks=range(len(GAMES)), yticklabels=GAMES, ylim=(2.5, -0.5))
-        axes.margins(x=0.12)
+        axes.margins(x=0.16)
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(path)

@@ -4,6 +4,7 @@ import argparse
 import difflib
 import typing
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
@@ -25,7 +26,7 @@ class Arguments:
     The default is multiroom, or with --resume the run's own."""
     out: Path | None = None
     """The run folder. The default is a new one under runs/."""
-    resume: bool = False
+    resume: tyro.conf.FlagCreatePairsOff[bool] = False
     """Carry on from the checkpoint in --out."""
     settings: Annotated[Config, tyro.conf.arg(name="")] = Config()  # noqa: RUF009
 
@@ -37,7 +38,8 @@ class _Parser(argparse.ArgumentParser):
 
 def print_help() -> None:
     """List every flag with its default, and exit."""
-    tyro.cli(Arguments, prog=_PROGRAM, args=["--help"])
+    with suppress(BrokenPipeError):
+        tyro.cli(Arguments, prog=_PROGRAM, args=["--help"], config=[tyro.conf.DisallowNone])
 
 
 def parse_arguments(argv: Sequence[str]) -> tuple[Arguments, dict[str, Any]]:

@@ -26,6 +26,11 @@ def signature(function):
     return found.replace(parameters=bare, return_annotation=found.empty)
 
 
+def flags(program, usage):
+    found = set(re.findall(r"--[a-z][\w-]+", usage)) - {"--help"}
+    return (f"{program} {flag}" for flag in found)
+
+
 def surface(cli):
     for module in (recorder, compat):
         for name in module.__all__:
@@ -37,8 +42,8 @@ def surface(cli):
                     is_method = inspect.isfunction(item) or isinstance(item, classmethod)
                     yield f"{path}.{member}{signature(getattr(value, member)) if is_method else ''}"
     for name in COMMANDS:
-        usage = cli(name, "--help").out
-        yield from (f"recorder {name} {flag}" for flag in re.findall(r"^│ (--[\w-]+)", usage, re.M))
+        yield from flags(f"recorder {name}", cli(name, "--help").out)
+    yield from flags("launch.train", train("--help").stdout)
     yield from (f"config {field.name} = {field.default!r}" for field in dataclasses.fields(Config))
     yield from (f"preset {name}" for name in presets())
 

@@ -25,6 +25,12 @@ COMMANDS = {
     "import": "turn an older recorder's files into a run",
     "export": "write a run for Minari, offline RL or older tools",
 }
+_STYLE = (
+    tyro.conf.DisallowNone,
+    tyro.conf.FlagCreatePairsOff,
+    tyro.conf.OmitArgPrefixes,
+    tyro.conf.PositionalMetavarFromFieldName,
+)
 
 
 def command_class(name: str) -> type[Any]:
@@ -44,9 +50,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger = logging.getLogger("recorder")
     logger.addHandler(handler)
     try:
-        options = (tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes)
         words = [*map(_with_home, flags)]
-        command = tyro.cli(command_class(name), prog=f"recorder {name}", args=words, config=options)
+        command = tyro.cli(command_class(name), prog=f"recorder {name}", args=words, config=_STYLE)
         status = int(command() or 0)
         sys.stdout.flush()
         return status
