@@ -77,6 +77,7 @@ def trend(table: SummaryTable, values: Array) -> Trend:
     steps, values = end_steps(table)[finite], values[finite].astype(float)
     bins = min(200, max(len(steps) // 10, min(len(steps), 20)))
     index = (steps / (steps.max(initial=0) + 1) * bins).astype(int).clip(min=0)
+    index = _merged(np.bincount(index, minlength=bins), min(10, len(steps) // max(bins, 1)))[index]
     counts = np.bincount(index, minlength=bins)
     low, high = np.full(bins, np.inf), np.full(bins, -np.inf)
     np.minimum.at(low, index, values)
@@ -84,6 +85,21 @@ def trend(table: SummaryTable, values: Array) -> Trend:
     used = counts > 0
     step, mean = (np.bincount(index, x, bins)[used] / counts[used] for x in (steps, values))
     return Trend(step, mean, low[used], high[used])
+
+
+def _merged(counts: Array, least: int) -> Array:
+    """For each bin, its number once those with fewer than `least` have joined the next.
+
+    Episodes that a time limit ends all fall into the same few bins. The rare early finishers
+    between them would otherwise make spikes in the mean.
+    """
+    numbers, number, gathered = [], 0, 0
+    for count in counts.tolist():
+        numbers.append(number)
+        gathered += count
+        if gathered >= least:
+            number, gathered = number + 1, 0
+    return np.array(numbers, int)
 
 
 def marked_rows(table: SummaryTable, most: int) -> Array:

@@ -49,3 +49,12 @@ def test_the_trend_covers_dropped_episodes_too(tmp_path):
         recorder.record_step({"rewards": [1, 2, 6]}, ends=[True] * 3)
     table = open_run(tmp_path)._table
     assert np.ravel(trend(table, table.columns["score"])).tolist() == [1, 3, 1, 6]
+
+
+def test_one_early_finisher_makes_no_spike_in_the_trend(tmp_path):
+    rewards, ends = np.zeros((100, 300)), np.zeros((100, 300), bool)
+    rewards[70, 0], ends[70, 0], ends[49::50] = 1, True, True
+    with Recorder(tmp_path, 300, keep=lambda summary: False) as recorder:
+        recorder.record({"rewards": rewards}, ends=ends, layout="time_major")
+    table = open_run(tmp_path)._table
+    assert trend(table, table.columns["score"]).mean.tolist() == [0, 1 / 301]
