@@ -66,7 +66,7 @@ def _env() -> Row:
         env = gymnasium.make(GAME, frameskip=1, repeat_action_probability=0)
         return FrameStackObservation(AtariPreprocessing(env, noop_max=0), 4, padding_type="zero")
 
-    def step(_: Path, envs: gymnasium.vector.SyncVectorEnv[Any, Any]) -> None:
+    def step(_: Path, envs: gymnasium.vector.SyncVectorEnv) -> None:
         for row in actions:
             envs.step(row)
 

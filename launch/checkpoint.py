@@ -4,6 +4,7 @@ import io
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,8 @@ class Checkpoint:
         facts = {name: getattr(self, name) for name in ("run_id", "num_ranks", "steps", "attempt")}
         header = json.dumps({"version": VERSION, "config": asdict(self.config), **facts})
         buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, header=header, **self.arrays)
+        arrays: dict[str, Any] = {"header": header, **self.arrays}
+        np.savez(buffer, **arrays)
         return buffer.getvalue()
 
     @classmethod

@@ -33,7 +33,9 @@ def load_config(name_or_path: str) -> Config:
             + _suggest(name_or_path, presets())
         )
     try:
-        return config_from(_parse(path))
+        if not (settings := _parse(path)):
+            raise ValueError("it has no settings. For the defaults, leave out --config.")
+        return config_from(settings)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 

@@ -33,9 +33,19 @@ def shipped(folder):
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_a_wheel_from_a_git_url_has_everything_and_runs(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".?*_cache", ".venv*", ".git", "runs"))
+    shutil.copytree(
+        ROOT, source, ignore=shutil.ignore_patterns(".?*_cache", ".venv*", ".git", "runs")
+    )
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost"]
-    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation"]
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+    ]
     for command in (
         [*git, "init"],
         [*git, "add", "."],

@@ -71,16 +71,18 @@ def test_a_format_1_run_reads_whole(golden, cli):
         size = 84 if rank < 2 else 2
         pixels = frames[:, :, :size, :size]
         assert first.summary == recorder.EpisodeSummary(
-            **{"id": f"{rank}:0", "rank": rank, "env": 0, "length": 69, "score": 34.5},
-            **{"rooms": {0, 1, 9}, "terminated": True, "truncated": False, "seed": 2**64 - 1},
-            **{"reason": "première", "start_step": 0, "end_time": first.summary.end_time},
+            id=f"{rank}:0", rank=rank, env=0, length=69, score=34.5,
+            rooms={0, 1, 9}, terminated=True, truncated=False, seed=2**64 - 1,
+            reason="première", start_step=0, end_time=first.summary.end_time,
         )
         assert first.summary.room_steps == {0: 0, 1: 40, 9: 68}
         observations = first["observations"]
         np.testing.assert_array_equal(observations["image"], pixels[:69], strict=True)
         np.testing.assert_array_equal(first["rewards"], np.full(69, 0.5, "f4"), strict=True)
         np.testing.assert_equal(observations["parts"], (np.arange(69) % 2 == 0, ["né"] * 69))
-        np.testing.assert_equal(first.final_observation, {"image": pixels[69], "parts": (True, "x")})
+        np.testing.assert_equal(
+            first.final_observation, {"image": pixels[69], "parts": (True, "x")}
+        )
         info = dict(first.info)
         assert info.pop("legacy").get_state()[1][1] == np.random.RandomState(3).get_state()[1][1]
         assert info.pop("generator").bit_generator.state == np.random.PCG64(3).state

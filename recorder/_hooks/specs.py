@@ -86,7 +86,7 @@ def _from_spec(spec: EnvSpec | None) -> dict[str, Any]:
     return recipe
 
 
-def _fetch(env: AsyncVectorEnv[Any, Any]) -> list[EnvSpec | None]:
+def _fetch(env: AsyncVectorEnv) -> list[EnvSpec | None]:
     """The workers' specs. One that cannot be pickled kills its worker, so try on a spare env."""
     states = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:

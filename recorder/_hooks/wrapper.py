@@ -20,7 +20,7 @@ from recorder._hooks.specs import AnyVectorEnv, autoreset_mode_of, recipes_of
 from recorder._storage.values import exact_json
 
 
-class RecordEpisodes(VectorWrapper[Any, Any, Any]):
+class RecordEpisodes(VectorWrapper):
     """Records `observations`, `actions`, `rewards` and `room`, and returns what the env returned.
 
     Args:

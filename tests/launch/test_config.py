@@ -48,6 +48,7 @@ def test_a_file_as_people_save_it_gives_the_same_config(tmp_path, text):
         ("fsync = 2", "fsync is 2, expected true or false"),
         ("always_rooms = 15", "expected a list"),
         ("num_lumps = 3", "num_lumps is 3, expected a divisor.*nearest is 2"),
+        ("", "has no settings"),
         ("seed = 1\nSEED = 2", "seed is set twice"),
         ("[train]\nseed = 1", r"\[train\] is a table"),
         (CLEAN.encode("utf-16"), "not UTF-8"),

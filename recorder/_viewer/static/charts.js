@@ -16,7 +16,7 @@ function axis(options) {
     labelFont: "12px system-ui",
     grid: { stroke: color("--grid"), width: 1 },
     ticks: { show: false },
-    values: (_, ticks) => ticks.map((tick) => (Math.abs(tick) >= 1e4 ? compact.format(tick) : format(tick))),
+    values: (_, ticks) => ticks.map((tick) => (Math.abs(tick) >= 1e4 ? compact.format(tick) : format(tick, 6))),
     ...options,
   };
 }

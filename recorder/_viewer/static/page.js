@@ -23,11 +23,11 @@ export function episodeLink(id, text = id, frame = null) {
   return element("a", { href: frame === null ? `#${id}` : `#${id}@${frame}` }, text);
 }
 
-export function format(value) {
+export function format(value, digits = 4) {
   if (typeof value !== "number") return value ?? "–";
   if (value !== 0 && (Math.abs(value) < 1e-4 || Math.abs(value) >= 1e15)) return value.toExponential(2);
   const whole = Number.isInteger(value) || Math.abs(value) >= 1000;
-  return value.toLocaleString("en", whole ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 4 });
+  return value.toLocaleString("en", whole ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits });
 }
 
 export async function ask(path) {
