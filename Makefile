@@ -39,7 +39,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/run.installed: setup.cfg configs/constraints.txt | $(BIN)/python
-	$(INSTALL) --editable ".[mpich,train,view]"
+	$(INSTALL) --editable ".[mpich,train,view,zstd,minari]"
 	touch $@
 
 .venv/test.installed: setup.cfg configs/constraints.txt | $(BIN)/python

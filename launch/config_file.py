@@ -8,10 +8,10 @@ import typing
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from decimal import Decimal, InvalidOperation
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
+import recorder
 from launch.config import Config
 
 MAX_BYTES = 64 * 2**10
@@ -20,7 +20,9 @@ _TYPES = typing.get_type_hints(Config)
 
 def presets() -> dict[str, Path]:
     """The files that ship with the package, by name."""
-    folder = Path(str(resources.files("recorder.configs")))
+    package = Path(recorder.__file__).parent
+    # A checkout has them beside the package, and in its root it hides an installed copy.
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 

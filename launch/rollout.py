@@ -9,9 +9,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from launch.config import Config
-from recorder import EpisodeEnd
+from recorder import EpisodeEnd, SeedEachEpisode
 from recorder._envs.catalog import AnyEnv
-from recorder._envs.seeding import SeedEachEpisode
 from recorder._episodes.nesting import Array
 
 
@@ -35,7 +34,7 @@ class Lumps:
         """Each env draws its episodes' seeds from `stream` and its own number."""
 
         def make(index: int) -> AnyEnv:
-            return SeedEachEpisode(config.env_choice().make(), [*stream, index])
+            return SeedEachEpisode(config.env_choice().make(), seed=[*stream, index])
 
         size = config.num_envs // config.num_lumps
         self._lumps: dict[int, Any] = {
@@ -73,10 +72,8 @@ class Lumps:
             actions[...] = act(observations[t])
             for first, lump in self._lumps.items():
                 envs = slice(first, first + lump.num_envs)
-                step = lump.step(actions[envs].copy())
-                observations[t + 1, envs], self._rewards[t, envs], terminated, truncated, info = (
-                    step
-                )
+                seen, rewards, terminated, truncated, info = lump.step(actions[envs].copy())
+                observations[t + 1, envs], self._rewards[t, envs] = seen, rewards
                 self._dones[t, envs] = done = terminated | truncated
                 rooms[t + 1, envs] = _rooms(info, rooms[t, envs])
                 for index in done.nonzero()[0].tolist():

@@ -1,5 +1,6 @@
 """The flight recorder for reinforcement learning: keep the novel episodes, and lose none."""
 
+from recorder._envs.seeding import SeedEachEpisode
 from recorder._episodes.novelty import Novelty
 from recorder._episodes.summary import EpisodeEnd, EpisodeSummary
 from recorder._hooks.recorder import Recorder
@@ -17,5 +18,6 @@ __all__ = [
     "RecordEpisodes",
     "Recorder",
     "Run",
+    "SeedEachEpisode",
     "open_run",
 ]

@@ -12,7 +12,8 @@ import pathlib, threading, urllib.request
 import launch.train, recorder
 from recorder._viewer.server import serving
 
-assert launch.train.main("--config cartpole --policy random --total-steps 256 --out run".split()) == 0
+flags = "--config cartpole --policy random --total-steps 256 --out run"
+assert launch.train.main(flags.split()) == 0
 with serving(pathlib.Path("run"), 0) as server:
     threading.Thread(target=server.serve_forever, daemon=True).start()
     for path in ("", "static/main.js", "static/vendor/uPlot.min.css", "api/episodes/0:0"):
@@ -58,3 +59,11 @@ def test_a_wheel_from_a_git_url_has_everything_and_runs(tmp_path):
     result = run([sys.executable, "-c", CHECK], cwd=tmp_path, env={"PYTHONPATH": str(site)})
     assert result.returncode == 0, result.stderr
     assert result.stdout.splitlines()[-1].count(str(site)) == 3
+
+
+def test_a_checkout_finds_its_presets_whatever_is_installed(tmp_path):
+    for name in ("recorder", "launch", "configs"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    code = "from launch.config_file import presets; print(presets()['cartpole'])"
+    result = run([sys.executable, "-c", code], cwd=tmp_path)
+    assert result.stdout == f"{tmp_path / 'configs' / 'cartpole.toml'}\n"

@@ -71,9 +71,18 @@ def test_a_format_1_run_reads_whole(golden, cli):
         size = 84 if rank < 2 else 2
         pixels = frames[:, :, :size, :size]
         assert first.summary == recorder.EpisodeSummary(
-            id=f"{rank}:0", rank=rank, env=0, length=69, score=34.5,
-            rooms={0, 1, 9}, terminated=True, truncated=False, seed=2**64 - 1,
-            reason="première", start_step=0, end_time=first.summary.end_time,
+            id=f"{rank}:0",
+            rank=rank,
+            env=0,
+            length=69,
+            score=34.5,
+            rooms={0, 1, 9},
+            terminated=True,
+            truncated=False,
+            seed=2**64 - 1,
+            reason="première",
+            start_step=0,
+            end_time=first.summary.end_time,
         )
         assert first.summary.room_steps == {0: 0, 1: 40, 9: 68}
         observations = first["observations"]

@@ -45,6 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     name, *flags = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name not in COMMANDS:
         return _usage(name)
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # envs draw with pygame, never on a screen
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
     logger = logging.getLogger("recorder")

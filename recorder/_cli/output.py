@@ -41,8 +41,9 @@ def print_facts(facts: dict[str, Any]) -> None:
 
 def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
     """`items`, with a bar on standard error if that is a terminal."""
-    console = Console(stderr=True)
-    yield from track(items, label, total, console=console, disable=not sys.stderr.isatty())
+    if sys.stderr.isatty():
+        items = track(items, label, total, console=Console(stderr=True))
+    yield from items
 
 
 def counted(count: int, noun: str) -> str:

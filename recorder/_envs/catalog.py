@@ -5,11 +5,11 @@ import importlib
 import importlib.util
 import os
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
 from recorder._envs import atari
 from recorder._envs.clock import ClockLimit
@@ -78,6 +78,28 @@ class EnvChoice:
             if is_grid(env):
                 env = GridRooms(env)
         return ClockLimit(env, self.max_episode_seconds) if self.max_episode_seconds else env
+
+    def stock_spec(self) -> EnvSpec:
+        """An env with the same observations, actions and rewards, made of none of our code."""
+        spec = self.spec()
+        steps = self.max_episode_steps or spec.max_episode_steps
+        if atari_game(spec):
+            raw = {"frameskip": 1, "repeat_action_probability": self.sticky_actions}
+            spec = replace(spec, kwargs=spec.kwargs | raw)
+            steps = atari.FRAME_SKIP * (self.max_episode_steps or atari.MAX_EPISODE_STEPS)
+            wrappers: dict[str, dict[str, Any]] = {
+                "gymnasium.wrappers:AtariPreprocessing": {"noop_max": 0},
+                "gymnasium.wrappers:FrameStackObservation": {
+                    "stack_size": atari.STACK,
+                    "padding_type": "zero",
+                },
+            }
+        else:
+            is_minigrid = entry_point_name(spec).startswith("minigrid.")
+            wrappers = {"minigrid.wrappers:ImgObsWrapper": {}} if is_minigrid else {}
+        added = (WrapperSpec(p.partition(":")[2], p, kwargs) for p, kwargs in wrappers.items())
+        every = (*spec.additional_wrappers, *added)
+        return replace(spec, max_episode_steps=steps, additional_wrappers=every)
 
     def recipe(self, env: AnyEnv) -> dict[str, Any]:
         """What a run stores to make `env` again."""

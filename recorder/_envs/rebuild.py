@@ -2,6 +2,8 @@
 
 import dataclasses
 import importlib
+import sys
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
@@ -29,34 +31,61 @@ def rebuild(
             recipe.get("missing")
             or "the run has no env recipe; launch.train, RecordEpisodes and import --env store one"
         )
+    if allow_import and "" not in sys.path:
+        sys.path.append("")  # as under `python -m`: the user's own modules lie here
     try:
         return _build(recipe, allow_import, render_mode)
-    except (CannotReplay, ImportError, gymnasium.error.DependencyNotInstalled):
+    except (CannotReplay, gymnasium.error.DependencyNotInstalled):
         raise
+    except ImportError as error:
+        if "pip install" in str(error):
+            raise
+        raise CannotReplay(f"{error}; install it, or run this from its folder") from None
     except Exception as error:  # the arguments come from the file, and the code from anywhere
         raise CannotReplay(f"its env could not be made ({type(error).__name__}: {error})") from None
 
 
 def _build(recipe: dict[str, Any], allow_import: bool, render_mode: str | None) -> AnyEnv:
     if recipe["kind"] == "gymnasium":
-        spec = trusted_spec(recipe, allow_import=allow_import)
+        spec = _trusted_spec(recipe, allow_import=allow_import)
         options: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
         return gymnasium.make(spec, disable_env_checker=True, **options)
     if recipe["kind"] == "rnd":
         return Atari(str(atari_game(find_spec(recipe["id"]))))
-    choice = EnvChoice(
+    return _choice(recipe, allow_import).make(render_mode)
+
+
+def portable_spec(recipe: dict[str, Any]) -> EnvSpec | None:
+    """A spec that other tools can store and make the env from, if there is one to trust."""
+    with suppress(ValueError, KeyError, TypeError, ImportError):
+        if recipe["kind"] == "launch":
+            spec = _choice(recipe, allow_import=False).stock_spec()
+        else:
+            spec = _trusted_spec(recipe, allow_import=False)
+        if "missing" not in recipe and spec.to_json():
+            return spec
+    return None
+
+
+def _choice(recipe: dict[str, Any], allow_import: bool) -> EnvChoice:
+    if ":" in recipe["id"] and not allow_import:
+        raise _refusal(recipe["id"])
+    return EnvChoice(
         id=recipe["id"],
         sticky_actions=recipe["sticky_actions"],
         max_episode_steps=recipe["max_episode_steps"],
     )
-    if ":" in choice.id and not allow_import:
-        raise _refusal(choice.id)
-    return choice.make(render_mode)
 
 
-def trusted_spec(recipe: dict[str, Any], *, allow_import: bool) -> EnvSpec:
+def _trusted_spec(recipe: dict[str, Any], *, allow_import: bool) -> EnvSpec:
     """The spec of a `RecordEpisodes` recipe. Its code is this machine's registry's."""
     entry_point = recipe["entry_point"]
+    for name in (entry_point, *(wrapper["entry_point"] for wrapper in recipe["wrappers"])):
+        if name.startswith("__main__:"):
+            raise CannotReplay(
+                f"{name.partition(':')[2]} was defined in the training script itself; "
+                "move it into a module that can be imported, and record again"
+            )
     if allow_import:
         importlib.import_module(entry_point.partition(":")[0])
     try:

@@ -9,16 +9,30 @@ import numpy as np
 
 
 class SeedEachEpisode(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Draws a 63-bit seed from its own `stream` at each reset, and reports it as `seed`."""
+    """Resets a single env with a new seed every time, and reports it as `seed` in the info.
 
-    def __init__(self, env: gymnasium.Env[Any, Any], stream: Sequence[int]) -> None:
+    The seeds come from a generator of its own. It starts from `seed`, and again from any seed
+    that `reset` is given, so a seeded run stays reproducible.
+    """
+
+    def __init__(
+        self, env: gymnasium.Env[Any, Any], *, seed: int | Sequence[int] | None = None
+    ) -> None:
+        if not isinstance(env, gymnasium.Env):
+            raise TypeError(
+                f"env is a {type(env).__name__}, expected a single env: "
+                'use make_vec(..., vectorization_mode="sync", wrappers=[SeedEachEpisode]).'
+            )
         super().__init__(env)
-        self._seeds = np.random.default_rng(stream)
+        self._seeds = np.random.default_rng(seed)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        seed = int(self._seeds.integers(2**63)) if seed is None else seed
+        if seed is None:
+            seed = int(self._seeds.integers(2**63))
+        else:
+            self._seeds = np.random.default_rng(seed)
         observation, info = self.env.reset(seed=seed, options=options)
         return observation, {**info, "seed": seed}
 

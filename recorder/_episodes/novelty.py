@@ -44,7 +44,7 @@ class Novelty:
         reasons = []
         if visit := self._rare_visit(bucket):
             label = bucket if isinstance(bucket, str) else f"{bucket:.10g}"
-            reasons.append(f"score {label}, visit {visit}")
+            reasons.append(f"score bucket {label}, visit {visit}")
         if visit := self._rare_visit(frozenset(summary.rooms)):
             reasons.append(f"rooms {format_rooms(summary.rooms)}, visit {visit}")
         if always := self._always.intersection(summary.rooms):

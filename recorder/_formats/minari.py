@@ -3,14 +3,13 @@
 import itertools
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from recorder._envs.rebuild import CannotReplay, trusted_spec
+from recorder._envs.rebuild import portable_spec
 from recorder._episodes.extras import require
 from recorder._episodes.nesting import map_leaves, under, unflatten
 from recorder._formats.steps import Steps, column_for
@@ -32,16 +31,13 @@ def write_minari(folder: Path, name: str, episodes: Iterator[Steps]) -> None:
     minari = require("minari", "minari")
     buffer = require("minari.data_collector", "minari").EpisodeBuffer
     first = next(episodes)
-    recipe, spec = first.episode._recipe, None
-    if recipe.get("kind") == "gymnasium" and "missing" not in recipe:
-        with suppress(CannotReplay, ImportError):  # Minari would import what a spec names
-            spec = trusted_spec(recipe, allow_import=False)
+    recipe = first.episode._recipe
     folder.mkdir()
     storage = require("minari.dataset.minari_storage", "minari").MinariStorage.new(
         folder / "data",
         observation_space=_space(first, "observations", recipe.get("observation_space")),
         action_space=_space(first, "actions", recipe.get("action_space")),
-        env_spec=spec,
+        env_spec=portable_spec(recipe),
         jpeg_encoding=False,  # the default changes pixels, and fails on stacked frames
     )
     storage.update_metadata({"dataset_id": name, "minari_version": minari.__version__})

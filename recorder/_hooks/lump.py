@@ -1,6 +1,6 @@
 """What `RecordEpisodes` remembers about the running episodes of its vector env."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -15,8 +15,10 @@ from recorder._hooks.spaces import SpaceColumns
 class LumpState:
     """The recorder holds this too, to complete the episodes that are running when it closes."""
 
-    def __init__(self, columns: SpaceColumns, first_env: int, num_envs: int) -> None:
-        self.columns, self.first_env = columns, first_env
+    def __init__(
+        self, columns: SpaceColumns, first_env: int, num_envs: int, info_keys: Sequence[str]
+    ) -> None:
+        self.columns, self.first_env, self.info_keys = columns, first_env, tuple(info_keys)
         self.observations: dict[str, Array] = {}
         """Our copy of what the envs last returned; empty before the first reset."""
         self.closed = False

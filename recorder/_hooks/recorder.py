@@ -21,7 +21,7 @@ from recorder._episodes.block import (
 )
 from recorder._episodes.boundaries import Boundary, find_boundaries
 from recorder._episodes.codecs import codec_named
-from recorder._episodes.nesting import Array, Flat
+from recorder._episodes.nesting import Array, Flat, under
 from recorder._episodes.novelty import Novelty
 from recorder._episodes.schema import Schema
 from recorder._episodes.slicer import Slicer
@@ -37,6 +37,8 @@ logger = logging.getLogger("recorder")
 
 SUMMARY_SECONDS = 2.0
 """A call commits the waiting summaries of dropped episodes once the last commit is this old."""
+
+_NONE_ENDED = " No episode ever ended: if some did, pass `ends=` or `starts=`."
 
 
 class Recorder:
@@ -164,7 +166,13 @@ class Recorder:
         schema = self._slicer.schema if self._slicer.schema.types else Schema.of(block.columns)
         valid = None if mask is None else block.flags(mask, "mask")
         check_rooms(block, valid)
-        self._take(block, valid, find_boundaries(block, schema, ends, starts))
+        boundaries = find_boundaries(block, schema, ends, starts)
+        if schema is not self._slicer.schema and not schema.rewards:
+            for name in {"reward", "rew", "rews"}.intersection(schema.types):
+                logger.warning(
+                    "Scores are summed from 'rewards', not %r: rename that column.", name
+                )
+        self._take(block, valid, boundaries)
 
     def _take(self, block: Block, valid: Array | None, boundaries: list[Boundary]) -> None:
         """The one way into the slicer. `RecordEpisodes` joins here: its flags need no checking."""
@@ -216,7 +224,20 @@ def _close(
                     lump.cut(env - lump.first_env, lump.first_env) for env, lump in lumps.items()
                 ]
                 writer.add(slicer.take_running(known))
-            elif running := slicer.running():
-                logger.info("Dropped %d running episodes; keep_unfinished stores them.", running)
+            _report_oddities(slicer, writer.total, lumps, dropped=not keep_running)
         finally:
             writer.close()
+
+
+def _report_oddities(
+    slicer: Slicer, finished: int, lumps: dict[int, LumpState], *, dropped: bool
+) -> None:
+    """Mistakes that no single call shows."""
+    if dropped and (running := slicer.running()):
+        level, hint = (logging.INFO, "") if finished else (logging.WARNING, _NONE_ENDED)
+        logger.log(
+            level, "Dropped %d running episodes; keep_unfinished stores them.%s", running, hint
+        )
+    for key in sorted({key for lump in lumps.values() for key in lump.info_keys}):
+        if slicer.schema.types and not under(slicer.schema.types, f"infos/{key}"):
+            logger.warning("info_keys has %r, but no step's info had a value for it.", key)

@@ -78,7 +78,7 @@ def _from_spec(spec: EnvSpec | None) -> dict[str, Any]:
         "wrappers": [
             {"entry_point": wrapper.entry_point, "kwargs": wrapper.kwargs}
             for wrapper in spec.additional_wrappers
-            if wrapper.name not in (*_TRANSPARENT, "RenderCollection")
+            if wrapper.name not in (*_TRANSPARENT, "RenderCollection", "SeedEachEpisode")
         ],
     }
     if exact_json(recipe) is None:

@@ -48,7 +48,7 @@ class RecordEpisodes(VectorWrapper):
         columns = SpaceColumns(env.single_observation_space, "observations")
         self._tuples = columns.tuples + self._actions.tuples
         self._infos = InfoColumns(info_keys, env.num_envs, recorder._slicer)
-        self._lump = LumpState(columns, first_env, env.num_envs)
+        self._lump = LumpState(columns, first_env, env.num_envs, info_keys)
         self._finals = SameStepFinals(env.unwrapped, self._lump)
         self._done: Array = np.zeros(env.num_envs, bool)
         """Envs whose episode has ended and whose next has not begun."""

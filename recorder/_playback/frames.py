@@ -65,7 +65,9 @@ def with_frames(
                 raise
             note = str(error)
             if not _viewable_column(episode):
-                raise NoFrames(f"{note} It has no stored frames either.") from None
+                raise NoFrames(
+                    f"Episode {episode.summary.id} has no stored frames. {note}"
+                ) from None
     if path := _viewable_column(episode):
         rows, is_text = _stored_rows(episode, path), episode._types[path].dtype.kind == "U"
         return use(

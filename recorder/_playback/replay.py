@@ -19,6 +19,7 @@ from recorder._storage.header import library_versions
 from recorder._storage.values import exact_json
 
 RND_GENERATOR = "rng_at_episode_start"
+_REMEMBERS = " (an env or wrapper that remembers earlier episodes cannot be replayed)"
 
 
 class Mismatch(ValueError):
@@ -67,8 +68,8 @@ def _check_ingredients(episode: Episode) -> None:
             raise CannotReplay(f"its info has no {RND_GENERATOR}")
     elif episode.summary.seed is None:
         raise CannotReplay(
-            "it has no seed; autoreset passes none, so the env must draw one and report it as "
-            "`seed` in its reset info"
+            "it has no seed, since autoreset passes none; record with "
+            "make_vec(..., wrappers=[recorder.SeedEachEpisode])"
         )
     if not find_column("actions", episode.columns):
         raise CannotReplay("it has no actions")
@@ -109,7 +110,8 @@ def _play(episode: Episode, env: AnyEnv) -> Iterator[Any]:
                 f"{where}: the replay has ended, but the episode has {len(episode)} steps"
             )
         if not from_rnd and not _is_same(observation, next(observations), next(digests), env):
-            raise Mismatch(f"{where}: the observation is another")
+            hint = _REMEMBERS if step == 0 and recipe["kind"] == "gymnasium" else ""
+            raise Mismatch(f"{where}: the observation does not match{hint}")
         yield observation
         action = next(actions)
         with _env_errors(where):
@@ -129,7 +131,7 @@ def _play(episode: Episode, env: AnyEnv) -> Iterator[Any]:
         if not _is_same(
             observation, episode._final(check=False), episode.info.get(FINAL_DIGEST), env
         ):
-            raise Mismatch(f"{where}: the final observation is another")
+            raise Mismatch(f"{where}: the final observation does not match")
         # A clock or the caller's own reset cuts an episode where the env itself would go on.
         cut = summary.truncated and (recipe["kind"] == "gymnasium" or recipe["max_episode_seconds"])
         found, expected = (

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from gymnasium.vector import SyncVectorEnv
 
-from recorder import EpisodeEnd, Novelty, Recorder, open_run
-from support import keep_all
+from recorder import EpisodeEnd, Novelty, RecordEpisodes, Recorder, open_run
+from support import Toy, keep_all
 
 A = np.arange(6).reshape(2, 3)
 GOOD = {"obs": A, "b": A * 1.0}
@@ -99,3 +100,17 @@ def test_bad_arguments_make_no_folder(tmp_path, options):
     with pytest.raises((ValueError, TypeError), match=next(iter(options))):
         Recorder(tmp_path / "run", **{"num_envs": 1, **options})
     assert not (tmp_path / "run").exists()
+
+
+def test_mistakes_that_are_no_errors_get_one_warning_each(tmp_path, caplog):
+    with Recorder(tmp_path / "a", 1) as recorder:
+        for _ in range(2):
+            recorder.record_step({"reward": [1.0], "dones": [True]})
+    with Recorder(tmp_path / "b", 1) as recorder:
+        envs = RecordEpisodes(SyncVectorEnv([lambda: Toy(1)]), recorder, info_keys=["livs"])
+        envs.reset()
+        envs.step([0])
+    first, second, third = caplog.messages
+    assert "not 'reward'" in first
+    assert "No episode ever ended" in second
+    assert "'livs'" in third

@@ -23,7 +23,7 @@ def test_seventeen_alike_then_a_new_room(tmp_path):
 def test_buckets_are_cut_toward_zero(score, bucket):
     keep = Novelty(score_multiple=100)
     reasons = [keep(EpisodeSummary(score=score + 0)) for _ in range(3)]
-    assert reasons[1].startswith(f"score {bucket}, visit 2")
+    assert reasons[1].startswith(f"score bucket {bucket}, visit 2")
     assert reasons[2] is False
 
 

@@ -35,6 +35,10 @@ def test_the_real_minari_reads_every_pixel_back(request, tmp_path, cli, name):
     assert "biased sample" in result.err
     dataset, run = minari.load_dataset("ours/demo-v0"), open_run(folder)
     assert dataset.total_steps == sum(map(len, run))
+    with dataset.recover_environment() as env:
+        first, _ = env.reset(seed=run[0].summary.seed)
+        assert np.array_equal(first, run[0]["observations"][0])
+        assert env.action_space == dataset.action_space
     for theirs, ours in zip(dataset, run, strict=True):
         frames = np.array([*ours["observations"], ours.final_observation])
         np.testing.assert_array_equal(theirs.observations, frames, strict=True)
@@ -47,7 +51,7 @@ def test_the_real_minari_reads_every_pixel_back(request, tmp_path, cli, name):
 
 
 def test_minari_gets_dict_observations_and_can_make_the_env_again(tmp_path, cli):
-    run = record_env(tmp_path / "run", "MiniGrid-Empty-5x5-v0", max_episode_steps=20)
+    run = record_env(tmp_path / "run", "minigrid:MiniGrid-Empty-5x5-v0", max_episode_steps=20)
     assert not cli(
         "export", tmp_path / "run", "--format", "minari", "--out", tmp_path / "grid-v0"
     ).err

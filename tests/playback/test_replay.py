@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from minigrid.wrappers import ImgObsWrapper
 
-from recorder import open_run
+from recorder import SeedEachEpisode, open_run
 from recorder._playback.replay import Replayer
-from support import decode, edit_attribute, one_episode, python, record_env, run, train
+from support import MPIRUN, decode, edit_attribute, one_episode, python, record_env, run, train
 
 PLUGIN = """
 import pathlib, gymnasium
@@ -77,7 +77,7 @@ def test_one_changed_action_is_caught_with_the_versions_that_differ(tmp_path, cl
         file["episode1/actions"][4] = 1 - file["episode1/actions"][4]
     edit_attribute(tmp_path / "episodes_0.hdf5", "versions", lambda _: '{"gymnasium": "0.1"}')
     first, last = cli("replay", tmp_path, status=1).out.splitlines()
-    assert first.startswith("Episode 0:1 differs at step 5: the observation is another.")
+    assert first.startswith("Episode 0:1 differs at step 5: the observation does not match.")
     assert f"gymnasium was 0.1 and is now {gymnasium.__version__}" in first
     assert last.startswith(f"{len(open_run(tmp_path)) - 1} of")
 
@@ -119,6 +119,26 @@ def test_wrapped_episodes_replay_if_they_have_a_seed(tmp_path, cli, env_id, opti
     assert "no seed" in cli("replay", tmp_path, unseeded, status=2).err
 
 
+def test_with_a_seed_for_each_episode_all_replay_and_the_run_repeats(tmp_path, cli):
+    first, second = (
+        record_env(tmp_path / name, "CartPole-v1", 100, wrappers=[SeedEachEpisode]) for name in "ab"
+    )
+    seeds = first.table()["seed"].tolist()
+    assert seeds == second.table()["seed"].tolist()
+    assert len(set(seeds)) == len(seeds) > 4
+    assert cli("replay", tmp_path / "a").out.startswith(f"{len(seeds)} of {len(seeds)} ")
+
+
+def test_wrappers_that_cannot_replay_are_explained(tmp_path, cli):
+    wrappers = [gymnasium.wrappers.NormalizeObservation, SeedEachEpisode]
+    record_env(tmp_path / "a", "CartPole-v1", wrappers=wrappers)
+    assert "remembers earlier episodes" in cli("replay", tmp_path / "a", status=1).out
+    for module, message in (("__main__", "move it into a module"), ("gone", "from its folder")):
+        own = type("Own", (gymnasium.Wrapper,), {"__module__": module})
+        record_env(tmp_path / module, "CartPole-v1", wrappers=[own])
+        assert message in cli("replay", tmp_path / module, "--allow-import", status=2).err
+
+
 def test_a_run_without_a_recipe_says_so(tmp_path, cli):
     one_episode(tmp_path, {"actions": [0, 1]}, seed=1)
     assert "no env recipe" in cli("replay", tmp_path, status=2).err
@@ -133,7 +153,7 @@ def test_a_module_that_the_file_names_is_imported_only_on_request(tmp_path, hook
     else:
         python("import own_envs, support; support.record_env('run', 'Own-v0')", cwd=tmp_path)
     (tmp_path / "imported").unlink()
-    recorder = [sys.executable, "-m", "recorder"]
+    recorder = [MPIRUN.with_name("recorder")]
     for command in (["replay", "run"], ["video", "run", "0:0", "--out", "a.mp4"]):
         result = run([*recorder, *command], cwd=tmp_path)
         assert result.returncode == 2
