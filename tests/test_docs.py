@@ -49,7 +49,7 @@ def test_the_examples_run(page, multiroom, tmp_path, cli, monkeypatch):
 
 
 def test_the_trainers_flags_and_files_are_valid(tmp_path):
-    lines = [words for page in PAGES for words in shell_lines(page, r"-m launch\.train(.*)")]
+    lines = [words for page in PAGES for words in shell_lines(page, r"^[^#]*-m launch\.train(.*)")]
     assert len(lines) > 3
     for words in lines:
         arguments, overrides = parse_arguments(words)
