@@ -68,7 +68,10 @@ def read_mp4(path: Path) -> Iterator[Array]:
     try:
         # With a file object and a fixed format, the file cannot make ffmpeg open anything else.
         with path.open("rb") as raw, av.open(raw, format="mp4") as file:
-            for frame in file.decode(file.streams.video[0]):
+            stream = file.streams.video[0]
+            if stream.codec_context is None:  # decoding it would crash PyAV before 18.1
+                raise ValueError("its codec is unknown")
+            for frame in file.decode(stream):
                 yield frame.to_ndarray(format="rgb24")
     except (av.FFmpegError, IndexError, ValueError) as error:
         raise ValueError(f"{path} is no readable video: {error}.") from None

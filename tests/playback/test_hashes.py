@@ -43,7 +43,7 @@ def test_new_envs_are_added_and_changed_ones_wait_for_overwrite(file, cli):
     changed = {"CartPole-v1": {**true["CartPole-v1"], "rewards": "0"}}
     file.write_text(json.dumps(changed))
     assert "rewards changed" in cli("hashes", file, "--check", status=1).err
-    assert "rewards changed" in cli("hashes", file, "--env", "CartPole-v1", "Taxi-v4").err
+    assert "rewards changed" in cli("hashes", file, "--env", "CartPole-v1", "Acrobot-v1").err
     assert json.loads(file.read_text()).items() > changed.items()
     cli("hashes", file, "--overwrite")
     assert json.loads(file.read_text()).items() > true.items()
