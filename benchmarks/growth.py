@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import multiprocessing
 import re
 import tempfile
@@ -43,7 +44,9 @@ def _hold_open() -> int:
             buffers = {name: rows[: 4500 - start] for name, rows in blocks[number % 4].items()}
             for first_env in range(0, 128, 8):
                 recorder.record(buffers, layout="time_major", first_env=first_env)
-        return resident("VmHWM") - before
+        extra = resident("VmHWM") - before
+        logging.disable()  # the warning that no episode ended
+        return extra
 
 
 def _many_episodes() -> Row:
