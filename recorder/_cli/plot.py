@@ -25,9 +25,7 @@ class Command:
     def __call__(self) -> None:
         run = open_run(self.run, skip_damaged=True)
         if self.id is not None:
-            plot_episode(
-                run[self.id], self.out, [n for text in self.curves for n in text.split(",")]
-            )
+            plot_episode(run[self.id], self.out, self.curves)
         elif self.curves:
             raise ValueError("--curves needs an episode id, such as 3:12.")
         else:

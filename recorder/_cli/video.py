@@ -1,7 +1,7 @@
 """`recorder video`."""
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from tyro.conf import Positional
@@ -32,27 +32,24 @@ class Command:
     filters: Selection
 
     def __call__(self) -> int:
-        run, replayer = (
-            open_run(self.run, skip_damaged=True),
-            Replayer(allow_import=self.allow_import),
-        )
-        look = replace(self.look, curves=[n for text in self.look.curves for n in text.split(",")])
+        run = open_run(self.run, skip_damaged=True)
+        replayer = Replayer(allow_import=self.allow_import)
         if (self.id is None) == (self.out.suffix.lower() in _SUFFIXES):
             raise ValueError(
                 f"--out is {self.out}, expected an .mp4 or .cast file with an episode id, "
                 "and a folder without one."
             )
         if self.id is None:
-            return self._write_many(run, look, replayer)
+            return self._write_many(run, replayer)
         if self.filters != Selection():
             raise ValueError("Both an episode id and filters are given: choose one.")
-        clip = look.write(run[self.id], self.out, replayer)
+        clip = self.look.write(run[self.id], self.out, replayer)
         if clip.note:
             print(f"warning: Showing the agent's view. {clip.note}", file=sys.stderr)
         print(f"Wrote {clip.path}: {counted(clip.frames, 'frame')} of the {clip.view} view.")
         return 0
 
-    def _write_many(self, run: Run, look: Look, replayer: Replayer) -> int:
+    def _write_many(self, run: Run, replayer: Replayer) -> int:
         rows = self.filters.rows(run._table)
         if not len(rows):
             raise ValueError(f"No kept episode of {self.run} passes the filters.")
@@ -60,7 +57,7 @@ class Command:
         for episode in progress(run._episodes(rows), "Encoding", len(rows)):
             name = f"episode_{episode.summary.rank}_{episode._number}.mp4"
             try:
-                notes.append(look.write(episode, self.out / name, replayer).note)
+                notes.append(self.look.write(episode, self.out / name, replayer).note)
             except (ValueError, FormatError) as error:
                 print(f"error: {error}", file=sys.stderr)
                 failed += 1

@@ -38,6 +38,10 @@ class Slicer:
         self._packers: list[dict[str, Packer]] = [{} for _ in steps]
         self._tapes: dict[tuple[int, int], Tape] = {}
 
+    def schema_for(self, block: Block) -> Schema:
+        """The schema so far, or for the first block its own."""
+        return self.schema if self.schema.types else Schema.of(block.columns)
+
     def judge(
         self, block: Block, mask: Array | None, boundaries: list[Boundary], keep: KeepRule
     ) -> list[Verdict]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from recorder._formats.safe_pickle import read_pickles
-from recorder._formats.sources import NO_STEPS, OldEpisode, Source
+from recorder._formats.sources import NO_STEPS, OldEpisode, Source, sources_by_name
 
 _RND = re.compile(r"videos_(\d+)\.pk")
 _CURIOSITY = re.compile(r"env(\d+)_(\d+)\.pk")
@@ -16,14 +16,12 @@ _CURIOSITY = re.compile(r"env(\d+)_(\d+)\.pk")
 
 def find_rnd(files: list[Path]) -> list[Source]:
     """`videos_{rank}.pk`."""
-    matches = ((path, _RND.fullmatch(path.name)) for path in files)
-    return [Source(path=path, rank=int(m[1]), read=read) for path, m in matches if m]
+    return sources_by_name(files, _RND, read)
 
 
 def find_curiosity(files: list[Path]) -> list[Source]:
     """`env{rank}_{i}.pk`."""
-    matches = ((path, _CURIOSITY.fullmatch(path.name)) for path in files)
-    return [Source(path=path, rank=int(m[1]), read=read) for path, m in matches if m]
+    return sources_by_name(files, _CURIOSITY, read)
 
 
 def read(path: Path) -> Iterator[OldEpisode | str]:

@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 
 from recorder._episodes.nesting import Array
-from recorder._formats.sources import NO_STEPS, OldEpisode, Source
+from recorder._formats.sources import NO_STEPS, OldEpisode, Source, sources_by_name
 
 _NAME = re.compile(r"videos_(\d+)\.hdf5")
 _GROUP = re.compile(r"episode(\d+)")
@@ -17,8 +17,7 @@ _BLOCK_BYTES = 16 * 2**20
 
 def find(files: list[Path]) -> list[Source]:
     """The files of this format among `files`."""
-    matches = ((path, _NAME.fullmatch(path.name)) for path in files)
-    return [Source(path=path, rank=int(m[1]), read=read) for path, m in matches if m]
+    return sources_by_name(files, _NAME, read)
 
 
 def read(path: Path) -> Iterator[OldEpisode | str]:

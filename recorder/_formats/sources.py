@@ -41,6 +41,14 @@ class Source:
     metadata: dict[str, Any] = field(default_factory=dict)
 
 
+def sources_by_name(
+    files: list[Path], name: re.Pattern[str], read: Callable[[Path], Iterator[OldEpisode | str]]
+) -> list[Source]:
+    """The files whose name matches. Its first group is the rank."""
+    matches = ((path, name.fullmatch(path.name)) for path in files)
+    return [Source(path=path, rank=int(m[1]), read=read) for path, m in matches if m]
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Whatever the body raises about the contents of `path` becomes a FormatError naming it."""

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from recorder._episodes.names import FINAL_OBSERVATION, find_column
-from recorder._episodes.nesting import Array, flatten, under, unflatten
+from recorder._episodes.names import FINAL_OBSERVATION, as_final, find_column
+from recorder._episodes.nesting import Array, under, unflatten
 from recorder._storage.episode import Episode
 
 
@@ -26,17 +26,15 @@ class Steps:
         Observations have `count + 1` rows, and the others `count`.
         """
         name = column_for(role, self.episode)
-        final = self.episode.final_observation if role == "observations" else None
-        last = {} if final is None else flatten({FINAL_OBSERVATION: final}, "final").leaves
+        last = self.episode._final_leaves() if role == "observations" else {}
         rows = len(self.episode) if role == "observations" else self.count
         blocks = {}
         for path in under(self.episode.columns, name):
-            rest = path[len(name) :]
-            if last and FINAL_OBSERVATION + rest not in last:
+            if last and as_final(path) not in last:
                 raise ValueError(
                     f"The final observation of episode {self.episode.summary.id} lacks {path}."
                 )
-            blocks[rest] = self._blocks(path, rows, last.get(FINAL_OBSERVATION + rest))
+            blocks[path[len(name) :]] = self._blocks(path, rows, last.get(as_final(path)))
         return blocks
 
     def whole(self, role: str) -> Any:

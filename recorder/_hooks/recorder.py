@@ -23,7 +23,6 @@ from recorder._episodes.boundaries import Boundary, find_boundaries
 from recorder._episodes.codecs import codec_named
 from recorder._episodes.nesting import Array, Flat, under
 from recorder._episodes.novelty import Novelty
-from recorder._episodes.schema import Schema
 from recorder._episodes.slicer import Slicer
 from recorder._episodes.summary import UNFINISHED, KeepRule
 from recorder._hooks.launcher import launcher_place
@@ -163,7 +162,7 @@ class Recorder:
 
     def _record(self, block: Block, ends: Any, starts: Any, mask: Any) -> None:
         self._check_open()
-        schema = self._slicer.schema if self._slicer.schema.types else Schema.of(block.columns)
+        schema = self._slicer.schema_for(block)
         valid = None if mask is None else block.flags(mask, "mask")
         check_rooms(block, valid)
         boundaries = find_boundaries(block, schema, ends, starts)
@@ -177,7 +176,7 @@ class Recorder:
     def _take(self, block: Block, valid: Array | None, boundaries: list[Boundary]) -> None:
         """The one way into the slicer. `RecordEpisodes` joins here: its flags need no checking."""
         slicer, writer = self._slicer, self._writer
-        schema = slicer.schema if slicer.schema.types else Schema.of(block.columns)
+        schema = slicer.schema_for(block)
         wider = schema.check(block.columns) if block.columns.leaves else {}
         with Uninterrupted():
             slicer.schema = schema

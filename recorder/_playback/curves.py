@@ -20,7 +20,11 @@ _MAX_ROW_VALUES = 1024
 
 
 def episode_series(episode: Episode, names: Sequence[str] = ()) -> dict[str, Array]:
-    """`[T, components]` floats for the named columns, or for all that are numbers or vectors."""
+    """`[T, components]` floats for the named columns, or for all that are numbers or vectors.
+
+    A name may list several, with commas between them.
+    """
+    names = [name for text in names for name in text.split(",")]
     masks = {mask_path(path) for path in episode.columns}
     drawable = [
         path

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
 from recorder._envs.rebuild import CannotReplay
-from recorder._episodes.names import FINAL_OBSERVATION, as_final, find_column
-from recorder._episodes.nesting import Array, flatten, under
+from recorder._episodes.names import as_final, find_column
+from recorder._episodes.nesting import Array, under
 from recorder._playback.images import Channels, is_image, paint_grid, painter
 from recorder._playback.replay import Mismatch, Replayer, play, rows_of
 from recorder._storage.episode import Episode
@@ -108,10 +108,8 @@ def _viewable_column(episode: Episode) -> str | None:
 
 def _stored_rows(episode: Episode, path: str) -> Iterator[Any]:
     yield from rows_of(episode, path)
-    if (final := episode.final_observation) is not None:
-        leaves = flatten({FINAL_OBSERVATION: final}, "final").leaves
-        if (last := leaves.get(as_final(path))) is not None:
-            yield str(last) if last.dtype.kind == "U" else last
+    if (last := episode._final_leaves().get(as_final(path))) is not None:
+        yield str(last) if last.dtype.kind == "U" else last
 
 
 def _painted(

@@ -92,9 +92,14 @@ class Episode:
             yield unflatten(leaves, self._contents.tuples, name)
 
     def _final(self, *, check: bool) -> Any:
+        leaves = self._final_leaves(check=check)
+        return unflatten(leaves, self._contents.tuples, FINAL_OBSERVATION) if leaves else None
+
+    def _final_leaves(self, *, check: bool = True) -> dict[str, Array]:
+        """The arrays of the final observation by path; none if it is unknown."""
         paths = under(self._contents.checksums, FINAL_OBSERVATION)
         if not paths:
-            return None
+            return {}
         leaves = {}
         with self._group() as group:
             for path in paths:
@@ -102,7 +107,7 @@ class Episode:
                 if check:
                     self._check(path, found)
                 leaves[path] = _given_form(stored)
-        return unflatten(leaves, self._contents.tuples, FINAL_OBSERVATION)
+        return leaves
 
     @property
     def _recipe(self) -> dict[str, Any]:
