@@ -10,9 +10,9 @@ from gymnasium import spaces
 from launch.collectives import World
 from launch.config import Config
 from launch.rollout import Rollout
+from recorder._base.arrays import Array
+from recorder._base.extras import require
 from recorder._envs.catalog import AnyEnv
-from recorder._episodes.extras import require
-from recorder._episodes.nesting import Array
 
 
 class Agent(Protocol):

@@ -11,7 +11,7 @@ import numpy as np
 from launch.config import MAY_CHANGE_ON_RESUME, Config
 from launch.config_file import config_from
 from recorder import FormatError
-from recorder._episodes.nesting import Array
+from recorder._base.arrays import Array
 
 FILE_NAME = "checkpoint.npz"
 VERSION = 1

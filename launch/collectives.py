@@ -13,8 +13,8 @@ import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
 from recorder import FormatError
-from recorder._episodes.nesting import Array
-from recorder._hooks.launcher import launcher_place
+from recorder._base.arrays import Array
+from recorder._base.launcher import launcher_place
 
 _USER_ERRORS = (ValueError, OSError, ImportError, FormatError, DependencyNotInstalled)
 
@@ -68,7 +68,7 @@ class World:
         return list(json.loads(b"[" + joined.tobytes()[:-1] + b"]"))
 
     @contextmanager
-    def together(self, status: int = 2) -> Iterator[None]:
+    def fail_together(self, status: int = 2) -> Iterator[None]:
         """If the body meets bad input or a full disk on any rank, raise JobError on all.
 
         The body must not communicate, since a rank may leave it early.

@@ -12,12 +12,12 @@ from launch.checkpoint import FILE_NAME, Checkpoint
 from launch.collectives import World
 from launch.config_file import to_toml
 from launch.plan import plan_job
-from launch.progress import Reporter, farewell
+from launch.progress import Reporter, next_steps
 from launch.recording import Recording
 from launch.rollout import Lumps
 from launch.stopping import EXIT_STOPPED, StopRequest
+from recorder._base.files import write_atomically
 from recorder._episodes.codecs import codec_named
-from recorder._storage.atomic import write_atomically
 
 _ENVS, _AGENT, _WARM_UP = range(3)  # the random streams of one rank
 
@@ -32,10 +32,10 @@ def run_job(world: World, stop: StopRequest, argv: Sequence[str]) -> int:
     with ExitStack() as cleanup:
         job = Job(world, stop, folder, start, cleanup)
         signal_name = job.train()
-        with world.together(status=1):
+        with world.fail_together(status=1):
             job.recording.recorder.close()
     if world.rank == 0:
-        print(farewell(folder, world.size, signal_name), flush=True)
+        print(next_steps(folder, world.size, signal_name), flush=True)
     return EXIT_STOPPED if signal_name else 0
 
 
@@ -51,7 +51,7 @@ class Job:
         # numpy runs a stream's 32-bit words together, so the seed always takes two of them.
         streams = [[use, self._point.attempt, world.rank] for use in (_ENVS, _AGENT, _WARM_UP)]
         streams = [[*stream, *divmod(config.seed, 2**32)] for stream in streams]
-        with world.together():
+        with world.fail_together():
             if config.compression == "zstd":
                 codec_named("zstd")
             choice = config.env_choice()
@@ -64,10 +64,10 @@ class Job:
         self.agent.start(start.arrays)
         if not start.attempt:
             self._save(start)  # from here on, a killed job can be resumed
-        with world.together():
+        with world.fail_together():
             self.recording = Recording(folder, start, world.rank, recipe)
             cleanup.callback(self._close_quietly)
-        with world.together(status=1):
+        with world.fail_together(status=1):
             write_atomically(folder / "config.toml", to_toml(config).encode())
         self._save(self._point)
 
@@ -85,7 +85,7 @@ class Job:
             rollout = self._lumps.collect(self.agent.act)
             columns, metrics = self.agent.learn(rollout)
             steps += world.size * rollout.rewards.size
-            with world.together(status=1):
+            with world.fail_together(status=1):
                 self.recording.record(rollout, columns)
             due = time.monotonic() - self._saved_at >= config.checkpoint_seconds
             mine = {**self.recording.take_report(), "signal": self._stop.signal_name, "due": due}
@@ -93,7 +93,7 @@ class Job:
             signal_name = next(filter(None, (report["signal"] for report in reports)), None)
             if reports[0]["due"] or signal_name or steps >= config.total_steps:
                 self._save(replace(self._point, steps=steps))
-            with world.together(status=1):
+            with world.fail_together(status=1):
                 if reporter:
                     reporter.report(steps, reports, metrics)
         return signal_name if steps < config.total_steps else None
@@ -108,7 +108,7 @@ class Job:
 
     def _save(self, point: Checkpoint) -> None:
         arrays = self.agent.state()
-        with self._world.together(status=1):
+        with self._world.fail_together(status=1):
             if self._world.rank == 0:
                 write_atomically(self._folder / FILE_NAME, replace(point, arrays=arrays).to_bytes())
         self._saved_at = time.monotonic()

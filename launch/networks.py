@@ -10,8 +10,8 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Independent, Normal
 
+from recorder._base.arrays import Array
 from recorder._envs.catalog import AnyEnv, is_grid
-from recorder._episodes.nesting import Array
 
 BATCH = 512  # observations in one forward pass outside training
 _SMALLEST_IMAGE = 36  # what the three convolutions need

@@ -8,7 +8,7 @@ from torch import nn
 from torch.optim.adam import adam
 
 from launch.collectives import World
-from recorder._episodes.nesting import Array
+from recorder._base.arrays import Array
 
 
 class SharedAdam:

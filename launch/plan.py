@@ -12,7 +12,7 @@ from launch.checkpoint import FILE_NAME, Checkpoint
 from launch.collectives import World
 from launch.config import Config
 from launch.config_file import load_config
-from recorder._storage.layout import rank_path
+from recorder._storage.file_format import rank_path
 
 
 def plan_job(world: World, argv: Sequence[str]) -> tuple[Path, Checkpoint]:
@@ -21,7 +21,7 @@ def plan_job(world: World, argv: Sequence[str]) -> tuple[Path, Checkpoint]:
     Only rank 0 reads the config and the checkpoint, so the ranks need no shared file system.
     """
     data, out = b"", None
-    with world.together():
+    with world.fail_together():
         arguments, overrides = parse_arguments(argv)
         if world.rank == 0:
             out = arguments.out
@@ -39,7 +39,7 @@ def plan_job(world: World, argv: Sequence[str]) -> tuple[Path, Checkpoint]:
             out = out or _new_folder(config)
     folder = Path(world.gather(str(out))[0])
     start = Checkpoint.from_bytes(world.broadcast_bytes(data), folder / FILE_NAME)
-    with world.together():
+    with world.fail_together():
         own_file = rank_path(folder, world.rank)
         if not arguments.resume and folder.exists() and (folder.is_file() or any(folder.iterdir())):
             raise FileExistsError(

@@ -16,9 +16,9 @@ from launch.optimizer import SharedAdam
 from launch.rnd import RND
 from launch.rollout import Rollout
 from launch.statistics import PooledMoments, advantages
+from recorder._base.arrays import Array
 from recorder._envs.atari import Atari
 from recorder._envs.catalog import AnyEnv
-from recorder._episodes.nesting import Array
 
 
 class PPO:

@@ -12,7 +12,7 @@ from typing import Any
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from recorder._storage.atomic import naming
+from recorder._base.files import with_filename
 
 _LINE_SECONDS = 5.0
 _RECENT_EPISODES = 100
@@ -85,10 +85,10 @@ class Reporter:
             with self._events.open("ab") as file:
                 RecordWriter(file).write(event.SerializeToString())
         except OSError as error:
-            raise naming(error, self._events) from None
+            raise with_filename(error, self._events) from None
 
 
-def farewell(folder: Path, ranks: int, signal_name: str | None) -> str:
+def next_steps(folder: Path, ranks: int, signal_name: str | None) -> str:
     """Where the files are, and what to type next."""
     run, python = shlex.quote(str(folder)), Path(sys.executable)
     if signal_name:

@@ -10,8 +10,8 @@ import numpy as np
 from launch.checkpoint import Checkpoint
 from launch.rollout import Rollout
 from recorder import EpisodeSummary, Novelty, Recorder
+from recorder._base.arrays import Array
 from recorder._episodes.names import FINAL_DIGEST, OBSERVATION_DIGEST
-from recorder._episodes.nesting import Array
 
 
 class Recording:

@@ -9,7 +9,7 @@ from launch.config import Config
 from launch.networks import BATCH, Inputs, rnd_networks
 from launch.rollout import Rollout
 from launch.statistics import PooledMoments, discounted_sums
-from recorder._episodes.nesting import Array
+from recorder._base.arrays import Array
 
 
 class RND(nn.Module):

@@ -10,8 +10,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from launch.config import Config
 from recorder import EpisodeEnd, SeedEachEpisode
+from recorder._base.arrays import Array
 from recorder._envs.catalog import AnyEnv
-from recorder._episodes.nesting import Array
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from launch.collectives import World
-from recorder._episodes.nesting import Array
+from recorder._base.arrays import Array
 
 
 def advantages(

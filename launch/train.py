@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     from launch.collectives import JobError, join_world
     from launch.job import run_job
-    from recorder._hooks.launcher import launcher_place
+    from recorder._base.launcher import launcher_place
 
     world = None
     try:

@@ -1,12 +1,12 @@
 """The flight recorder for reinforcement learning: keep the novel episodes, and lose none."""
 
+from recorder._base.errors import FormatError
 from recorder._envs.seeding import SeedEachEpisode
 from recorder._episodes.novelty import Novelty
 from recorder._episodes.summary import EpisodeEnd, EpisodeSummary
 from recorder._hooks.recorder import Recorder
 from recorder._hooks.wrapper import RecordEpisodes
 from recorder._storage.episode import Episode
-from recorder._storage.layout import FormatError
 from recorder._storage.run import Run, open_run
 
 __all__ = [

@@ -3,10 +3,11 @@ import ast
 from support import ROOT, python
 
 ORDER = [
+    "_base",
     "_episodes",
     "_storage",
-    "_hooks",
     "_envs",
+    "_hooks",
     "_playback",
     "_formats",
     "compat",

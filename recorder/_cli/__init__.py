@@ -10,7 +10,7 @@ from typing import Any
 import tyro
 from gymnasium.error import DependencyNotInstalled
 
-from recorder._storage.layout import FormatError
+from recorder._base.errors import FormatError
 
 COMMANDS = {
     "ls": "list the kept episodes, or all",

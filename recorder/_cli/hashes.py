@@ -7,9 +7,9 @@ from pathlib import Path
 
 from tyro.conf import Positional, UseAppendAction
 
+from recorder._base.files import write_atomically
 from recorder._envs.catalog import EnvChoice, find_spec
 from recorder._playback.hashes import PARTS, read_hashes, rollout_hashes
-from recorder._storage.atomic import write_atomically
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from recorder._storage.layout import FormatError, rank_files
+from recorder._base.errors import FormatError
+from recorder._storage.file_format import rank_files
 from recorder._storage.reader import RankFile
 from recorder._storage.verification import recover
 

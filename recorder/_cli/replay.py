@@ -6,10 +6,10 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
+from recorder._base.errors import FormatError
 from recorder._cli.output import counted, progress
 from recorder._envs.rebuild import CannotReplay
 from recorder._playback.replay import Mismatch, Replayer
-from recorder._storage.layout import FormatError
 from recorder._storage.run import open_run
 
 

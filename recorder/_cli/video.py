@@ -6,10 +6,10 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
+from recorder._base.errors import FormatError
 from recorder._cli.output import counted, progress
-from recorder._playback.clips import TEXT_SUFFIXES, Look
+from recorder._playback.clips import TEXT_SUFFIXES, VideoOptions
 from recorder._playback.replay import Replayer
-from recorder._storage.layout import FormatError
 from recorder._storage.run import Run, open_run
 from recorder._storage.selection import Selection
 
@@ -28,7 +28,7 @@ class Command:
     """With an id, an .mp4 file (or .cast for text); without one, a folder."""
     allow_import: bool = False
     """Import the modules that the run names for its env. That runs their code."""
-    look: Look
+    options: VideoOptions
     filters: Selection
 
     def __call__(self) -> int:
@@ -43,7 +43,7 @@ class Command:
             return self._write_many(run, replayer)
         if self.filters != Selection():
             raise ValueError("Both an episode id and filters are given: choose one.")
-        clip = self.look.write(run[self.id], self.out, replayer)
+        clip = self.options.write(run[self.id], self.out, replayer)
         if clip.note:
             print(f"warning: Showing the agent's view. {clip.note}", file=sys.stderr)
         print(f"Wrote {clip.path}: {counted(clip.frames, 'frame')} of the {clip.view} view.")
@@ -57,7 +57,7 @@ class Command:
         for episode in progress(run._episodes(rows), "Encoding", len(rows)):
             name = f"episode_{episode.summary.rank}_{episode._number}.mp4"
             try:
-                notes.append(self.look.write(episode, self.out / name, replayer).note)
+                notes.append(self.options.write(episode, self.out / name, replayer).note)
             except (ValueError, FormatError) as error:
                 print(f"error: {error}", file=sys.stderr)
                 failed += 1

@@ -6,8 +6,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from recorder._episodes.extras import require
-from recorder._episodes.nesting import Array
+from recorder._base.arrays import Array
+from recorder._base.extras import require
 
 FRAME_SKIP = 4
 STACK = 4

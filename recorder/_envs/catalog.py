@@ -11,12 +11,11 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
+from recorder._base.extras import require
 from recorder._envs import atari
 from recorder._envs.clock import ClockLimit
 from recorder._envs.grid import GridRooms
-from recorder._episodes.extras import require
-from recorder._hooks.spaces import describe_space
-from recorder._hooks.specs import entry_point_name
+from recorder._envs.spaces import describe_space
 
 AnyEnv = gymnasium.Env[Any, Any]
 _PACKAGES = {"minigrid": r"(MiniGrid|BabyAI)-", "ale_py": r"ALE/|.*NoFrameskip-"}
@@ -115,3 +114,11 @@ class EnvChoice:
 def is_grid(env: AnyEnv) -> bool:
     """Whether `env` is a MiniGrid env."""
     return any(cls.__name__ == "MiniGridEnv" for cls in type(env.unwrapped).__mro__)
+
+
+def entry_point_name(spec: EnvSpec) -> str:
+    """`module:name`, also for an env that was registered as a class or function."""
+    point: Any = spec.entry_point
+    if isinstance(point, str):
+        return point
+    return f"{point.__module__}:{getattr(point, '__qualname__', type(point).__name__)}"

@@ -9,10 +9,9 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
+from recorder._base.extras import require
 from recorder._envs.atari import Atari
-from recorder._envs.catalog import AnyEnv, EnvChoice, atari_game, find_spec
-from recorder._episodes.extras import require
-from recorder._hooks.specs import entry_point_name
+from recorder._envs.catalog import AnyEnv, EnvChoice, atari_game, entry_point_name, find_spec
 
 _WRAPPER_MODULES = ("gymnasium.wrappers", "minigrid.wrappers")
 _ACT_OUTSIDE = ("RecordVideo", "HumanRendering")  # they would write files or open windows

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recorder._base.arrays import Array
 from recorder._episodes.names import ROOM
-from recorder._episodes.nesting import Array, Flat, flatten
+from recorder._episodes.nesting import Flat, flatten
 
 LAYOUTS = {"env_major": "[envs, steps, ...]", "time_major": "[steps, envs, ...]"}
 SWAPPED = "Its first two axes look swapped: change `layout`, or swap them."

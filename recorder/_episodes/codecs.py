@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from isal import igzip_lib, isal_zlib
 
-from recorder._episodes.extras import require
-from recorder._episodes.nesting import Array
+from recorder._base.arrays import Array
+from recorder._base.extras import require
 
 GZIP_FILTER = 1
 ZSTD_FILTER = 32015

@@ -33,3 +33,9 @@ def as_final(path: str) -> str:
     """
     _, slash, rest = path.partition("/")
     return FINAL_OBSERVATION + slash + rest
+
+
+def mask_path(path: str) -> str:
+    """The column that says in which rows `path` was given."""
+    folder, slash, name = path.rpartition("/")
+    return f"{folder}{slash}_{name}"

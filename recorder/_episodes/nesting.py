@@ -4,9 +4,8 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from recorder._base.arrays import STORABLE_KINDS, Array
 
 MAX_DEPTH = 16
 MAX_NAME_BYTES = 255
@@ -92,7 +91,7 @@ def check_name(name: object, label: str) -> None:
 
 def check_storable(dtype: np.dtype[Any], row_shape: tuple[int, ...], where: str) -> None:
     """Refuse rows that HDF5 cannot give back exactly."""
-    if dtype.kind not in "biufcSU":
+    if dtype.kind not in STORABLE_KINDS:
         fix = {
             "V": "pass a dict with one array per field",
             "O": "stack the items into one array, or put them in EpisodeEnd.info",

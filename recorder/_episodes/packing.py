@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from recorder._base.arrays import Array
 from recorder._episodes.codecs import (
     EMPTY_CHECKSUM,
     Codec,
@@ -16,7 +17,6 @@ from recorder._episodes.codecs import (
     stored_form,
     text_form,
 )
-from recorder._episodes.nesting import Array
 from recorder._episodes.spill import Chunk, ChunkStore
 from recorder._episodes.summary import EpisodeSummary
 

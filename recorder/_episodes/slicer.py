@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from recorder._base.arrays import Array
 from recorder._episodes.block import Block
 from recorder._episodes.boundaries import Boundary
 from recorder._episodes.codecs import Codec
-from recorder._episodes.nesting import Array, Flat
+from recorder._episodes.nesting import Flat
 from recorder._episodes.packing import Judged, PackedEpisode, Packer, pack_array
 from recorder._episodes.schema import ColumnType, Schema
 from recorder._episodes.spill import ChunkStore
+from recorder._episodes.step_buffer import EpisodeTotals, StepBuffer
 from recorder._episodes.summary import UNFINISHED, EpisodeSummary, KeepRule
-from recorder._episodes.tape import Tally, Tape
 
-_NOTHING = Tally()
+_NOTHING = EpisodeTotals()
 Verdict = tuple[Boundary, EpisodeSummary, bool]
 
 
@@ -36,7 +37,7 @@ class Slicer:
         self._start_steps = list(steps)
         self._off_tape = [_NOTHING] * len(steps)
         self._packers: list[dict[str, Packer]] = [{} for _ in steps]
-        self._tapes: dict[tuple[int, int], Tape] = {}
+        self._tapes: dict[tuple[int, int], StepBuffer] = {}
 
     def schema_for(self, block: Block) -> Schema:
         """The schema so far, or for the first block its own."""
@@ -131,7 +132,7 @@ class Slicer:
                 old.discard()
 
     def _summarise(
-        self, env: int, start_step: int, tally: Tally, boundary: Boundary, now: float
+        self, env: int, start_step: int, tally: EpisodeTotals, boundary: Boundary, now: float
     ) -> EpisodeSummary:
         rooms = {room: start_step + row for room, row in tally.rooms.items()}
         for room in boundary.rooms:
@@ -152,7 +153,7 @@ class Slicer:
             room_steps=rooms,
         )
 
-    def _tape(self, block: Block) -> Tape:
+    def _tape(self, block: Block) -> StepBuffer:
         """The tape of the block's envs, with room for it. No env is ever on two tapes."""
         _, steps, envs, first_env, layout = block
         tape = self._tapes.get((first_env, envs))
@@ -161,7 +162,7 @@ class Slicer:
         for other_first, other_envs in list(self._tapes):
             if other_first < first_env + envs and first_env < other_first + other_envs:
                 self._unload(other_first, self._tapes.pop((other_first, other_envs)))
-        tape = tape or Tape(self.schema, envs, self.num_envs, env_major=layout == "env_major")
+        tape = tape or StepBuffer(self.schema, envs, self.num_envs, env_major=layout == "env_major")
         self._tapes[first_env, envs] = tape
         tape.make_room(steps)
         return tape
@@ -171,7 +172,7 @@ class Slicer:
             (first_env, _), tape = self._tapes.popitem()
             self._unload(first_env, tape)
 
-    def _unload(self, first_env: int, tape: Tape) -> None:
+    def _unload(self, first_env: int, tape: StepBuffer) -> None:
         """Move the running episodes off `tape`, and rewind it."""
         for index, start in enumerate(tape.starts):
             if start < tape.position:
@@ -180,7 +181,7 @@ class Slicer:
                 self._pack_small(tape, index, env, tape.position)
         tape.position, tape.starts = 0, [0] * len(tape.starts)
 
-    def _pack_small(self, tape: Tape, index: int, env: int, stop: int) -> None:
+    def _pack_small(self, tape: StepBuffer, index: int, env: int, stop: int) -> None:
         for path in self.schema.small:
             self._packer(env, path).append(tape.rows(path, index, tape.starts[index], stop))
 

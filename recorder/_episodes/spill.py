@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from recorder._base.files import write_at
+
 MEMORY_BUDGET = 512 * 2**20
 _SLOT = 16 * 2**10
 
@@ -86,11 +88,3 @@ class ChunkStore:
             write_at(self._fd(), memoryview(data)[index * _SLOT :][:_SLOT], slot * _SLOT)
         del self._free[-needed:]
         return Spilled(slots, len(data))
-
-
-def write_at(fd: int, data: bytes | bytearray | memoryview, offset: int) -> None:
-    """Write all of `data`. On a full disk, `pwrite` first writes a part and only then fails."""
-    view = memoryview(data)
-    while view:
-        written = os.pwrite(fd, view, offset)
-        view, offset = view[written:], offset + written

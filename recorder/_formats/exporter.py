@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from recorder._episodes.nesting import Array
+from recorder._base.arrays import Array
+from recorder._base.files import replacing
 from recorder._formats import minari, monitor, rollouts, transitions
 from recorder._formats.steps import Steps, column_for, same_form, steps_of
-from recorder._playback.clips import Look
+from recorder._playback.clips import VideoOptions
 from recorder._playback.frames import Frames, with_frames
 from recorder._playback.replay import Replayer, rows_of
-from recorder._storage.atomic import replacing
 from recorder._storage.episode import Episode
 from recorder._storage.run import Run
 from recorder._storage.selection import Selection
@@ -140,7 +140,7 @@ def _write_monitor(
     videos: dict[int, list[Path]] = {rank: [] for rank in run._files}
     for episode in filmed:
         stem = monitor.video_name(episode.summary.rank, episode._number)
-        clip = Look().write(episode, folder / f"{stem}.mp4", replayer)
+        clip = VideoOptions().write(episode, folder / f"{stem}.mp4", replayer)
         path = clip.path.rename(folder / f"{stem}.json") if clip.is_text else clip.path
         videos[episode.summary.rank].append(path)
     ranks = run._table.columns["rank"][rows]

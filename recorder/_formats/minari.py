@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from recorder._base.extras import require
 from recorder._envs.rebuild import portable_spec
-from recorder._episodes.extras import require
+from recorder._envs.spaces import AnySpace, build_space, text_space
 from recorder._episodes.nesting import map_leaves, under, unflatten
 from recorder._formats.steps import Steps, column_for
-from recorder._hooks.spaces import AnySpace, build_space, text_space
 
 
 def dataset_id(path: Path) -> str:

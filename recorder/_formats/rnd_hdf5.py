@@ -7,7 +7,7 @@ from typing import Any
 
 import h5py
 
-from recorder._episodes.nesting import Array
+from recorder._base.arrays import Array
 from recorder._formats.sources import NO_STEPS, OldEpisode, Source, sources_by_name
 
 _NAME = re.compile(r"videos_(\d+)\.hdf5")

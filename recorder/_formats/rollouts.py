@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from recorder._episodes.nesting import Array
+from recorder._base.arrays import Array
+from recorder._base.errors import FormatError
+from recorder._base.files import write_atomically
 from recorder._formats.sources import NO_STEPS, OldEpisode, Source, load_json, natural_order
 from recorder._playback.video import read_mp4, write_mp4
-from recorder._storage.atomic import write_atomically
-from recorder._storage.layout import FormatError
 
 logger = logging.getLogger("recorder")
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from recorder._episodes.nesting import Array
-from recorder._storage.layout import FormatError
+from recorder._base.arrays import Array
+from recorder._base.errors import FormatError
 
 MAX_JSON_BYTES = 256 * 2**20
 NO_STEPS = "with no steps"

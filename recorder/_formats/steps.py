@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from recorder._base.arrays import Array
 from recorder._episodes.names import FINAL_OBSERVATION, as_final, find_column
-from recorder._episodes.nesting import Array, under, unflatten
+from recorder._episodes.nesting import under, unflatten
 from recorder._storage.episode import Episode
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from recorder._base.arrays import STORABLE_KINDS, Array
 from recorder._episodes.names import as_final
-from recorder._episodes.nesting import MAX_DEPTH, Array, check_name
+from recorder._episodes.nesting import MAX_DEPTH, check_name
 from recorder._formats.sources import (
     NO_STEPS,
     OldEpisode,
@@ -49,7 +50,7 @@ def load_batch(path: Path) -> list[dict[str, Any]]:
             file = beside(path, name)
             mapped[name] = np.memmap(file, mode="r") if file.stat().st_size else np.empty(0, "u1")
         dtype = np.dtype(str(value["dtype"]))
-        if dtype.kind not in "biufcSU" or min([offset, *shape]) < 0:
+        if dtype.kind not in STORABLE_KINDS or min([offset, *shape]) < 0:
             raise ValueError(f"it has an array of dtype {dtype}, shape {shape} and offset {offset}")
         stop = offset + dtype.itemsize * math.prod(shape)
         if stop > len(mapped[name]):

@@ -7,7 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from recorder._episodes.nesting import Array
+from recorder._base.arrays import Array
 from recorder._formats.steps import Steps
 
 _CHUNK_BYTES = 2**18

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from recorder._episodes.nesting import Array
+from recorder._base.arrays import Array
 from recorder._hooks.lump import LumpState
 
 logger = logging.getLogger("recorder")

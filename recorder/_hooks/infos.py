@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from recorder._episodes.names import ROOM, ROOM_KNOWN
-from recorder._episodes.nesting import Array, check_name, check_storable, under
+from recorder._base.arrays import Array
+from recorder._episodes.names import ROOM, ROOM_KNOWN, mask_path
+from recorder._episodes.nesting import check_name, check_storable, under
 from recorder._episodes.schema import ColumnType
 from recorder._episodes.slicer import Slicer
 
@@ -116,12 +117,6 @@ class InfoColumns:
         if path not in self._warned:
             self._warned.add(path)
             logger.warning("A value of %s is recorded as absent: %s", path, why)
-
-
-def mask_path(path: str) -> str:
-    """The column that says in which rows `path` was given."""
-    folder, slash, name = path.rpartition("/")
-    return f"{folder}{slash}_{name}"
 
 
 def _is_optional(path: str) -> bool:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from recorder._base.arrays import Array
+from recorder._envs.spaces import SpaceColumns
 from recorder._episodes.boundaries import Boundary
 from recorder._episodes.names import ROOM, as_final
-from recorder._episodes.nesting import Array, Flat
-from recorder._hooks.spaces import SpaceColumns
+from recorder._episodes.nesting import Flat
 
 
 class LumpState:

@@ -11,6 +11,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from recorder._base.arrays import Array
+from recorder._base.launcher import launcher_place
 from recorder._episodes.block import (
     FIRST_ENV,
     LAYOUTS,
@@ -21,14 +23,13 @@ from recorder._episodes.block import (
 )
 from recorder._episodes.boundaries import Boundary, find_boundaries
 from recorder._episodes.codecs import codec_named
-from recorder._episodes.nesting import Array, Flat, under
+from recorder._episodes.nesting import Flat, under
 from recorder._episodes.novelty import Novelty
 from recorder._episodes.slicer import Slicer
 from recorder._episodes.summary import UNFINISHED, KeepRule
-from recorder._hooks.launcher import launcher_place
 from recorder._hooks.lump import LumpState
 from recorder._storage.header import Header
-from recorder._storage.interrupts import Uninterrupted
+from recorder._storage.journal.interrupts import Uninterrupted
 from recorder._storage.summaries import SummaryTable
 from recorder._storage.writer import RankWriter
 

@@ -8,7 +8,8 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
-from recorder._hooks.spaces import describe_space
+from recorder._envs.catalog import entry_point_name
+from recorder._envs.spaces import describe_space
 from recorder._storage.values import exact_json
 
 AnyVectorEnv = VectorEnv[Any, Any, Any]
@@ -57,14 +58,6 @@ def recipes_of(env: AnyVectorEnv) -> list[dict[str, Any]]:
         env = env.env
     specs = [sub.spec for sub in base.envs] if isinstance(base, SyncVectorEnv) else _fetch(base)
     return [{**common, **_from_spec(spec)} for spec in specs]
-
-
-def entry_point_name(spec: EnvSpec) -> str:
-    """`module:name`, also for an env that was registered as a class or function."""
-    point: Any = spec.entry_point
-    if isinstance(point, str):
-        return point
-    return f"{point.__module__}:{getattr(point, '__qualname__', type(point).__name__)}"
 
 
 def _from_spec(spec: EnvSpec | None) -> dict[str, Any]:

@@ -9,13 +9,14 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
+from recorder._base.arrays import Array
+from recorder._envs.spaces import SpaceColumns
 from recorder._episodes.block import Block, whole_number
-from recorder._episodes.nesting import Array, Flat
+from recorder._episodes.nesting import Flat
 from recorder._hooks.finals import SameStepFinals
 from recorder._hooks.infos import InfoColumns
 from recorder._hooks.lump import LumpState
 from recorder._hooks.recorder import Recorder
-from recorder._hooks.spaces import SpaceColumns
 from recorder._hooks.specs import AnyVectorEnv, autoreset_mode_of, recipes_of
 from recorder._storage.values import exact_json
 

@@ -1,1 +1,1 @@
-"""Look at episodes again: replay, rollout hashes, frames, video and plots."""
+"""VideoOptions at episodes again: replay, rollout hashes, frames, video and plots."""

@@ -27,7 +27,7 @@ class Clip(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Look:
+class VideoOptions:
     """What the video shows."""
 
     view: View = "auto"

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recorder._episodes.names import OBSERVATION_DIGEST
-from recorder._episodes.nesting import Array, under
-from recorder._hooks.infos import mask_path
+from recorder._base.arrays import Array
+from recorder._episodes.names import OBSERVATION_DIGEST, mask_path
+from recorder._episodes.nesting import under
 from recorder._playback.images import is_image
 from recorder._storage.episode import Episode
 from recorder._storage.summaries import SummaryTable

@@ -8,9 +8,10 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
+from recorder._base.arrays import Array
 from recorder._envs.rebuild import CannotReplay
 from recorder._episodes.names import as_final, find_column
-from recorder._episodes.nesting import Array, under
+from recorder._episodes.nesting import under
 from recorder._playback.images import Channels, is_image, paint_grid, painter
 from recorder._playback.replay import Mismatch, Replayer, play, rows_of
 from recorder._storage.episode import Episode

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from recorder._episodes.nesting import Array
+from recorder._base.arrays import Array
 
 Channels = Literal["auto", "color", "stack"]
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from recorder._episodes.extras import require
-from recorder._episodes.nesting import Array
+from recorder._base.arrays import Array
+from recorder._base.extras import require
+from recorder._base.files import replacing
 from recorder._playback.curves import end_steps, episode_series, extremes, marked_rows, trend
-from recorder._storage.atomic import replacing
 from recorder._storage.episode import Episode
 from recorder._storage.run import Run
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from recorder._episodes.extras import require
-from recorder._episodes.nesting import Array
-from recorder._storage.atomic import replacing
+from recorder._base.arrays import Array
+from recorder._base.extras import require
+from recorder._base.files import replacing
 
 SIDE = 512
 """Small frames are enlarged to about this many pixels."""

@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5p, h5s, h5t, h5z
 
+from recorder._base.arrays import Array
 from recorder._episodes.codecs import stored_dtype
-from recorder._episodes.nesting import Array
 from recorder._episodes.packing import PackedColumn
 from recorder._episodes.spill import Chunk
 

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from h5py import check_string_dtype, h5a, h5d, h5g
 
+from recorder._base.arrays import Array
 from recorder._episodes.codecs import EMPTY_CHECKSUM, text_form
 from recorder._episodes.names import FINAL_OBSERVATION
-from recorder._episodes.nesting import Array, under, unflatten
+from recorder._episodes.nesting import under, unflatten
 from recorder._episodes.schema import ColumnType
 from recorder._episodes.summary import EpisodeSummary
 from recorder._storage import values
-from recorder._storage.layout import group_name
+from recorder._storage.file_format import group_name
+from recorder._storage.journal.snapshot import snapshot
 from recorder._storage.reader import RankFile, read_attribute, read_rows
-from recorder._storage.snapshot import snapshot
 
 _BLOCK_BYTES = 8 * 2**20
 

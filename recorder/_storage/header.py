@@ -12,8 +12,9 @@ from typing import Any
 import h5py
 import numpy as np
 
+from recorder._base.errors import FormatError
 from recorder._storage import values
-from recorder._storage.layout import FORMAT, VERSION, FormatError
+from recorder._storage.file_format import FORMAT, VERSION
 
 _LIBRARIES = (
     *("episode-recorder", "numpy", "h5py", "gymnasium"),

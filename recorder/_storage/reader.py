@@ -7,11 +7,11 @@ from typing import Any
 import h5py
 import numpy as np
 
+from recorder._base.arrays import Array
 from recorder._episodes.codecs import GZIP_FILTER, ZSTD_FILTER, checksum, codec_named
-from recorder._episodes.nesting import Array
+from recorder._storage.file_format import SUMMARIES, SUMMARY_DATASETS
 from recorder._storage.header import Header
-from recorder._storage.layout import SUMMARIES, SUMMARY_DATASETS
-from recorder._storage.snapshot import snapshot
+from recorder._storage.journal.snapshot import snapshot
 from recorder._storage.summaries import SummaryTable
 
 _CODEC_NAMES: dict[tuple[int, ...], str] = {(GZIP_FILTER,): "gzip", (ZSTD_FILTER,): "zstd"}

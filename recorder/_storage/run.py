@@ -11,10 +11,11 @@ from typing import Any, Self, overload
 
 import numpy as np
 
-from recorder._episodes.nesting import Array
+from recorder._base.arrays import Array
+from recorder._base.errors import FormatError
 from recorder._episodes.summary import EpisodeSummary
 from recorder._storage.episode import Episode
-from recorder._storage.layout import FormatError, rank_files
+from recorder._storage.file_format import rank_files
 from recorder._storage.reader import RankFile
 from recorder._storage.summaries import SummaryTable
 from recorder._storage.values import exact_json

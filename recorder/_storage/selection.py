@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recorder._episodes.nesting import Array
+from recorder._base.arrays import Array
 from recorder._storage.summaries import SummaryTable
 
 SORT_KEYS = ("id", "rank", "env", "length", "score", "rooms", "start_step", "end_time")

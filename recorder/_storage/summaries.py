@@ -9,9 +9,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from recorder._episodes.nesting import Array
+from recorder._base.arrays import Array
 from recorder._episodes.summary import UNFINISHED, EpisodeSummary
-from recorder._storage.layout import (
+from recorder._storage.file_format import (
     REASONS,
     ROOM_ENTRIES,
     SUMMARIES,

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from recorder._base.arrays import STORABLE_KINDS
+
 logger = logging.getLogger("recorder")
 
 MAX_BYTES = 16 * 2**20
@@ -59,7 +61,7 @@ class ValueEncoder:
         if depth > MAX_DEPTH:
             raise OverflowError(f"it is nested more than {MAX_DEPTH} levels deep")
         self._spend(16)
-        if isinstance(value, np.generic) and value.dtype.kind in "biufcSU":
+        if isinstance(value, np.generic) and value.dtype.kind in STORABLE_KINDS:
             value = float(value) if isinstance(value, np.floating) else value.item()
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
@@ -81,7 +83,7 @@ class ValueEncoder:
             if isinstance(value, tuple):
                 return {"$tuple": items}
             return {"$set" if isinstance(value, set) else "$frozenset": items}
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biufcSU":
+        if isinstance(value, np.ndarray) and value.dtype.kind in STORABLE_KINDS:
             self._spend(value.nbytes)
             return {"$array": [value.dtype.str, value.shape, _base64(value.tobytes())]}
         if isinstance(value, np.random.RandomState):

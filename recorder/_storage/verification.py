@@ -4,10 +4,11 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
+from recorder._base.errors import FormatError
 from recorder._episodes.codecs import checksum
 from recorder._storage.episode import Episode
-from recorder._storage.journal import JournalledFile
-from recorder._storage.layout import SUMMARY_DATASETS, FormatError, journal_path
+from recorder._storage.file_format import SUMMARY_DATASETS, journal_path
+from recorder._storage.journal.file import JournalledFile
 from recorder._storage.reader import RankFile
 
 

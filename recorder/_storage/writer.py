@@ -15,10 +15,10 @@ from recorder._episodes.codecs import EMPTY_CHECKSUM, Codec, checksum
 from recorder._episodes.packing import Judged, PackedEpisode
 from recorder._episodes.spill import ChunkStore
 from recorder._episodes.summary import EpisodeSummary
-from recorder._storage import datasets, layout
+from recorder._storage import datasets, file_format
 from recorder._storage.header import Header
-from recorder._storage.journal import JournalledFile
-from recorder._storage.pages import PAGE
+from recorder._storage.journal.file import JournalledFile
+from recorder._storage.journal.pages import PAGE
 from recorder._storage.reader import RankFile
 from recorder._storage.summaries import encode_summaries
 from recorder._storage.values import ValueEncoder, exact_json
@@ -34,7 +34,7 @@ class RankWriter:
     def __init__(
         self, directory: Path, header: Header, codec: Codec, *, resume: bool, fsync: bool = False
     ) -> None:
-        path = layout.rank_path(directory, header.rank)
+        path = file_format.rank_path(directory, header.rank)
         if path.exists() and not resume:
             raise FileExistsError(
                 f"{path} exists already: pass resume=True to append to it, or use another folder."
@@ -94,7 +94,7 @@ class RankWriter:
         rows = encode_summaries(self._summaries, self._numbers)
         checksums = [
             checksum(rows[path], before)
-            for path, before in zip(layout.SUMMARY_DATASETS, self._checksums, strict=True)
+            for path, before in zip(file_format.SUMMARY_DATASETS, self._checksums, strict=True)
         ]
         with self._file.commit() as file:
             if self._header_changed:
@@ -104,7 +104,7 @@ class RankWriter:
             for path, new in rows.items():
                 if len(new):
                     datasets.append_rows(file.id, path, new, self._lengths[path])
-            summaries = h5py.h5g.open(file.id, layout.SUMMARIES.encode())
+            summaries = h5py.h5g.open(file.id, file_format.SUMMARIES.encode())
             h5py.h5a.open(summaries, b"adler32").write(np.array(checksums, "<u4"))
         for _, _, episode in self._episodes:
             for column in episode.columns.values():
@@ -129,7 +129,7 @@ class RankWriter:
     def _write_episode(
         self, file: Any, number: int, summary: EpisodeSummary, episode: PackedEpisode
     ) -> None:
-        group = datasets.create_group(file, layout.group_name(number))
+        group = datasets.create_group(file, file_format.group_name(number))
         for path, column in episode.columns.items():
             datasets.write_column(group, path, column, self.codec.hdf5_filter, self.store.load)
         checksums = {path: column.checksum for path, column in episode.columns.items()}
@@ -154,14 +154,14 @@ class RankWriter:
 
     def _empty_file(self) -> bytes:
         image = io.BytesIO()
-        with h5py.File(image, "w", libver=layout.LIBVER, userblock_size=PAGE) as file:
+        with h5py.File(image, "w", libver=file_format.LIBVER, userblock_size=PAGE) as file:
             self.header.write(file, self._encoder)
-            for path, dtype in layout.SUMMARY_DATASETS.items():
-                row = (2,) if path == layout.ROOM_ENTRIES else ()
-                chunks = (_SUMMARY_CHUNK_ROWS * (8 if path == layout.REASONS else 1), *row)
+            for path, dtype in file_format.SUMMARY_DATASETS.items():
+                row = (2,) if path == file_format.ROOM_ENTRIES else ()
+                chunks = (_SUMMARY_CHUNK_ROWS * (8 if path == file_format.REASONS else 1), *row)
                 file.create_dataset(path, (0, *row), dtype, maxshape=(None, *row), chunks=chunks)
-            checksums = np.full(len(layout.SUMMARY_DATASETS), EMPTY_CHECKSUM, "<u4")
-            file[layout.SUMMARIES].attrs["adler32"] = checksums
+            checksums = np.full(len(file_format.SUMMARY_DATASETS), EMPTY_CHECKSUM, "<u4")
+            file[file_format.SUMMARIES].attrs["adler32"] = checksums
         return image.getvalue()
 
     def _describe(self, header: Header) -> tuple[int, str]:

@@ -5,8 +5,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from recorder._storage.layout import FormatError, journal_path, rank_files
-from recorder._storage.pages import PAGE
+from recorder._base.errors import FormatError
+from recorder._storage.file_format import journal_path, rank_files
+from recorder._storage.journal.pages import PAGE
 from recorder._storage.reader import RankFile
 from recorder._storage.run import Run
 

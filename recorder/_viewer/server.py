@@ -12,12 +12,12 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 
 from gymnasium.error import DependencyNotInstalled
 
-from recorder._episodes.extras import require
-from recorder._storage.layout import FormatError
+from recorder._base.errors import FormatError
+from recorder._base.extras import require
 from recorder._storage.run import Run
 from recorder._storage.selection import Selection
-from recorder._viewer import answers
-from recorder._viewer.films import Films
+from recorder._viewer import api
+from recorder._viewer.clip_cache import ClipCache
 from recorder._viewer.live import LiveRun
 
 _STATIC = Path(__file__).with_name("static")
@@ -49,7 +49,7 @@ def serving(path: Path, port: int, *, allow_import: bool = False) -> Iterator[WS
     if not 0 <= port < 2**16:
         raise ValueError(f"--port is {port}, expected 0 to 65535.")
     with tempfile.TemporaryDirectory(prefix="recorder-view-", ignore_cleanup_errors=True) as clips:
-        app = _application(LiveRun(path), Films(Path(clips), allow_import=allow_import))
+        app = _application(LiveRun(path), ClipCache(Path(clips), allow_import=allow_import))
         try:
             server = make_server("127.0.0.1", port, app, _Server, _QuietHandler)
         except OSError as error:
@@ -58,7 +58,7 @@ def serving(path: Path, port: int, *, allow_import: bool = False) -> Iterator[WS
             yield server
 
 
-def _application(live: LiveRun, films: Films) -> Any:
+def _application(live: LiveRun, clip_cache: ClipCache) -> Any:
     bottle = require("bottle", "view")
     app, request = bottle.Bottle(), bottle.request
 
@@ -69,7 +69,7 @@ def _application(live: LiveRun, films: Films) -> Any:
     def add_headers() -> None:
         bottle.response.headers.update(_HEADERS)
 
-    def api(route: str, answer: Callable[..., dict[str, Any]]) -> None:
+    def route_json(route: str, answer: Callable[..., dict[str, Any]]) -> None:
         def handle(**arguments: str) -> dict[str, Any]:
             try:
                 return answer(**arguments)
@@ -88,7 +88,7 @@ def _application(live: LiveRun, films: Films) -> Any:
             raise ValueError(" ".join(notes))
         return current
 
-    overview_of = functools.lru_cache(maxsize=1)(answers.overview)
+    overview_of = functools.lru_cache(maxsize=1)(api.overview)
 
     def overview() -> dict[str, Any]:
         current, notes = live.current()
@@ -99,25 +99,25 @@ def _application(live: LiveRun, films: Films) -> Any:
         query = request.query
         filters = {name: kind(query[name]) for name, kind in _FILTERS.items() if query.get(name)}
         selection = Selection(**filters, reverse=query.get("reverse") == "true")
-        return answers.listing(run(), selection, int(query.get("offset", 0)))
+        return api.listing(run(), selection, int(query.get("offset", 0)))
 
     def details(episode_id: str) -> dict[str, Any]:
         current = run()
-        return answers.details(current, current[episode_id])
+        return api.details(current, current[episode_id])
 
     app.add_hook("before_request", guard)
     app.add_hook("after_request", add_headers)
-    api("/api/run", overview)
-    api("/api/episodes", listing)
-    api("/api/episodes/<episode_id>", details)
-    api(
+    route_json("/api/run", overview)
+    route_json("/api/episodes", listing)
+    route_json("/api/episodes/<episode_id>", details)
+    route_json(
         "/api/episodes/<episode_id>/<view:re:auto|game|agent>",
-        lambda episode_id, view: films.describe(run()[episode_id], view),
+        lambda episode_id, view: clip_cache.describe(run()[episode_id], view),
     )
 
     def files(root: Path) -> Callable[..., Any]:
         return lambda name="index.html": bottle.static_file(name, root, headers=dict(_HEADERS))
 
     app.get(["/", "/static/<name:path>"], callback=files(_STATIC))
-    app.get("/clips/<name>", callback=files(films.folder))
+    app.get("/clips/<name>", callback=files(clip_cache.folder))
     return app

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from recorder._base.arrays import Array
 from recorder._episodes.codecs import codec_named, raw_bytes
-from recorder._episodes.nesting import Array
 from recorder._formats import rollouts
 from recorder._formats.sources import load_json, reading
 from recorder._playback.images import painter

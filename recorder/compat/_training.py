@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from recorder._episodes.nesting import Array
+from recorder._base.arrays import Array
+from recorder._base.launcher import launcher_place
 from recorder._episodes.novelty import Novelty
 from recorder._episodes.summary import EpisodeEnd, KeepRule
-from recorder._hooks.launcher import launcher_place
 from recorder._hooks.recorder import Recorder
 
 logger = logging.getLogger("recorder")

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recorder import EpisodeEnd, Recorder, open_run
-from recorder._episodes import packing, tape
+from recorder._episodes import packing, step_buffer
 from support import add_episode, keep_all, one_episode
 
 
@@ -53,7 +53,7 @@ def test_the_slicer_equals_a_naive_one(seed, envs, blocks, layout, way, masked, 
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.multiple(tape, MAX_TAPE_STEPS=tape_steps, _FIRST_STEPS=1),
+        mock.patch.multiple(step_buffer, MAX_TAPE_STEPS=tape_steps, _FIRST_STEPS=1),
         mock.patch.object(packing, "MAX_CHUNK_ROWS", 4),
     ):
         with Recorder(folder, envs, keep=lambda s: s.length % 3 != 0) as recorder:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from recorder import FormatError, Recorder, open_run
-from recorder._storage import pages
+from recorder._storage.journal import pages
 from recorder._storage.verification import recover, summary_problems
 from support import add_episode, count_numbered, keep_all, numbered
 

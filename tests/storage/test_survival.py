@@ -12,7 +12,7 @@ import pytest
 
 from recorder import Recorder, open_run
 from recorder._hooks import recorder as recorder_module
-from recorder._storage import journal
+from recorder._storage.journal import file as journal
 from support import (
     ROOT,
     add_episode,

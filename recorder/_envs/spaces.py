@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from recorder._episodes.nesting import Array, check_name, check_storable
+from recorder._base.arrays import Array
+from recorder._episodes.nesting import check_name, check_storable
 
 AnySpace = spaces.Space[Any]
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)

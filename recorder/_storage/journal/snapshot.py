@@ -6,10 +6,11 @@ from pathlib import Path
 
 import h5py
 
-from recorder._storage import locks, redo
-from recorder._storage.interrupts import Uninterrupted
-from recorder._storage.layout import FormatError, journal_path
-from recorder._storage.pages import PagedFile
+from recorder._base.errors import FormatError
+from recorder._storage.file_format import journal_path
+from recorder._storage.journal import locks, records
+from recorder._storage.journal.interrupts import Uninterrupted
+from recorder._storage.journal.pages import PagedFile
 
 _WAIT_SECONDS = 10.0
 
@@ -28,7 +29,7 @@ def snapshot(path: Path, part: str = "") -> Iterator[h5py.File]:
         journal = b""
         with suppress(FileNotFoundError):
             journal = journal_path(path.resolve()).read_bytes()
-        view = PagedFile(fd, redo.decode(journal, fd, path).pages, raw.seek(0, 2))
+        view = PagedFile(fd, records.decode(journal, fd, path).pages, raw.seek(0, 2))
         try:
             with Uninterrupted(), h5py.File(view, "r") as file:
                 yield file

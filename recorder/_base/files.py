@@ -1,4 +1,4 @@
-"""Make a file or folder appear whole, or not at all."""
+"""Write files whole, and make them appear whole or not at all."""
 
 import os
 import shutil
@@ -33,7 +33,7 @@ def write_atomically(path: Path, data: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:
-        raise naming(error, path) from None
+        raise with_filename(error, path) from None
 
 
 def sync_directory(directory: Path) -> None:
@@ -45,6 +45,14 @@ def sync_directory(directory: Path) -> None:
         os.close(fd)
 
 
-def naming(error: OSError, path: Path) -> OSError:
+def with_filename(error: OSError, path: Path) -> OSError:
     """The same error, about `path`."""
     return OSError(error.errno, error.strerror, str(path)) if error.errno else error
+
+
+def write_at(fd: int, data: bytes | bytearray | memoryview, offset: int) -> None:
+    """Write all of `data`. On a full disk, `pwrite` first writes a part and only then fails."""
+    view = memoryview(data)
+    while view:
+        written = os.pwrite(fd, view, offset)
+        view, offset = view[written:], offset + written

@@ -36,12 +36,6 @@ SUMMARY_DATASETS = {
 _RANK_FILE = re.compile(r"episodes_(\d+)\.hdf5")
 
 
-class FormatError(Exception):
-    """A file is damaged, is not one of ours, or comes from a newer release."""
-
-    __module__ = "recorder"
-
-
 def rank_path(directory: Path, rank: int) -> Path:
     """The file of one rank."""
     return directory / f"episodes_{rank}.hdf5"

@@ -6,7 +6,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from recorder._playback.clips import Clip, Look
+from recorder._playback.clips import Clip, VideoOptions
 from recorder._playback.frames import View
 from recorder._playback.replay import Replayer
 from recorder._playback.video import plain_text
@@ -15,7 +15,7 @@ from recorder._storage.episode import Episode
 _MAX_CLIPS = 64
 
 
-class Films:
+class ClipCache:
     """One episode is encoded at a time, since the replayer shares its envs."""
 
     def __init__(self, folder: Path, *, allow_import: bool) -> None:
@@ -38,7 +38,7 @@ class Films:
         with self._lock:
             if key not in self._clips:
                 path = self.folder / f"{uuid.uuid4().hex}.mp4"
-                self._clips[key] = Look(view=view).write(episode, path, self._replayer)
+                self._clips[key] = VideoOptions(view=view).write(episode, path, self._replayer)
                 if len(self._clips) > _MAX_CLIPS:
                     self._clips.pop(next(iter(self._clips))).path.unlink()
             return self._clips[key]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from isal import isal_zlib
 
-from recorder._storage.pages import PAGE
+from recorder._storage.journal.pages import PAGE
 
 logger = logging.getLogger("recorder")
 

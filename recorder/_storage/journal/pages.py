@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from recorder._episodes.spill import write_at
+from recorder._base.files import write_at
 
 PAGE = 512
 _TAIL_BYTES = 2**22

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from recorder._base.arrays import Array
 from recorder._episodes.names import ROOM, ROOM_KNOWN
-from recorder._episodes.nesting import Array
 from recorder._episodes.schema import Schema
 
 TAPE_BYTES = 64 * 2**20
@@ -15,7 +15,7 @@ MAX_TAPE_STEPS = 2**16
 _FIRST_STEPS = 512
 
 
-class Tally(NamedTuple):
+class EpisodeTotals(NamedTuple):
     """What a summary needs from the rows of an episode so far."""
 
     length: int = 0
@@ -24,7 +24,7 @@ class Tally(NamedTuple):
     """Each room's first row."""
 
 
-class Tape:
+class StepBuffer:
     """`[capacity, envs, ...]` arrays, filled up to `position`.
 
     The running episode of env j has the rows from `starts[j]` on. Nothing is sliced per env
@@ -82,7 +82,9 @@ class Tape:
         rows = self._columns[path][start:stop, env]
         return rows if self._mask is None else rows[self._mask[start:stop, env]]
 
-    def tally(self, before: Tally, env: int, start: int, stop: int, *, add: bool = True) -> Tally:
+    def tally(
+        self, before: EpisodeTotals, env: int, start: int, stop: int, *, add: bool = True
+    ) -> EpisodeTotals:
         """`before`, with one env's transitions between two positions counted in.
 
         Without `add`, the score stays as it was.
@@ -108,7 +110,7 @@ class Tape:
                 values, rows = values[known], rows[known]
             found, first = np.unique(values.astype(np.int64), return_index=True)
             rooms = {**dict(zip(found.tolist(), rows[first].tolist(), strict=True)), **rooms}
-        return Tally(length + count, score, rooms)
+        return EpisodeTotals(length + count, score, rooms)
 
     def _enlarged(self, old: Array) -> Array:
         _, envs, *row = old.shape

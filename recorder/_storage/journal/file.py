@@ -1,6 +1,5 @@
 """Change an HDF5 file in commits that happen whole or not at all. See docs/crash-safety.md."""
 
-import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -8,14 +7,12 @@ from pathlib import Path
 
 import h5py
 
-from recorder._episodes.spill import write_at
-from recorder._storage import locks, redo
-from recorder._storage.atomic import naming, sync_directory
-from recorder._storage.interrupts import Uninterrupted
-from recorder._storage.layout import LIBVER, FormatError, journal_path
-from recorder._storage.pages import PAGE, PagedFile
-
-logger = logging.getLogger("recorder")
+from recorder._base.errors import FormatError
+from recorder._base.files import sync_directory, with_filename, write_at
+from recorder._storage.file_format import LIBVER, journal_path
+from recorder._storage.journal import locks, records
+from recorder._storage.journal.interrupts import Uninterrupted
+from recorder._storage.journal.pages import PAGE, PagedFile
 
 _COMPACT_SLACK = 2**20
 _CLOSE_WAIT_SECONDS = 1.0
@@ -36,11 +33,11 @@ class JournalledFile:
             if create and not path.exists():
                 self._create(create())
             self._fd = os.open(path, os.O_RDWR)
-            self._held, self._journal_bytes = redo.decode(
+            self._held, self._journal_bytes = records.decode(
                 self._journal_path.read_bytes(), self._fd, path
             )
             self._stamp = self._held.get(0) or os.pread(self._fd, PAGE, 0)
-            if not self._stamp.startswith(redo.STAMP_PREFIX):
+            if not self._stamp.startswith(records.STAMP_PREFIX):
                 raise FormatError(
                     f"{path} cannot be appended to: it is damaged, or another program wrote it."
                 )
@@ -64,9 +61,9 @@ class JournalledFile:
                 if view.error:
                     raise view.error
                 pages = {index: bytes(page) for index, page in view.changed.items()}
-                pages[0] = redo.new_stamp()
+                pages[0] = records.new_stamp()
                 self._sync(self._fd)
-                record = redo.encode(self._stamp, size, pages)
+                record = records.encode(self._stamp, size, pages)
                 write_at(self._journal, record, self._journal_bytes)
                 self._sync(self._journal)
             except Exception as error:
@@ -75,7 +72,7 @@ class JournalledFile:
                     os.ftruncate(self._fd, self._end)
                 cause = view.error or error
                 if isinstance(cause, OSError):
-                    raise naming(cause, self.path) from None
+                    raise with_filename(cause, self.path) from None
                 raise
             self._held.update(pages)
             self._stamp, self._end = pages[0], size
@@ -90,7 +87,7 @@ class JournalledFile:
         try:
             return self._apply(_CLOSE_WAIT_SECONDS)
         except OSError as error:
-            raise naming(error, self.path) from None
+            raise with_filename(error, self.path) from None
         finally:
             self._release()
 
@@ -99,13 +96,13 @@ class JournalledFile:
         fresh = _scratch(self.path)
         try:
             with fresh.open("wb") as file:
-                data = redo.new_stamp() + image[PAGE:]
+                data = records.new_stamp() + image[PAGE:]
                 file.write(data + bytes(-len(data) % PAGE))
                 file.flush()
                 self._sync(file.fileno())
         except OSError as error:
             fresh.unlink(missing_ok=True)
-            raise naming(error, self.path) from None
+            raise with_filename(error, self.path) from None
         fresh.rename(self.path)
         if self._fsync:
             sync_directory(self.path.parent)
@@ -131,7 +128,7 @@ class JournalledFile:
         """While a reader stays for days, fold the records into one now and then."""
         if self._journal_bytes < 2 * PAGE * len(self._held) + _COMPACT_SLACK:
             return
-        record = redo.encode(os.pread(self._fd, PAGE, 0), self._end, self._held)
+        record = records.encode(os.pread(self._fd, PAGE, 0), self._end, self._held)
         fresh = _scratch(self._journal_path)
         fd = locks.claim(fresh, self.path)
         try:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from recorder._base.arrays import Array
+from recorder._base.errors import FormatError
 from recorder._episodes.names import ROOM
-from recorder._episodes.nesting import Array
 from recorder._episodes.summary import EpisodeSummary
 from recorder._playback.curves import end_steps, episode_series, extremes, marked_rows, trend
 from recorder._storage.episode import Episode
-from recorder._storage.layout import FormatError
 from recorder._storage.run import Run
 from recorder._storage.selection import Selection
 from recorder._storage.summaries import ending, summary_json
