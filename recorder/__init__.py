@@ -6,8 +6,8 @@ from recorder._episodes.novelty import Novelty
 from recorder._episodes.summary import EpisodeEnd, EpisodeSummary
 from recorder._hooks.recorder import Recorder
 from recorder._hooks.wrapper import RecordEpisodes
-from recorder._storage.episode import Episode
-from recorder._storage.run import Run, open_run
+from recorder._reading.episode import Episode
+from recorder._reading.run import Run, open_run
 
 __all__ = [
     "Episode",

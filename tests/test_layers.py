@@ -10,6 +10,7 @@ ORDER = [
     "_hooks",
     "_playback",
     "_formats",
+    "_reading",
     "compat",
     "_viewer",
     "_cli",

@@ -7,7 +7,7 @@ from tyro.conf import Positional
 
 from recorder._cli.output import counted, progress
 from recorder._formats.exporter import Export
-from recorder._storage.run import open_run
+from recorder._storage.run_index import open_index
 from recorder._storage.selection import Selection
 
 
@@ -22,6 +22,6 @@ class Command:
 
     def __call__(self) -> None:
         count = self.export.write(
-            open_run(self.run), self.filters, lambda items, n: progress(items, "Exporting", n)
+            open_index(self.run), self.filters, lambda items, n: progress(items, "Exporting", n)
         )
         print(f"Wrote {counted(count, 'episode')} to {self.export.out}.")

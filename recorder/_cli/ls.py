@@ -12,7 +12,7 @@ from tyro.conf import Positional
 from recorder._cli.output import print_table
 from recorder._episodes.novelty import format_rooms
 from recorder._episodes.summary import EpisodeSummary
-from recorder._storage.run import open_run
+from recorder._storage.run_index import open_index
 from recorder._storage.selection import Selection
 from recorder._storage.summaries import FIELDS, ending, summary_json
 
@@ -36,7 +36,7 @@ class Command:
     def __call__(self) -> None:
         if self.json and self.csv:
             raise ValueError("--json and --csv are both given: choose one.")
-        table = open_run(self.run, skip_damaged=True)._table
+        table = open_index(self.run, skip_damaged=True).table
         summaries = table.summaries(self.filters.rows(table, dropped=self.all))
         if self.json:
             _print_json(summaries)

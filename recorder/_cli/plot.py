@@ -6,7 +6,7 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from recorder._playback.plots import plot_episode, plot_run
-from recorder._storage.run import open_run
+from recorder._storage.run_index import open_index
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,9 +23,9 @@ class Command:
     """The episode's columns to draw. The default is all that are numbers."""
 
     def __call__(self) -> None:
-        run = open_run(self.run, skip_damaged=True)
+        run = open_index(self.run, skip_damaged=True)
         if self.id is not None:
-            plot_episode(run[self.id], self.out, self.curves)
+            plot_episode(run.episode(self.id), self.out, self.curves)
         elif self.curves:
             raise ValueError("--curves needs an episode id, such as 3:12.")
         else:

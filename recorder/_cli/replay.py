@@ -10,7 +10,7 @@ from recorder._base.errors import FormatError
 from recorder._cli.output import counted, progress
 from recorder._envs.rebuild import CannotReplay
 from recorder._playback.replay import Mismatch, Replayer
-from recorder._storage.run import open_run
+from recorder._storage.run_index import open_index
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,10 +25,11 @@ class Command:
     """Import the modules that the run names for its env. That runs their code."""
 
     def __call__(self) -> int:
-        run, replayer = open_run(self.run), Replayer(allow_import=self.allow_import)
-        episodes = run if self.id is None else [run[self.id]]
+        run, replayer = open_index(self.run), Replayer(allow_import=self.allow_import)
+        episodes = run.episodes() if self.id is None else [run.episode(self.id)]
+        total = run.num_kept if self.id is None else 1
         exact, differing, impossible = 0, 0, []
-        for episode in progress(episodes, "Replaying", len(episodes)):
+        for episode in progress(episodes, "Replaying", total):
             try:
                 replayer.check(episode)
                 exact += 1

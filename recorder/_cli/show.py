@@ -10,8 +10,8 @@ from rich.filesize import decimal
 from tyro.conf import Positional
 
 from recorder._cli.output import counted, print_facts, print_table
-from recorder._storage.episode import Episode
-from recorder._storage.run import Run, open_run
+from recorder._storage.run_index import RunIndex, open_index
+from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries import FIELDS
 
 
@@ -25,25 +25,26 @@ class Command:
     """An episode, such as 3:12."""
 
     def __call__(self) -> None:
-        run = open_run(self.run, skip_damaged=True)
+        run = open_index(self.run, skip_damaged=True)
         if self.id is None:
             _show_run(run)
         else:
-            _show_episode(run[self.id])
+            _show_episode(run.episode(self.id))
 
 
-def _show_run(run: Run) -> None:
-    table = run._table
+def _show_run(run: RunIndex) -> None:
+    table = run.table
     lengths, scores = table.columns["length"], table.columns["score"]
-    size = sum(file.path.stat().st_size for file in run._files.values())
+    size = sum(file.path.stat().st_size for file in run.files.values())
+    kept_steps = lengths[table.kept].sum()
     scores = scores[~np.isnan(scores)]
     print_facts(
         {
-            "run": run._path,
-            "env": run._env_id(),
-            "ranks": len(run._files),
+            "run": run.path,
+            "env": run.env_id(),
+            "ranks": len(run.files),
             "seen": f"{counted(len(table), 'episode')}, {counted(lengths.sum(), 'step')}",
-            "kept": f"{counted(len(run), 'episode')}, {counted(lengths[table.kept].sum(), 'step')}",
+            "kept": f"{counted(run.num_kept, 'episode')}, {counted(kept_steps, 'step')}",
             "bytes": f"{size:,} ({decimal(size)})",
             "best score": float(scores.max()) if len(scores) else None,
         }
@@ -59,13 +60,13 @@ def _show_run(run: Run) -> None:
         print_table(["room", "episode", "rank", "env", "step", "row", "score"], rows)
 
 
-def _show_episode(episode: Episode) -> None:
+def _show_episode(episode: StoredEpisode) -> None:
     facts = {name: getattr(episode.summary, name) for name in FIELDS}
     facts["end_time"] = f"{datetime.fromtimestamp(facts['end_time']).astimezone():%F %T %Z}"
-    facts["final_observation"] = "unknown" if episode.final_observation is None else "stored"
+    facts["final_observation"] = "stored" if episode.final_paths else "unknown"
     for key, value in episode.info.items():
         facts[f"info[{key!r}]"] = textwrap.shorten(repr(value)[:1000], 100, placeholder=" ...")
     print_facts(facts)
     print()
-    rows = ([path, c.dtype, (len(episode), *c.shape)] for path, c in episode._types.items())
+    rows = ([path, c.dtype, (len(episode), *c.shape)] for path, c in episode.types.items())
     print_table(["column", "dtype", "shape"], rows)

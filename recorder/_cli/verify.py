@@ -6,7 +6,7 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from recorder._cli.output import counted, progress
-from recorder._storage.run import Run, read_files
+from recorder._storage.run_index import RunIndex, read_files
 from recorder._storage.verification import episode_problem, summary_problems
 
 
@@ -22,10 +22,12 @@ class Command:
         problems = [*map(str, errors), *(p for file in files for p in summary_problems(file))]
         episodes = 0
         if files:
-            run = Run(self.run, files)
-            episodes = len(run)
-            problems += [f"{self.run} is missing rank {rank}." for rank in run._missing_ranks()]
-            problems += filter(None, map(episode_problem, progress(run, "Verifying", episodes)))
+            run = RunIndex(self.run, files)
+            episodes = run.num_kept
+            problems += [f"{self.run} is missing rank {rank}." for rank in run.missing_ranks()]
+            problems += filter(
+                None, map(episode_problem, progress(run.episodes(), "Verifying", episodes))
+            )
         for problem in problems:
             print(problem)
         checked = f"{counted(episodes, 'episode')} in {counted(len(files), 'file')}"

@@ -10,7 +10,7 @@ from recorder._base.errors import FormatError
 from recorder._cli.output import counted, progress
 from recorder._playback.clips import TEXT_SUFFIXES, VideoOptions
 from recorder._playback.replay import Replayer
-from recorder._storage.run import Run, open_run
+from recorder._storage.run_index import RunIndex, open_index
 from recorder._storage.selection import Selection
 
 _SUFFIXES = (".mp4", *TEXT_SUFFIXES)
@@ -32,7 +32,7 @@ class Command:
     filters: Selection
 
     def __call__(self) -> int:
-        run = open_run(self.run, skip_damaged=True)
+        run = open_index(self.run, skip_damaged=True)
         replayer = Replayer(allow_import=self.allow_import)
         if (self.id is None) == (self.out.suffix.lower() in _SUFFIXES):
             raise ValueError(
@@ -43,19 +43,19 @@ class Command:
             return self._write_many(run, replayer)
         if self.filters != Selection():
             raise ValueError("Both an episode id and filters are given: choose one.")
-        clip = self.options.write(run[self.id], self.out, replayer)
+        clip = self.options.write(run.episode(self.id), self.out, replayer)
         if clip.note:
             print(f"warning: Showing the agent's view. {clip.note}", file=sys.stderr)
         print(f"Wrote {clip.path}: {counted(clip.frames, 'frame')} of the {clip.view} view.")
         return 0
 
-    def _write_many(self, run: Run, replayer: Replayer) -> int:
-        rows = self.filters.rows(run._table)
+    def _write_many(self, run: RunIndex, replayer: Replayer) -> int:
+        rows = self.filters.rows(run.table)
         if not len(rows):
             raise ValueError(f"No kept episode of {self.run} passes the filters.")
         failed, notes = 0, []
-        for episode in progress(run._episodes(rows), "Encoding", len(rows)):
-            name = f"episode_{episode.summary.rank}_{episode._number}.mp4"
+        for episode in progress(run.episodes(rows), "Encoding", len(rows)):
+            name = f"episode_{episode.summary.rank}_{episode.number}.mp4"
             try:
                 notes.append(self.options.write(episode, self.out / name, replayer).note)
             except (ValueError, FormatError) as error:

@@ -1,4 +1,4 @@
-"""Compress one chunk in the form that HDF5's filter of the same name reads."""
+"""Compress and checksum one chunk of rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,27 +10,24 @@ from isal import igzip_lib, isal_zlib
 from recorder._base.arrays import Array
 from recorder._base.extras import require
 
-GZIP_FILTER = 1
-ZSTD_FILTER = 32015
 EMPTY_CHECKSUM = 1
+_ADLER_MODULUS = 65521
 
 
 @dataclass(frozen=True)
 class Codec:
-    """`decompress` takes the raw size, and never returns much more than that."""
+    """One way to compress chunks."""
 
-    hdf5_filter: int | None
+    name: str | None
     compress: Callable[[Any], bytes]
     decompress: Callable[[bytes, int], bytes]
+    """Takes the raw size too, and never returns much more. ValueError if the chunk is bad."""
 
     def checksum(self, rows: Array, whole_chunk: bytes | None, previous: int) -> int:
         """`checksum(rows, previous)`. A gzip chunk of just those rows has it in its last bytes."""
-        if whole_chunk is None or self.hdf5_filter != GZIP_FILTER:
+        if whole_chunk is None or self.name != "gzip":
             return checksum(rows, previous)
-        (b1, a1), (b2, a2) = (
-            divmod(x, 2**16) for x in (previous, int.from_bytes(whole_chunk[-4:]))
-        )
-        return (b1 + b2 + rows.nbytes * (a1 - 1)) % 65521 << 16 | (a1 + a2 - 1) % 65521
+        return adler32_combine(previous, int.from_bytes(whole_chunk[-4:]), rows.nbytes)
 
 
 def codec_named(name: str | None) -> Codec:
@@ -38,23 +35,32 @@ def codec_named(name: str | None) -> Codec:
     if name is None:
         return Codec(None, bytes, lambda data, size: data)
     if name == "gzip":
-        return Codec(GZIP_FILTER, lambda raw: isal_zlib.compress(raw, 1), _inflate)
+        return Codec(name, lambda raw: isal_zlib.compress(raw, 1), _inflate)
     if name == "zstd":
-        zstandard = require("zstandard", "zstd")
-        return Codec(
-            ZSTD_FILTER,
-            zstandard.ZstdCompressor(level=1).compress,
-            lambda data, size: zstandard.ZstdDecompressor().stream_reader(data).read(size + 1),
-        )
+        compressor = require("zstandard", "zstd").ZstdCompressor(level=1)
+        return Codec(name, compressor.compress, _unzstd)
     raise ValueError(f"compression is {name!r}, expected 'gzip', 'zstd' or None.")
 
 
 def _inflate(data: bytes, size: int) -> bytes:
     stream = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
-    raw = stream.decompress(data, size + 1)
+    try:
+        raw = stream.decompress(data, size + 1)
+    except isal_zlib.error as error:
+        raise ValueError(str(error)) from error
     if not stream.eof or stream.unused_data:  # only its end checks the stream's checksum
         raise ValueError("a chunk does not end where it should")
     return raw
+
+
+def _unzstd(data: bytes, size: int) -> bytes:
+    zstandard = require("zstandard", "zstd")
+    try:
+        if zstandard.frame_content_size(data) > size:
+            raise ValueError("a chunk is larger than it should be")
+        return bytes(zstandard.ZstdDecompressor().decompress(data, max_output_size=size))
+    except zstandard.ZstdError as error:
+        raise ValueError(str(error)) from error
 
 
 def raw_bytes(array: Array) -> Any:
@@ -65,6 +71,20 @@ def raw_bytes(array: Array) -> Any:
 def checksum(array: Array, previous: int = EMPTY_CHECKSUM) -> int:
     """`zlib.adler32(array.tobytes(), previous)`. It is the one that gzip chunks carry anyway."""
     return isal_zlib.adler32(raw_bytes(array), previous)
+
+
+def adler32_combine(first: int, second: int, second_length: int) -> int:
+    """The checksum of two pieces joined, from that of each: zlib's function of this name.
+
+    >>> import zlib
+    >>> adler32_combine(zlib.adler32(b"ab"), zlib.adler32(b"cde"), 3) == zlib.adler32(b"abcde")
+    True
+    """
+    first_high, first_low = divmod(first, 2**16)
+    second_high, second_low = divmod(second, 2**16)
+    low = (first_low + second_low - 1) % _ADLER_MODULUS
+    high = (first_high + second_high + second_length * (first_low - 1)) % _ADLER_MODULUS
+    return high << 16 | low
 
 
 def stored_form(array: Array) -> Array:

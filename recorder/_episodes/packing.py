@@ -33,6 +33,8 @@ class PackedColumn:
     chunk_rows: int
     chunks: list[Chunk]
     checksum: int
+    codec: str | None = None
+    """The name of the codec that made the chunks."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,9 @@ class Packer:
             self._tail[self._filled : chunk_rows] = np.zeros((), self._dtype)
             self._seal(self._tail[:chunk_rows], self._filled)
         shape = (length, *self._row_shape)
-        column = PackedColumn(self._dtype, shape, chunk_rows, self._chunks, self._checksum)
+        column = PackedColumn(
+            self._dtype, shape, chunk_rows, self._chunks, self._checksum, self._codec.name
+        )
         self._filled, self._chunks, self._checksum = 0, [], EMPTY_CHECKSUM
         return column
 

@@ -13,14 +13,14 @@ from recorder._formats import minari, monitor, rollouts, transitions
 from recorder._formats.steps import Steps, column_for, same_form, steps_of
 from recorder._playback.clips import VideoOptions
 from recorder._playback.frames import Frames, with_frames
-from recorder._playback.replay import Replayer, rows_of
-from recorder._storage.episode import Episode
-from recorder._storage.run import Run
+from recorder._playback.replay import Replayer
+from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
+from recorder._storage.stored_episode import StoredEpisode
 
 logger = logging.getLogger("recorder")
 
-Track = Callable[[Iterable[Episode], int], Iterable[Episode]]
+Track = Callable[[Iterable[StoredEpisode], int], Iterable[StoredEpisode]]
 _FOLDER_CONTENTS = {
     "minari": ("data",),
     "rollout": ("episode_*.json", "episode_*.mp4"),
@@ -45,22 +45,22 @@ class Export:
     allow_import: bool = False
     """Import the modules that the run names for its env, to replay it. That runs their code."""
 
-    def write(self, run: Run, filters: Selection, track: Track) -> int:
+    def write(self, run: RunIndex, filters: Selection, track: Track) -> int:
         """Return how many episodes were written. Monitor's stats take the dropped ones too."""
         out = self.out.resolve()
         self._check_target(out)
-        table = run._table
+        table = run.table
         rows = filters.rows(table, dropped=self.format == "monitor")
         if not len(rows):
-            raise ValueError(f"No episode of {run._path} passes the filters.")
-        kept = rows[table.columns["number"][rows] >= 0]
-        if self.format != "monitor" and len(run) < len(table):
+            raise ValueError(f"No episode of {run.path} passes the filters.")
+        kept = rows[table.is_kept(rows)]
+        if self.format != "monitor" and run.num_kept < len(table):
             logger.warning(
                 "This is a biased sample: the keep rule chose %d of %d episodes.",
-                len(run),
+                run.num_kept,
                 len(table),
             )
-        episodes = track(run._episodes(kept), len(kept))
+        episodes = track(run.episodes(kept), len(kept))
         with replacing(out) as new:
             if self.format in ("minari", "transitions"):
                 return self._write_steps(new, out, episodes)
@@ -91,7 +91,7 @@ class Export:
                 "leaves it alone: choose another --out."
             )
 
-    def _write_steps(self, new: Path, out: Path, episodes: Iterable[Episode]) -> int:
+    def _write_steps(self, new: Path, out: Path, episodes: Iterable[StoredEpisode]) -> int:
         name = minari.dataset_id(out) if self.format == "minari" else ""
         rest = steps_of(episodes, drop_last_step=self.drop_last_step)
         first = next(rest, None)
@@ -113,15 +113,13 @@ class Export:
         return count
 
 
-def _write_rollout(folder: Path, episode: Episode, replayer: Replayer) -> None:
-    actions, rewards = (
-        list(rows_of(episode, column_for(r, episode))) for r in ("actions", "rewards")
-    )
-    config: Any = episode._file.header.metadata.get("config")
+def _write_rollout(folder: Path, episode: StoredEpisode, replayer: Replayer) -> None:
+    actions, rewards = (list(episode.rows(column_for(r, episode))) for r in ("actions", "rewards"))
+    config: Any = episode.header.metadata.get("config")
     agent = episode.info.get("agent") or (
         config.get("policy") if isinstance(config, dict) else None
     )
-    path = folder / f"episode_{episode.summary.rank}_{episode._number}.json"
+    path = folder / f"episode_{episode.summary.rank}_{episode.number}.json"
 
     def write(frames: Frames) -> None:
         if frames.is_text:
@@ -135,16 +133,16 @@ def _write_rollout(folder: Path, episode: Episode, replayer: Replayer) -> None:
 
 
 def _write_monitor(
-    folder: Path, run: Run, rows: Array, filmed: Iterable[Episode], replayer: Replayer
+    folder: Path, run: RunIndex, rows: Array, filmed: Iterable[StoredEpisode], replayer: Replayer
 ) -> None:
-    videos: dict[int, list[Path]] = {rank: [] for rank in run._files}
+    videos: dict[int, list[Path]] = {rank: [] for rank in run.files}
     for episode in filmed:
-        stem = monitor.video_name(episode.summary.rank, episode._number)
+        stem = monitor.video_name(episode.summary.rank, episode.number)
         clip = VideoOptions().write(episode, folder / f"{stem}.mp4", replayer)
         path = clip.path.rename(folder / f"{stem}.json") if clip.is_text else clip.path
         videos[episode.summary.rank].append(path)
-    ranks = run._table.columns["rank"][rows]
-    for rank in run._files:
+    ranks = run.table.columns["rank"][rows]
+    for rank in run.files:
         monitor.write_log(
             folder, rank, monitor.log_of(run, rank, rows[ranks == rank]), videos[rank]
         )

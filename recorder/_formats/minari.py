@@ -12,7 +12,7 @@ from gymnasium import spaces
 from recorder._base.extras import require
 from recorder._envs.rebuild import portable_spec
 from recorder._envs.spaces import AnySpace, build_space, text_space
-from recorder._episodes.nesting import map_leaves, under, unflatten
+from recorder._episodes.nesting import map_leaves, under
 from recorder._formats.steps import Steps, column_for
 
 
@@ -31,7 +31,7 @@ def write_minari(folder: Path, name: str, episodes: Iterator[Steps]) -> None:
     minari = require("minari", "minari")
     buffer = require("minari.data_collector", "minari").EpisodeBuffer
     first = next(episodes)
-    recipe = first.episode._recipe
+    recipe = first.episode.recipe
     folder.mkdir()
     storage = require("minari.dataset.minari_storage", "minari").MinariStorage.new(
         folder / "data",
@@ -65,8 +65,8 @@ def _space(steps: Steps, role: str, stored: dict[str, Any] | None) -> AnySpace:
         return build_space(stored)
     episode = steps.episode
     name = column_for(role, episode)
-    leaves = {path: _widest(*episode._types[path]) for path in under(episode.columns, name)}
-    return _nested(unflatten(leaves, episode._contents.tuples, name))
+    leaves = {path: _widest(*episode.types[path]) for path in under(episode.columns, name)}
+    return _nested(episode.nest(leaves, name))
 
 
 def _widest(dtype: np.dtype[Any], shape: tuple[int, ...]) -> AnySpace:

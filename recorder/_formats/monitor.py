@@ -17,7 +17,7 @@ from recorder._formats.sources import (
     natural_order,
     reading,
 )
-from recorder._storage.run import Run
+from recorder._storage.run_index import RunIndex
 
 MANIFEST_PREFIX = "openaigym.manifest."
 STATS_LISTS = ("timestamps", "episode_lengths", "episode_rewards", "episode_types")
@@ -89,15 +89,20 @@ def read(manifest: Path) -> Iterator[OldEpisode | str]:
         yield episode if length else NO_STEPS
 
 
-def log_of(run: Run, rank: int, rows: Any) -> MonitorLog:
+def log_of(run: RunIndex, rank: int, rows: Any) -> MonitorLog:
     """Some `rows` of a run's table, all of one rank, as a monitor would have logged them."""
-    file = run._files[rank]
+    file = run.files[rank]
     header = file.header
     imported = header.metadata.get("imported_from") == "monitor"
-    ours = {"gym_version": header.versions.get("gymnasium"), "env_id": run._env_id()}
+    ours = {"gym_version": header.versions.get("gymnasium"), "env_id": run.env_id()}
     episodes = [
-        (s.end_time, s.length, s.score, run[s.id].info["type"] if imported and s.id else "t")
-        for s in run._table.summaries(rows)
+        (
+            s.end_time,
+            s.length,
+            s.score,
+            run.episode(s.id).info["type"] if imported and s.id else "t",
+        )
+        for s in run.table.summaries(rows)
         if s.reason != UNFINISHED
     ]
     return MonitorLog(

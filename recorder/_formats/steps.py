@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._episodes.names import FINAL_OBSERVATION, as_final, find_column
-from recorder._episodes.nesting import under, unflatten
-from recorder._storage.episode import Episode
+from recorder._episodes.names import as_final, find_column
+from recorder._episodes.nesting import under
+from recorder._storage.stored_episode import StoredEpisode
 
 
 @dataclass(frozen=True)
 class Steps:
     """The first `count` steps of an episode: all, or all but one that has no next observation."""
 
-    episode: Episode
+    episode: StoredEpisode
     count: int
     terminated: bool
     truncated: bool
@@ -27,7 +27,7 @@ class Steps:
         Observations have `count + 1` rows, and the others `count`.
         """
         name = column_for(role, self.episode)
-        last = self.episode._final_leaves() if role == "observations" else {}
+        last = self.episode.final_leaves() if role == "observations" else {}
         rows = len(self.episode) if role == "observations" else self.count
         blocks = {}
         for path in under(self.episode.columns, name):
@@ -44,17 +44,18 @@ class Steps:
         arrays = {
             name + rest: np.concatenate([*blocks]) for rest, blocks in self.leaves(role).items()
         }
-        return unflatten(arrays, self.episode._contents.tuples, name)
+        return self.episode.nest(arrays, name)
 
     def _blocks(self, path: str, rows: int, last: Array | None) -> Iterator[Array]:
-        for block in self.episode._blocks(path):
+        for leaves in self.episode.blocks(path):
+            block = leaves[path]
             yield block[:rows]
             rows -= len(block)
         if last is not None:
             yield last[None] if last.dtype.kind == "U" else last[None].astype(block.dtype)
 
 
-def column_for(role: str, episode: Episode) -> str:
+def column_for(role: str, episode: StoredEpisode) -> str:
     """The column that plays `role`, which an export cannot do without."""
     name = find_column(role, episode.columns)
     if name is None:
@@ -65,12 +66,12 @@ def column_for(role: str, episode: Episode) -> str:
     return name
 
 
-def steps_of(episodes: Iterable[Episode], *, drop_last_step: bool) -> Iterator[Steps]:
+def steps_of(episodes: Iterable[StoredEpisode], *, drop_last_step: bool) -> Iterator[Steps]:
     """An ending that is unknown or dropped counts as truncated, so that learners bootstrap."""
     for episode in episodes:
         summary = episode.summary
         column_for("observations", episode)
-        if under(episode._contents.checksums, FINAL_OBSERVATION):
+        if episode.final_paths:
             terminated = bool(summary.terminated)
             yield Steps(episode, len(episode), terminated, summary.truncated or not terminated)
         elif not drop_last_step:
@@ -93,10 +94,10 @@ def same_form(first: Steps, other: Steps) -> None:
         )
 
 
-def _form(episode: Episode) -> Any:
-    return [
-        (path.partition("/")[2], "U" if dtype.kind == "U" else dtype, shape)
-        for role in ("observations", "actions")
-        for path in under(episode.columns, column_for(role, episode))
-        for dtype, shape in [episode._types[path]]
-    ]
+def _form(episode: StoredEpisode) -> Any:
+    form = []
+    for role in ("observations", "actions"):
+        for path in episode.paths(column_for(role, episode)):
+            dtype, shape = episode.types[path]
+            form.append((path.partition("/")[2], "U" if dtype.kind == "U" else dtype, shape))
+    return form

@@ -10,7 +10,7 @@ from recorder._playback.images import Channels, enlarge
 from recorder._playback.plots import beside_curves
 from recorder._playback.replay import Replayer
 from recorder._playback.video import SIDE, write_asciicast, write_mp4
-from recorder._storage.episode import Episode
+from recorder._storage.stored_episode import StoredEpisode
 
 TEXT_SUFFIXES = (".cast", ".json")
 
@@ -39,7 +39,7 @@ class VideoOptions:
     channels: Channels = "auto"
     """Whether 3 or 4 channels of an observation are colours or a stack, if the guess is wrong."""
 
-    def write(self, episode: Episode, path: Path, replayer: Replayer) -> Clip:
+    def write(self, episode: StoredEpisode, path: Path, replayer: Replayer) -> Clip:
         """Write the episode to `path`. An asciicast gets the suffix .cast if it has another."""
         fps = fps_of(episode) if self.fps is None else self.fps
         wants_text = path.suffix.lower() in TEXT_SUFFIXES

@@ -10,7 +10,7 @@ from recorder._base.arrays import Array
 from recorder._episodes.names import OBSERVATION_DIGEST, mask_path
 from recorder._episodes.nesting import under
 from recorder._playback.images import is_image
-from recorder._storage.episode import Episode
+from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries import SummaryTable
 
 MAX_COMPONENTS = 32
@@ -19,7 +19,7 @@ MAX_COMPONENTS = 32
 _MAX_ROW_VALUES = 1024
 
 
-def episode_series(episode: Episode, names: Sequence[str] = ()) -> dict[str, Array]:
+def episode_series(episode: StoredEpisode, names: Sequence[str] = ()) -> dict[str, Array]:
     """`[T, components]` floats for the named columns, or for all that are numbers or vectors.
 
     A name may list several, with commas between them.
@@ -28,7 +28,7 @@ def episode_series(episode: Episode, names: Sequence[str] = ()) -> dict[str, Arr
     masks = {mask_path(path) for path in episode.columns}
     drawable = [
         path
-        for path, (dtype, shape) in episode._types.items()
+        for path, (dtype, shape) in episode.types.items()
         if dtype.kind in "biuf"
         and math.prod(shape) <= _MAX_ROW_VALUES
         and not is_image(dtype, shape)

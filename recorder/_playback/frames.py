@@ -13,8 +13,8 @@ from recorder._envs.rebuild import CannotReplay
 from recorder._episodes.names import as_final, find_column
 from recorder._episodes.nesting import under
 from recorder._playback.images import Channels, is_image, paint_grid, painter
-from recorder._playback.replay import Mismatch, Replayer, play, rows_of
-from recorder._storage.episode import Episode
+from recorder._playback.replay import Mismatch, Replayer, play
+from recorder._storage.stored_episode import StoredEpisode
 
 View = Literal["auto", "game", "agent"]
 T = TypeVar("T")
@@ -38,14 +38,14 @@ class Frames:
     """Why this is not the game, if `auto` had to settle for the agent's view."""
 
 
-def fps_of(episode: Episode) -> float:
+def fps_of(episode: StoredEpisode) -> float:
     """The env's own frame rate, if the run has it."""
-    fps = episode._recipe.get("fps")
+    fps = episode.recipe.get("fps")
     return float(fps) if isinstance(fps, int | float) and 0 < fps <= 1000 else DEFAULT_FPS
 
 
 def with_frames(
-    episode: Episode,
+    episode: StoredEpisode,
     use: Callable[[Frames], T],
     replayer: Replayer,
     *,
@@ -70,7 +70,7 @@ def with_frames(
                     f"Episode {episode.summary.id} has no stored frames. {note}"
                 ) from None
     if path := _viewable_column(episode):
-        rows, is_text = _stored_rows(episode, path), episode._types[path].dtype.kind == "U"
+        rows, is_text = _stored_rows(episode, path), episode.types[path].dtype.kind == "U"
         return use(
             Frames("agent", rows if is_text else _painted(episode, rows, channels), is_text, note)
         )
@@ -85,7 +85,9 @@ def with_frames(
         return use(Frames("agent", _painted(episode, play(episode, env), channels)))
 
 
-def _use_game(episode: Episode, use: Callable[[Frames], T], replayer: Replayer, text: bool) -> T:
+def _use_game(
+    episode: StoredEpisode, use: Callable[[Frames], T], replayer: Replayer, text: bool
+) -> T:
     with replayer.env_for(episode) as env:
         offered = env.metadata.get("render_modes", ())
     modes = [mode for mode in ("rgb_array", "ansi") if mode in offered]
@@ -99,26 +101,26 @@ def _use_game(episode: Episode, use: Callable[[Frames], T], replayer: Replayer, 
         return use(Frames("game", _painted(episode, screens, "auto", grid=False)))
 
 
-def _viewable_column(episode: Episode) -> str | None:
+def _viewable_column(episode: StoredEpisode) -> str | None:
     """The first part of the observations that is a picture, or else text."""
     paths = under(episode.columns, find_column("observations", episode.columns) or "")
-    pictures = (path for path in paths if is_image(*episode._types[path]))
-    texts = (path for path in paths if episode._types[path].dtype.kind == "U")
+    pictures = (path for path in paths if is_image(*episode.types[path]))
+    texts = (path for path in paths if episode.types[path].dtype.kind == "U")
     return next(itertools.chain(pictures, texts), None)
 
 
-def _stored_rows(episode: Episode, path: str) -> Iterator[Any]:
-    yield from rows_of(episode, path)
-    if (last := episode._final_leaves().get(as_final(path))) is not None:
+def _stored_rows(episode: StoredEpisode, path: str) -> Iterator[Any]:
+    yield from episode.rows(path)
+    if (last := episode.final_leaves().get(as_final(path))) is not None:
         yield str(last) if last.dtype.kind == "U" else last
 
 
 def _painted(
-    episode: Episode, rows: Iterator[Any], channels: Channels, *, grid: bool = True
+    episode: StoredEpisode, rows: Iterator[Any], channels: Channels, *, grid: bool = True
 ) -> Iterator[Array]:
     checked = _checked(episode, rows)
     first = list(itertools.islice(checked, _SAMPLE if grid else 1))
-    shape, env_id = first[0].shape, str(episode._recipe.get("id"))
+    shape, env_id = first[0].shape, str(episode.recipe.get("id"))
     is_grid = grid and env_id.startswith(("MiniGrid", "BabyAI")) and shape[2:] == (3,)
     paint = paint_grid if is_grid and first[0].max() <= 10 else painter(np.stack(first), channels)
     for index, row in enumerate(itertools.chain(first, checked)):
@@ -130,7 +132,7 @@ def _painted(
             ) from None
 
 
-def _checked(episode: Episode, rows: Iterator[Any]) -> Iterator[Array]:
+def _checked(episode: StoredEpisode, rows: Iterator[Any]) -> Iterator[Array]:
     shape = None
     for index, row in enumerate(rows):
         array = np.array(row)  # a copy: the env may draw its next frame into the same one

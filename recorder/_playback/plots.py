@@ -12,8 +12,8 @@ from recorder._base.arrays import Array
 from recorder._base.extras import require
 from recorder._base.files import replacing
 from recorder._playback.curves import end_steps, episode_series, extremes, marked_rows, trend
-from recorder._storage.episode import Episode
-from recorder._storage.run import Run
+from recorder._storage.run_index import RunIndex
+from recorder._storage.stored_episode import StoredEpisode
 
 _BLUE, _ORANGE, _GREEN = "#2f6fd0", "#e07b1a", "#23885a"
 _DPI = 100
@@ -29,11 +29,11 @@ _STYLE = {
 }
 
 
-def plot_run(run: Run, path: Path) -> None:
+def plot_run(run: RunIndex, path: Path) -> None:
     """Score and rooms over steps, with the kept episodes and each room's first entry marked."""
-    table = run._table
+    table = run.table
     if not len(table):
-        raise ValueError(f"{run._path} has no finished episode yet, so there is nothing to plot.")
+        raise ValueError(f"{run.path} has no finished episode yet, so there is nothing to plot.")
     with _figure(1000, 620 if table.discoveries else 420) as figure:
         axes = figure.subplots(2 if table.discoveries else 1, sharex=True, squeeze=False)[:, 0]
         scores, kept = table.columns["score"], marked_rows(table, 5000)
@@ -54,12 +54,12 @@ def plot_run(run: Run, path: Path) -> None:
         for each in axes:
             each.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         axes[-1].set_xlabel("steps of each env")
-        counts = f"{len(run):,} of {len(table):,} episodes kept"
-        axes[0].set_title(f"{run._env_id() or run._path.resolve().name}: {counts}", loc="left")
+        counts = f"{run.num_kept:,} of {len(table):,} episodes kept"
+        axes[0].set_title(f"{run.env_id() or run.path.resolve().name}: {counts}", loc="left")
         _save(figure, path)
 
 
-def plot_episode(episode: Episode, path: Path, columns: Sequence[str] = ()) -> None:
+def plot_episode(episode: StoredEpisode, path: Path, columns: Sequence[str] = ()) -> None:
     """One panel for each column of numbers."""
     series = _series(episode, columns)
     with _figure(1000, 70 + 95 * len(series)) as figure:
@@ -69,7 +69,7 @@ def plot_episode(episode: Episode, path: Path, columns: Sequence[str] = ()) -> N
 
 
 def beside_curves(
-    episode: Episode, frames: Iterable[Array], columns: Sequence[str]
+    episode: StoredEpisode, frames: Iterable[Array], columns: Sequence[str]
 ) -> Iterator[Array]:
     """Each frame with the curves to its right. They are drawn once; only the cursor moves."""
     series = _series(episode, columns)
@@ -97,7 +97,7 @@ def _panel(series: dict[str, Array], length: int, height: int) -> tuple[Array, A
         return panel, (first.x0, first.x1), (len(panel) - int(first.y1), len(panel) - int(last.y0))
 
 
-def _series(episode: Episode, columns: Sequence[str]) -> dict[str, Array]:
+def _series(episode: StoredEpisode, columns: Sequence[str]) -> dict[str, Array]:
     series = episode_series(episode, columns)
     if not series:
         raise ValueError(f"Episode {episode.summary.id} has no columns of numbers to draw.")

@@ -13,9 +13,8 @@ from gymnasium.error import DependencyNotInstalled
 from recorder._envs.catalog import AnyEnv
 from recorder._envs.rebuild import CannotReplay, rebuild
 from recorder._episodes.names import FINAL_DIGEST, OBSERVATION_DIGEST, find_column
-from recorder._episodes.nesting import flatten, map_leaves
-from recorder._storage.episode import Episode
 from recorder._storage.header import library_versions
+from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.values import exact_json
 
 RND_GENERATOR = "rng_at_episode_start"
@@ -33,16 +32,17 @@ class Replayer:
         self._allow_import = allow_import
         self._envs: dict[tuple[str | None, str | None], AnyEnv] = {}
 
-    def check(self, episode: Episode) -> None:
+    def check(self, episode: StoredEpisode) -> None:
         """Raise Mismatch unless the episode replays exactly."""
         with self.env_for(episode) as env:
             deque(play(episode, env), maxlen=0)
-        episode.read(str(find_column("actions", episode.columns)))  # a changed one may do nothing
+        # A corrupt action may replay the same, so check its checksum too.
+        episode.verify(find_column("actions", episode.columns))
 
     @contextmanager
-    def env_for(self, episode: Episode, render_mode: str | None = None) -> Iterator[AnyEnv]:
+    def env_for(self, episode: StoredEpisode, render_mode: str | None = None) -> Iterator[AnyEnv]:
         """An env on which to `play` the episode, or CannotReplay with what is missing."""
-        recipe = episode._recipe
+        recipe = episode.recipe
         key = (exact_json(recipe), render_mode)
         try:
             env = self._envs.pop(key, None) or rebuild(
@@ -62,8 +62,8 @@ class Replayer:
                 self._envs[key] = env
 
 
-def _check_ingredients(episode: Episode) -> None:
-    if episode._recipe["kind"] == "rnd":
+def _check_ingredients(episode: StoredEpisode) -> None:
+    if episode.recipe["kind"] == "rnd":
         if not isinstance(episode.info.get(RND_GENERATOR), np.random.RandomState):
             raise CannotReplay(f"its info has no {RND_GENERATOR}")
     elif episode.summary.seed is None:
@@ -75,12 +75,12 @@ def _check_ingredients(episode: Episode) -> None:
         raise CannotReplay("it has no actions")
 
 
-def play(episode: Episode, env: AnyEnv) -> Iterator[Any]:
+def play(episode: StoredEpisode, env: AnyEnv) -> Iterator[Any]:
     """Yield the T + 1 observations, with `env` standing at each. Raise Mismatch on a difference."""
     try:
         yield from _play(episode, env)
     except Mismatch as error:
-        stored, ours = episode._file.header.versions, library_versions()
+        stored, ours = episode.header.versions, library_versions()
         drift = [
             f"{name} was {version} and is now {ours.get(name, 'absent')}"
             for name, version in stored.items()
@@ -90,14 +90,14 @@ def play(episode: Episode, env: AnyEnv) -> Iterator[Any]:
         raise Mismatch(f"Episode {episode.summary.id} differs {error}.{versions}") from None
 
 
-def _play(episode: Episode, env: AnyEnv) -> Iterator[Any]:
-    summary, recipe = episode.summary, episode._recipe
+def _play(episode: StoredEpisode, env: AnyEnv) -> Iterator[Any]:
+    summary, recipe = episode.summary, episode.recipe
     from_rnd = recipe["kind"] == "rnd"  # clipped rewards, and frames made grey in another way
     actions, rewards, observations = (
-        rows_of(episode, find_column(role, episode.columns), check=False)
+        episode.rows(find_column(role, episode.columns), check=False)
         for role in ("actions", "rewards", "observations")
     )
-    digests = rows_of(episode, OBSERVATION_DIGEST, check=False)
+    digests = episode.rows(OBSERVATION_DIGEST, check=False)
     with _env_errors("at its reset"):
         observation, _ = env.reset(seed=summary.seed)
     if from_rnd:
@@ -129,7 +129,7 @@ def _play(episode: Episode, env: AnyEnv) -> Iterator[Any]:
             raise Mismatch(f"{where}: the score is {score}, but {summary.score} is stored")
     else:
         if not _is_same(
-            observation, episode._final(check=False), episode.info.get(FINAL_DIGEST), env
+            observation, episode.final_observation(check=False), episode.info.get(FINAL_DIGEST), env
         ):
             raise Mismatch(f"{where}: the final observation does not match")
         # A clock or the caller's own reset cuts an episode where the env itself would go on.
@@ -141,21 +141,6 @@ def _play(episode: Episode, env: AnyEnv) -> Iterator[Any]:
         if found != expected:
             raise Mismatch(f"{where}: (terminated, truncated) is {found}, but {expected} is stored")
     yield observation
-
-
-def rows_of(episode: Episode, name: str | None, *, check: bool = True) -> Iterator[Any]:
-    """A column row by row, in bounded memory; None for each row if the episode lacks it."""
-    if name is None or name not in episode:
-        yield from [None] * len(episode)
-        return
-    for block in episode._blocks(name, check=check):
-        count = len(next(iter(flatten({"block": block}).leaves.values())))
-        for index in range(count):
-            yield map_leaves(lambda leaf, index=index: _plain(leaf[index]), block)
-
-
-def _plain(row: Any) -> Any:
-    return str(row) if isinstance(row, np.str_) else row
 
 
 @contextmanager

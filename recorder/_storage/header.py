@@ -34,8 +34,10 @@ def library_versions() -> dict[str, str]:
 
 @dataclass(frozen=True, kw_only=True)
 class Header:
-    """`lumps` has one entry for each time that a range of envs got a new description."""
+    """The facts about one rank's file that are not about any one episode."""
 
+    version: int = VERSION
+    """The version of the file format."""
     rank: int
     num_envs: int
     num_ranks: int = 0
@@ -43,6 +45,7 @@ class Header:
     start_time: float = field(default_factory=time.time)
     metadata: dict[str, Any] = field(default_factory=dict)
     lumps: list[dict[str, Any]] = field(default_factory=list)
+    """One entry for each time that a range of envs got a new description."""
     versions: dict[str, str] = field(default_factory=library_versions)
 
     def recipe(self, env: int, number: int) -> dict[str, Any]:
@@ -56,7 +59,7 @@ class Header:
     def write(self, file: h5py.File, encoder: values.ValueEncoder) -> None:
         """Set the file's attributes."""
         file.attrs["format"] = np.bytes_(FORMAT)
-        file.attrs["format_version"] = VERSION
+        file.attrs["format_version"] = self.version
         for name in ("rank", "num_envs", "num_ranks", "start_time"):
             file.attrs[name] = getattr(self, name)
         file.attrs["metadata"] = np.bytes_(encoder.dumps(self.metadata, "metadata"))
@@ -78,6 +81,7 @@ class Header:
                 "the last that this release reads. Upgrade recorder."
             )
         return cls(
+            version=version,
             rank=int(attrs["rank"]),
             num_envs=int(attrs["num_envs"]),
             num_ranks=int(attrs["num_ranks"]),

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any
 
 import h5py
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.cached import cached
 from recorder._episodes.summary import UNFINISHED, EpisodeSummary
 from recorder._storage.file_format import (
     REASONS,
@@ -97,17 +97,21 @@ class SummaryTable:
     def __len__(self) -> int:
         return len(self.columns["number"])
 
-    @cached_property
+    @cached
     def kept(self) -> Array:
         """The rows of the kept episodes."""
         return np.flatnonzero(self.columns["number"] >= 0)
 
-    @cached_property
+    def is_kept(self, rows: Array) -> Array:
+        """For each of `rows`, whether its episode is stored whole."""
+        return np.asarray(self.columns["number"][rows] >= 0)
+
+    @cached
     def entry_rows(self) -> Array:
         """For each of `entries`, the row that it belongs to."""
         return np.repeat(np.arange(len(self)), self.columns["num_rooms"])
 
-    @cached_property
+    @cached
     def discoveries(self) -> dict[int, int]:
         """For each room, in order of discovery, the row of the episode that entered it first."""
         order = np.argsort(self.entries[:, 1], kind="stable")
@@ -166,11 +170,11 @@ class SummaryTable:
             sets[at] = np.fromiter(map(made.__getitem__, keys), object, len(keys))
         return sets
 
-    @cached_property
+    @cached
     def _entry_offsets(self) -> Array:
         return np.concatenate([[0], np.cumsum(self.columns["num_rooms"], dtype=np.int64)])
 
-    @cached_property
+    @cached
     def _reason_offsets(self) -> Array:
         return np.concatenate([[0], np.cumsum(self.columns["reason_bytes"], dtype=np.int64)])
 

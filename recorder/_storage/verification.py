@@ -1,15 +1,14 @@
 """Check a run against its checksums, and bring a crashed one back for plain h5py."""
 
-from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
 from recorder._base.errors import FormatError
 from recorder._episodes.codecs import checksum
-from recorder._storage.episode import Episode
 from recorder._storage.file_format import SUMMARY_DATASETS, journal_path
 from recorder._storage.journal.file import JournalledFile
-from recorder._storage.reader import RankFile
+from recorder._storage.rank_file import RankFile
+from recorder._storage.stored_episode import StoredEpisode
 
 
 def summary_problems(file: RankFile) -> Iterator[str]:
@@ -21,12 +20,10 @@ def summary_problems(file: RankFile) -> Iterator[str]:
             yield f"{file.path}: {path} does not match its checksum."
 
 
-def episode_problem(episode: Episode) -> str | None:
+def episode_problem(episode: StoredEpisode) -> str | None:
     """What is wrong with an episode, after reading all of it in bounded memory."""
     try:
-        for path in episode.columns:
-            deque(episode._blocks(path), maxlen=0)
-        _ = episode.final_observation, episode.info
+        episode.verify()
     except FormatError as error:
         return str(error)
     return None

@@ -1,7 +1,6 @@
 """Append judged episodes to one rank's file, a commit at a time."""
 
 import io
-import json
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
@@ -15,11 +14,12 @@ from recorder._episodes.codecs import EMPTY_CHECKSUM, Codec, checksum
 from recorder._episodes.packing import Judged, PackedEpisode
 from recorder._episodes.spill import ChunkStore
 from recorder._episodes.summary import EpisodeSummary
-from recorder._storage import datasets, file_format
+from recorder._storage import file_format, hdf5
+from recorder._storage.groups import write_group
 from recorder._storage.header import Header
 from recorder._storage.journal.file import JournalledFile
 from recorder._storage.journal.pages import PAGE
-from recorder._storage.reader import RankFile
+from recorder._storage.rank_file import RankFile
 from recorder._storage.summaries import encode_summaries
 from recorder._storage.values import ValueEncoder, exact_json
 
@@ -100,10 +100,10 @@ class RankWriter:
             if self._header_changed:
                 self.header.write(file, self._encoder)
             for number, summary, episode in self._episodes:
-                self._write_episode(file.id, number, summary, episode)
+                write_group(file.id, number, summary, episode, self.store.load)
             for path, new in rows.items():
                 if len(new):
-                    datasets.append_rows(file.id, path, new, self._lengths[path])
+                    hdf5.append_rows(file.id, path, new, self._lengths[path])
             summaries = h5py.h5g.open(file.id, file_format.SUMMARIES.encode())
             h5py.h5a.open(summaries, b"adler32").write(np.array(checksums, "<u4"))
         for _, _, episode in self._episodes:
@@ -125,32 +125,6 @@ class RankWriter:
                     "sees them; for plain h5py, close that reader and run `recorder recover`.",
                     self._file.path,
                 )
-
-    def _write_episode(
-        self, file: Any, number: int, summary: EpisodeSummary, episode: PackedEpisode
-    ) -> None:
-        group = datasets.create_group(file, file_format.group_name(number))
-        for path, column in episode.columns.items():
-            datasets.write_column(group, path, column, self.codec.hdf5_filter, self.store.load)
-        checksums = {path: column.checksum for path, column in episode.columns.items()}
-        attributes = {
-            "env": summary.env,
-            "length": summary.length,
-            "score": summary.score,
-            "rooms": np.array(sorted(summary.rooms), np.int64),
-            "start_step": summary.start_step,
-            "end_time": summary.end_time,
-            "terminated": summary.terminated,
-            "truncated": summary.truncated,
-            "seed": None if summary.seed is None else np.uint64(summary.seed),
-            "reason": summary.reason,
-            "info": episode.info,
-            "adler32": json.dumps(checksums, separators=(",", ":")),
-            "tuples": json.dumps(episode.tuples) if episode.tuples else None,
-        }
-        for name, value in attributes.items():
-            if value is not None:
-                datasets.write_attribute(group, name, value)
 
     def _empty_file(self) -> bytes:
         image = io.BytesIO()

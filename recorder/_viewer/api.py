@@ -13,9 +13,9 @@ from recorder._base.errors import FormatError
 from recorder._episodes.names import ROOM
 from recorder._episodes.summary import EpisodeSummary
 from recorder._playback.curves import end_steps, episode_series, extremes, marked_rows, trend
-from recorder._storage.episode import Episode
-from recorder._storage.run import Run
+from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
+from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries import ending, summary_json
 
 PAGE_ROWS = 25
@@ -25,16 +25,16 @@ _MAX_POINTS = 6000
 _MAX_INFO_TEXT = 2000
 
 
-def overview(run: Run) -> dict[str, Any]:
+def overview(run: RunIndex) -> dict[str, Any]:
     """Totals, the score curve with its marks, and the discoveries."""
-    table = run._table
+    table = run.table
     scores, marks = table.columns["score"], marked_rows(table, _MAX_MARKS)
     finite = scores[np.isfinite(scores)]
     return {
-        "env": run._env_id(),
-        "ranks": list(run._files),
+        "env": run.env_id(),
+        "ranks": list(run.files),
         "seen": len(table),
-        "kept": len(run),
+        "kept": run.num_kept,
         "steps": int(table.columns["length"].sum()),
         "best": float(finite.max()) if len(finite) else None,
         "trend": {
@@ -50,13 +50,13 @@ def overview(run: Run) -> dict[str, Any]:
     }
 
 
-def _discovery(run: Run, room: int) -> dict[str, Any]:
+def _discovery(run: RunIndex, room: int) -> dict[str, Any]:
     """If the first episode into a room was dropped, the link goes to the first kept one."""
-    table = run._table
+    table = run.table
     first = shown = table.summary(table.discoveries[room])
     if first.id is None:
         entries = np.flatnonzero(table.entries[:, 0] == room)
-        entries = entries[table.columns["number"][table.entry_rows[entries]] >= 0]
+        entries = entries[table.is_kept(table.entry_rows[entries])]
         if len(entries):
             shown = table.summary(table.entry_rows[entries[table.entries[entries, 1].argmin()]])
     return {
@@ -69,11 +69,11 @@ def _discovery(run: Run, room: int) -> dict[str, Any]:
     }
 
 
-def _entry_frame(run: Run, summary: EpisodeSummary, room: int) -> int:
+def _entry_frame(run: RunIndex, summary: EpisodeSummary, room: int) -> int:
     """The first frame that shows `room`. A wrapper's row has the room after its action."""
     row = summary.room_steps[room] - summary.start_step
-    episode = run[str(summary.id)]
-    if episode._recipe.get("room_follows_action"):
+    episode = run.episode(str(summary.id))
+    if episode.recipe.get("room_follows_action"):
         return row + 1 if row else 0
     if row == len(episode) - 1:  # a room that the column lacks was entered by the last action
         with suppress(KeyError, FormatError):
@@ -81,24 +81,24 @@ def _entry_frame(run: Run, summary: EpisodeSummary, room: int) -> int:
     return row
 
 
-def listing(run: Run, selection: Selection, offset: int) -> dict[str, Any]:
+def listing(run: RunIndex, selection: Selection, offset: int) -> dict[str, Any]:
     """One page of the kept episodes that pass the filters."""
-    total = len(replace(selection, sort="id").rows(run._table))
+    total = len(replace(selection, sort="id").rows(run.table))
     offset = max(0, min(offset, (total - 1) // PAGE_ROWS * PAGE_ROWS))
-    rows = replace(selection, limit=offset + PAGE_ROWS).rows(run._table)[offset:]
-    episodes = [_summary(summary) for summary in run._table.summaries(rows)]
+    rows = replace(selection, limit=offset + PAGE_ROWS).rows(run.table)[offset:]
+    episodes = [_summary(summary) for summary in run.table.summaries(rows)]
     return {"total": total, "offset": offset, "page": PAGE_ROWS, "episodes": episodes}
 
 
-def details(run: Run, episode: Episode) -> dict[str, Any]:
+def details(run: RunIndex, episode: StoredEpisode) -> dict[str, Any]:
     """An episode's summary, info and curves, and the id of the one after it."""
-    summary, columns, kept = episode.summary, run._table.columns, run._table.kept
-    index = int(np.searchsorted(columns["rank"][kept], summary.rank)) + episode._number
+    summary, columns, kept = episode.summary, run.table.columns, run.table.kept
+    index = int(np.searchsorted(columns["rank"][kept], summary.rank)) + episode.number
     rooms = sorted(summary.rooms, key=summary.room_steps.__getitem__)[:_MAX_ROOMS]
     return {
         **_summary(summary),
         "ended": f"{datetime.fromtimestamp(summary.end_time).astimezone():%F %T %Z}",
-        "next": run[(index + 1) % len(run)].summary.id,
+        "next": run.table.summary(kept[(index + 1) % len(kept)]).id,
         "entries": [[str(room), _entry_frame(run, summary, room)] for room in rooms],
         "info": [[str(key), str(value)[:_MAX_INFO_TEXT]] for key, value in episode.info.items()],
         "curves": [_curve(name, values) for name, values in episode_series(episode).items()],

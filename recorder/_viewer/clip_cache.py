@@ -10,7 +10,7 @@ from recorder._playback.clips import Clip, VideoOptions
 from recorder._playback.frames import View
 from recorder._playback.replay import Replayer
 from recorder._playback.video import plain_text
-from recorder._storage.episode import Episode
+from recorder._storage.stored_episode import StoredEpisode
 
 _MAX_CLIPS = 64
 
@@ -24,7 +24,7 @@ class ClipCache:
         self._lock = threading.Lock()
         self._clips: dict[tuple[Any, ...], Clip] = {}
 
-    def describe(self, episode: Episode, view: View) -> dict[str, Any]:
+    def describe(self, episode: StoredEpisode, view: View) -> dict[str, Any]:
         """Make the clip if needed, and say how to play it."""
         key = (episode.summary.id, episode.summary.end_time, view)
         clip = self._clips.get(key) or self._make(key, episode, view)
@@ -34,7 +34,7 @@ class ClipCache:
         facts = {name: getattr(clip, name) for name in ("frames", "fps", "view", "note")}
         return {**facts, "url": f"clips/{clip.path.name}", "screens": screens}
 
-    def _make(self, key: tuple[Any, ...], episode: Episode, view: View) -> Clip:
+    def _make(self, key: tuple[Any, ...], episode: StoredEpisode, view: View) -> Clip:
         with self._lock:
             if key not in self._clips:
                 path = self.folder / f"{uuid.uuid4().hex}.mp4"

@@ -8,8 +8,8 @@ from pathlib import Path
 from recorder._base.errors import FormatError
 from recorder._storage.file_format import journal_path, rank_files
 from recorder._storage.journal.pages import PAGE
-from recorder._storage.reader import RankFile
-from recorder._storage.run import Run
+from recorder._storage.rank_file import RankFile
+from recorder._storage.run_index import RunIndex
 
 _REST = 5
 """After reading, rest this many times as long, so that a huge live run cannot hog the server."""
@@ -22,11 +22,11 @@ class LiveRun:
         self.path = path
         self._lock = threading.Lock()
         self._files: dict[Path, tuple[object, RankFile | Exception]] = {}
-        self._run: Run | None = None
+        self._run: RunIndex | None = None
         self._notes: list[str] = []
         self._due = 0.0
 
-    def current(self) -> tuple[Run | None, list[str]]:
+    def current(self) -> tuple[RunIndex | None, list[str]]:
         """The run, or None while it has no readable file; and what is wrong with it."""
         with self._lock:
             if (started := time.monotonic()) >= self._due:
@@ -48,8 +48,8 @@ class LiveRun:
         readable = [result for result in results if isinstance(result, RankFile)]
         self._notes = [f"Skipped {result}" for result in results if isinstance(result, Exception)]
         try:
-            self._run = Run(self.path, readable) if readable else None
-            self._notes += self._run._notes() if self._run is not None else []
+            self._run = RunIndex(self.path, readable) if readable else None
+            self._notes += self._run.notes() if self._run is not None else []
         except ValueError as error:
             self._run, self._notes = None, [str(error)]
 

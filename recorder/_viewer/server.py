@@ -14,7 +14,7 @@ from gymnasium.error import DependencyNotInstalled
 
 from recorder._base.errors import FormatError
 from recorder._base.extras import require
-from recorder._storage.run import Run
+from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
 from recorder._viewer import api
 from recorder._viewer.clip_cache import ClipCache
@@ -82,7 +82,7 @@ def _application(live: LiveRun, clip_cache: ClipCache) -> Any:
 
         app.get(route, callback=handle)
 
-    def run() -> Run:
+    def run() -> RunIndex:
         current, notes = live.current()
         if current is None:
             raise ValueError(" ".join(notes))
@@ -103,7 +103,7 @@ def _application(live: LiveRun, clip_cache: ClipCache) -> Any:
 
     def details(episode_id: str) -> dict[str, Any]:
         current = run()
-        return api.details(current, current[episode_id])
+        return api.details(current, current.episode(episode_id))
 
     app.add_hook("before_request", guard)
     app.add_hook("after_request", add_headers)
@@ -112,7 +112,7 @@ def _application(live: LiveRun, clip_cache: ClipCache) -> Any:
     route_json("/api/episodes/<episode_id>", details)
     route_json(
         "/api/episodes/<episode_id>/<view:re:auto|game|agent>",
-        lambda episode_id, view: clip_cache.describe(run()[episode_id], view),
+        lambda episode_id, view: clip_cache.describe(run().episode(episode_id), view),
     )
 
     def files(root: Path) -> Callable[..., Any]:

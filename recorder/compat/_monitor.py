@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from recorder._formats import monitor
-from recorder._storage.run import open_run
+from recorder._storage.run_index import open_index
 
 logger = logging.getLogger("recorder")
 
@@ -55,6 +55,6 @@ def _logs(folder: Path) -> list[monitor.MonitorLog]:
         return [monitor.load_log(manifest) for manifest in manifests]
     if not any(folder.glob("episodes_*.hdf5")):
         return []
-    run = open_run(folder)
-    ranks = run._table.columns["rank"]
-    return [monitor.log_of(run, rank, np.flatnonzero(ranks == rank)) for rank in run._files]
+    run = open_index(folder)
+    ranks = run.table.columns["rank"]
+    return [monitor.log_of(run, rank, np.flatnonzero(ranks == rank)) for rank in run.files]

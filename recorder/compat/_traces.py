@@ -10,7 +10,7 @@ from typing import Any
 from recorder._formats import traces
 from recorder._formats.sources import beside, natural_order
 from recorder._formats.steps import Steps
-from recorder._storage.run import open_run
+from recorder._storage.run_index import open_index
 
 logger = logging.getLogger("recorder")
 
@@ -59,8 +59,8 @@ def _trace_episodes(directory: str | os.PathLike[str]) -> Iterator[tuple[Any, ..
 
 def _run_episodes(directory: str | os.PathLike[str]) -> Iterator[tuple[Any, ...]]:
     warned = False
-    for episode in open_run(directory):
-        if not warned and episode.final_observation is None:
+    for episode in open_index(directory).episodes():
+        if not warned and not episode.final_paths:
             warned = True
             logger.warning("%s has episodes without a final observation: they give T.", directory)
         steps = Steps(episode, len(episode), terminated=False, truncated=False)

@@ -70,8 +70,8 @@ def test_old_rnd_episodes_replay_from_their_generator(tmp_path, cli, rank):
     olds = [old for old in expected["episodes"] if old["file"] == file["path"]]
     replayer = Replayer()
     for episode, old in zip(open_run(out), olds, strict=True):
-        with replayer.env_for(episode) as env:
-            *_, last = (env.render() for _ in play(episode, env))
+        with replayer.env_for(episode._stored) as env:
+            *_, last = (env.render() for _ in play(episode._stored, env))
         assert described(last) == old["replay"]["last_frame"]
     cli("video", out, f"{rank}:0", "--out", tmp_path / "a.mp4")
     assert len(decode(tmp_path / "a.mp4")) == olds[0]["length"] + 1
@@ -125,7 +125,7 @@ def test_monitor_folders(imported, folder):
     true = expected["load_results"] | {"episode_types": [old["type"] for old in olds]}
     text = json.dumps(compat.load_results(LEGACY / folder))
     assert json.loads(text.replace(f"{LEGACY / folder}/", "")) == true
-    assert compat.load_results(run._path) | {"manifests": 0, "videos": 0} == true | {
+    assert compat.load_results(run._index.path) | {"manifests": 0, "videos": 0} == true | {
         "manifests": 0,
         "videos": 0,
     }

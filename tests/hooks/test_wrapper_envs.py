@@ -134,7 +134,7 @@ def test_every_kind_of_space(tmp_path, space, mode):
         for name, expected in (("observations", single.seen[t]), ("actions", single.seen[t + 1])):
             np.testing.assert_equal(map_leaves(lambda leaf, t=t: leaf[t], episode[name]), expected)
     np.testing.assert_equal(episode.final_observation, single.seen[3])
-    assert build_space(episode._recipe["observation_space"]) == space
+    assert build_space(episode._stored.recipe["observation_space"]) == space
 
 
 def test_the_caller_gets_exactly_what_the_env_returned(tmp_path):

@@ -47,7 +47,7 @@ def test_thinning_keeps_the_peaks():
 def test_the_trend_covers_dropped_episodes_too(tmp_path):
     with Recorder(tmp_path, 3, keep=lambda summary: False) as recorder:
         recorder.record_step({"rewards": [1, 2, 6]}, ends=[True] * 3)
-    table = open_run(tmp_path)._table
+    table = open_run(tmp_path)._index.table
     assert np.ravel(trend(table, table.columns["score"])).tolist() == [1, 3, 1, 6]
 
 
@@ -56,5 +56,5 @@ def test_one_early_finisher_makes_no_spike_in_the_trend(tmp_path):
     rewards[70, 0], ends[70, 0], ends[49::50] = 1, True, True
     with Recorder(tmp_path, 300, keep=lambda summary: False) as recorder:
         recorder.record({"rewards": rewards}, ends=ends, layout="time_major")
-    table = open_run(tmp_path)._table
+    table = open_run(tmp_path)._index.table
     assert trend(table, table.columns["score"]).mean.tolist() == [0, 1 / 301]

@@ -41,7 +41,7 @@ def test_every_episode_of_eight_ranks_replays_in_any_order_also_after_a_resume(t
     assert len(episodes) >= 32
     assert {len(e) for e in episodes if e.summary.truncated} == {30}
     for index in np.random.default_rng(0).permutation(len(episodes)):
-        replayer.check(episodes[index])
+        replayer.check(episodes[index]._stored)
     assert cli("replay", tmp_path, "7:3").out == "1 of 1 episode replayed exactly.\n"
 
 

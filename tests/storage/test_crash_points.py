@@ -70,7 +70,7 @@ def check(folder, files, acknowledged, names):
         (folder / name).write_bytes(files[name])
     run = open_run(folder)
     assert acknowledged <= len(run) <= acknowledged + 1
-    assert not list(summary_problems(run._files[0]))
+    assert not list(summary_problems(run._index.files[0]))
     recover(folder / FILE)
     with h5py.File(folder / FILE) as file:
         groups = [

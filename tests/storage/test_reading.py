@@ -109,7 +109,7 @@ def test_a_partial_read_decodes_only_its_chunks(tmp_path):
 
 def test_listing_reads_no_column(tmp_path, cli, monkeypatch):
     write_numbered(tmp_path, 3)
-    monkeypatch.delattr("recorder._storage.episode.read_rows")
+    monkeypatch.delattr("recorder._storage.stored_episode.fetch_rows")
     assert len(cli("ls", tmp_path).out.splitlines()) == 4
     assert "observations" in cli("show", tmp_path, "0:1").out
 

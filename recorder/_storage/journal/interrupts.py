@@ -6,10 +6,13 @@ Python would still run the handler in the main one.
 """
 
 import _signal  # `signal` wraps each call in enum look-ups, which cost more than a recorded step
+import os
 import signal
 import threading
 from types import FrameType
 from typing import Any
+
+import h5py  # noqa: F401  (its own fork handlers must be registered first, and so run last)
 
 _SIGNALS = tuple(
     int(getattr(signal, f"SIG{name}")) for name in ("INT", "TERM", "HUP", "USR1", "USR2", "ALRM")
@@ -45,3 +48,24 @@ class Uninterrupted:
             for number, handler in if_interrupted.items():
                 _signal.signal(number, handler)
             raise
+
+
+class InsideHDF5(Uninterrupted):
+    """A context for calls into HDF5: signal handlers wait, and so do other threads and forks.
+
+    A child that was forked in the middle of such a call would inherit h5py's lock, taken.
+    """
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        _hdf5_lock.acquire()
+
+    def __exit__(self, *exception: object) -> None:
+        _hdf5_lock.release()
+        super().__exit__(*exception)
+
+
+_hdf5_lock = threading.RLock()
+os.register_at_fork(
+    before=_hdf5_lock.acquire, after_in_parent=_hdf5_lock.release, after_in_child=_hdf5_lock.release
+)

@@ -18,7 +18,7 @@ class PagedFile:
     """
 
     def __init__(self, fd: int, held: Mapping[int, bytes], end: int) -> None:
-        self._fd, self._held = fd, held
+        self.fd, self._held = fd, held
         self._position = 0
         self._on_disk, self._tail = end, bytearray()
         self.size = end
@@ -82,7 +82,7 @@ class PagedFile:
             return
         size = len(self._tail) // PAGE * PAGE
         try:
-            write_at(self._fd, memoryview(self._tail)[:size], self._on_disk)
+            write_at(self.fd, memoryview(self._tail)[:size], self._on_disk)
         except OSError as error:
             self.error = error.with_traceback(None)  # which holds a view that pins the tail's size
         else:
@@ -103,7 +103,7 @@ class PagedFile:
     def _read(self, view: memoryview, offset: int) -> None:
         size = len(view)
         try:
-            got = os.preadv(self._fd, [view], offset) if offset < self._on_disk else 0
+            got = os.preadv(self.fd, [view], offset) if offset < self._on_disk else 0
         except OSError as error:
             self.error, got = self.error or error, 0
         if got < size:

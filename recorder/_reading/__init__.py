@@ -1,0 +1,1 @@
+"""`Run` and `Episode`: the public faces of what `_storage` reads."""

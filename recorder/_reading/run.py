@@ -1,0 +1,103 @@
+"""`Run`: the files of all ranks, as one sequence of kept episodes."""
+
+import operator
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, Self, overload
+
+import numpy as np
+
+from recorder._base.arrays import Array
+from recorder._base.cached import cached
+from recorder._episodes.summary import EpisodeSummary
+from recorder._reading.episode import Episode
+from recorder._storage.journal.sessions import close_session
+from recorder._storage.run_index import RunIndex, open_index
+
+
+def open_run(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> "Run":
+    """Open a run folder, or one rank's file, as of now. It may be live, or have crashed.
+
+    With `skip_damaged`, a file that cannot be read is a logged warning, not a FormatError.
+    """
+    return Run(open_index(path, skip_damaged=skip_damaged))
+
+
+class Run(Sequence[Episode]):
+    """The kept episodes of a run, by rank and then by number. Make one with `open_run`.
+
+    It holds no lock and no file descriptor between reads, so closing it is optional.
+
+    >>> from recorder import Recorder
+    >>> with Recorder("runs/walk", num_envs=3) as recorder:
+    ...     recorder.record_step({"rewards": [1.0, 1.0, 1.0]}, ends=[True, True, True])
+    >>> run = open_run("runs/walk")
+    >>> run
+    <Run 'runs/walk': 2 of 3 episodes kept, 1 ranks>
+    >>> run[1] == run["0:1"]  # rank 0's episode 1
+    True
+    >>> run.table()["id"].tolist()
+    ['0:0', '0:1', None]
+    """
+
+    def __init__(self, index: RunIndex) -> None:
+        self._index = index
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Free the memory that speeds up repeated reads. The run can still be read afterwards."""
+        for file in self._index.files.values():
+            close_session(file.path)
+
+    def __len__(self) -> int:
+        return self._index.num_kept
+
+    def __iter__(self) -> Iterator[Episode]:
+        return map(Episode, self._index.episodes())
+
+    @overload
+    def __getitem__(self, key: int | str) -> Episode: ...
+    @overload
+    def __getitem__(self, key: slice) -> list[Episode]: ...
+    def __getitem__(self, key: int | str | slice) -> Episode | list[Episode]:
+        index, rows = self._index, self._index.table.kept
+        if isinstance(key, slice):
+            return list(map(Episode, index.episodes(rows[key])))
+        if isinstance(key, str):
+            return Episode(index.episode(key))
+        if key is None:
+            raise KeyError("The id is None: that episode was dropped, and only its summary exists.")
+        if not -len(self) <= operator.index(key) < len(self):
+            raise IndexError(f"{index.path} has {len(self)} kept episodes, so no index {key}.")
+        return Episode(next(index.episodes(rows[[key]])))
+
+    def __repr__(self) -> str:
+        index = self._index
+        kept = f"{len(self)} of {len(index.table)} episodes kept"
+        return f"<Run {str(index.path)!r}: {kept}, {len(index.files)} ranks>"
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What the lowest rank's recorder was given as `metadata`."""
+        return self._index.metadata
+
+    @cached
+    def summaries(self) -> list[EpisodeSummary]:
+        """Every finished episode, kept or not, by rank and then in the order judged."""
+        return list(self._index.table.summaries())
+
+    def table(self) -> dict[str, Array]:
+        """`summaries` as numpy columns: `pandas.DataFrame(run.table())`."""
+        table = self._index.table
+        return table.table(np.arange(len(table)))
+
+    def first_in_room(self, room: int) -> EpisodeSummary | None:
+        """The episode that entered `room` at the earliest step of its env: `room_steps[room]`."""
+        table = self._index.table
+        row = table.discoveries.get(room)
+        return None if row is None else table.summary(row)

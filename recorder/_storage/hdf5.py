@@ -1,0 +1,75 @@
+"""Groups, attributes and growing datasets, through h5py's low-level calls: a third of the cost."""
+
+import functools
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5a, h5d, h5p, h5s, h5t
+
+from recorder._base.arrays import Array
+from recorder._episodes.codecs import stored_dtype
+
+
+@functools.lru_cache(maxsize=256)
+def hdf5_type(dtype: np.dtype[Any]) -> Any:
+    """The HDF5 type in which values of `dtype` are stored."""
+    if dtype.kind == "U":
+        return h5t.py_create(h5py.string_dtype("utf-8", stored_dtype(dtype).itemsize), logical=True)
+    return h5t.py_create(dtype, logical=True)
+
+
+@functools.cache
+def _group_options() -> Any:
+    options = h5p.create(h5p.GROUP_CREATE)
+    options.set_obj_track_times(False)
+    options.set_attr_phase_change(32, 16)  # past 8 by default, attributes get a 2 KB index
+    return options
+
+
+@functools.cache
+def scalar_space() -> Any:
+    """The dataspace of a single value."""
+    return h5s.create(h5s.SCALAR)
+
+
+def create_group(parent: Any, name: str) -> Any:
+    """A new group in the open group or file `parent`."""
+    return h5py.h5g.create(parent, name.encode(), gcpl=_group_options())
+
+
+def write_attribute(owner: Any, name: str, value: Any) -> None:
+    """Add an attribute. Text is UTF-8 of fixed length; `str` attributes cost 4 KB an episode."""
+    if isinstance(value, str):
+        array = np.array(value.encode(errors="replace"))
+        kind = h5t.C_S1.copy()
+        kind.set_size(array.itemsize)
+        kind.set_strpad(h5t.STR_NULLPAD)
+        kind.set_cset(h5t.CSET_UTF8)
+    else:
+        array = np.asarray(value)
+        kind = hdf5_type(array.dtype)
+    space = h5s.create_simple(array.shape) if array.ndim else scalar_space()
+    h5a.create(owner, name.encode(), kind, space).write(array, mtype=kind)
+
+
+def append_rows(file: Any, path: str, rows: Array, length: int) -> None:
+    """Append to a dataset of the same dtype that now has `length` rows."""
+    dataset = h5d.open(file, path.encode())
+    dataset.set_extent((length + len(rows), *rows.shape[1:]))
+    target = dataset.get_space()
+    target.select_hyperslab((length, 0)[: rows.ndim], rows.shape)
+    dataset.write(h5s.create_simple(rows.shape), target, rows, mtype=hdf5_type(rows.dtype))
+
+
+def read_attribute(owner: Any, name: str) -> Any:
+    """An attribute of an open group: a number, the bytes of a text, or an array."""
+    attribute = h5a.open(owner, name.encode())
+    value = np.empty(attribute.shape, attribute.dtype)
+    attribute.read(value)
+    return value if value.ndim else value.item()
+
+
+def optional_attribute(owner: Any, name: str, default: Any = None) -> Any:
+    """`read_attribute`, or `default` if the group lacks it."""
+    return read_attribute(owner, name) if h5a.exists(owner, name.encode()) else default

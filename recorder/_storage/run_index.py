@@ -1,0 +1,148 @@
+"""The index of a run: the headers and summaries of all its ranks' files."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from recorder._base.arrays import Array
+from recorder._base.errors import FormatError
+from recorder._storage.file_format import rank_files, rank_path
+from recorder._storage.header import Header
+from recorder._storage.rank_file import RankFile
+from recorder._storage.stored_episode import StoredEpisode
+from recorder._storage.summaries import SummaryTable
+from recorder._storage.values import exact_json
+
+logger = logging.getLogger("recorder")
+
+_EPISODE_ID = re.compile(r"\s*(\d{1,9}):(\d{1,18})\s*")
+
+
+class RunIndex:
+    """A run as the commands, the viewer and the exports see it. `Run` is its public face."""
+
+    def __init__(self, path: Path, files: Sequence[RankFile]) -> None:
+        _check_one_run(files)
+        self.path = path
+        in_order = sorted(files, key=lambda file: file.header.rank)
+        self.files = {file.header.rank: file for file in in_order}
+        self.table = SummaryTable.join([file.table for file in in_order])
+        """Every finished episode, kept or not, by rank and then in the order judged."""
+
+    @property
+    def num_kept(self) -> int:
+        """How many episodes are stored whole."""
+        return len(self.table.kept)
+
+    @property
+    def first_header(self) -> Header:
+        """The header of the lowest rank."""
+        return next(iter(self.files.values())).header
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What the lowest rank's recorder was given as `metadata`."""
+        return self.first_header.metadata
+
+    def episodes(self, rows: Array | None = None) -> Iterator[StoredEpisode]:
+        """The kept episodes in these rows of `table`, or all."""
+        rows = self.table.kept if rows is None else rows
+        numbers = self.table.columns["number"][rows].tolist()
+        for number, summary in zip(numbers, self.table.summaries(rows), strict=True):
+            file = self.files[summary.rank]
+            yield StoredEpisode(file.path, number, summary, file.header)
+
+    def episode(self, episode_id: str) -> StoredEpisode:
+        """The episode with an id such as `"3:12"`."""
+        match = _EPISODE_ID.fullmatch(episode_id)
+        if not match:
+            raise KeyError(f"{episode_id!r} is no episode id: expected rank:number, such as 3:12.")
+        file, number = self.files.get(int(match[1])), int(match[2])
+        absent = f"{self.path} has no episode {episode_id}"
+        if file is None:
+            raise KeyError(f"{absent}: it has no file of that rank.")
+        if number >= len(file.table.kept):
+            raise KeyError(f"{absent}: that rank kept {len(file.table.kept)}.")
+        summary = file.table.summary(file.table.kept[number])
+        return StoredEpisode(file.path, number, summary, file.header)
+
+    def env_id(self) -> str | None:
+        """The id of the first env that the run describes."""
+        header = self.first_header
+        env = header.lumps[0]["first_env"] if header.lumps else 0
+        name = header.recipe(env, self.num_kept).get("id")
+        return None if name is None else str(name)
+
+    def missing_ranks(self) -> list[int]:
+        """The ranks of the job for which the folder has no file, damaged or whole."""
+        if not self.path.is_dir():
+            return []
+        size = max(file.header.num_ranks for file in self.files.values())
+        if not size and len(self.files) > 1 and "imported_from" not in self.metadata:
+            size = max(self.files)
+        present = set(rank_files(self.path))
+        unread = (rank for rank in range(size) if rank not in self.files)
+        return [rank for rank in unread if rank_path(self.path, rank) not in present]
+
+    def notes(self) -> list[str]:
+        """What a reader should know before trusting that this is one whole run."""
+        notes = []
+        if missing := self.missing_ranks():
+            notes.append(f"{self.path} is missing rank {', '.join(map(str, missing))}.")
+        if "run_id" not in self.metadata:
+            distinct = {exact_json(file.header.metadata) for file in self.files.values()}
+            if len(distinct) > 1:
+                notes.append(
+                    f"{self.path}: the ranks' metadata differ, so the files may be of different "
+                    "runs. Give all ranks of a run the same metadata['run_id'] to settle that."
+                )
+        return notes
+
+
+def open_index(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> RunIndex:
+    """The index of a run folder, or of one rank's file. What is odd about it is logged."""
+    path = Path(path).expanduser()
+    files, errors = read_files(path)
+    if errors and not (skip_damaged and files):
+        raise errors[0]
+    index = RunIndex(path, files)
+    for error in errors:
+        logger.warning("Skipped %s", error)
+    for note in index.notes():
+        logger.warning("%s", note)
+    return index
+
+
+def read_files(path: Path) -> tuple[list[RankFile], list[Exception]]:
+    """The rank files of a run that can be read, and an error for each of the others."""
+    files: list[RankFile] = []
+    errors: list[Exception] = []
+    for file in rank_files(path):
+        try:
+            files.append(RankFile.read(file))
+        except (FormatError, OSError) as error:
+            errors.append(error)
+    return files, errors
+
+
+def _check_one_run(files: Sequence[RankFile]) -> None:
+    first, by_rank = files[0], dict[int, RankFile]()
+    for file in files:
+        twin = by_rank.setdefault(file.header.rank, file)
+        ids = [str(each.header.metadata.get("run_id")) for each in (first, file)]
+        sizes = [each.header.num_ranks for each in (first, file)]
+        if twin is not file:
+            other, difference = twin, f"both are rank {file.header.rank}"
+        elif ids[0] != ids[1]:
+            other, difference = first, f"run_id {ids[0]} and {ids[1]}"
+        elif all(sizes) and sizes[0] != sizes[1]:
+            other, difference = first, f"jobs of {sizes[0]} and {sizes[1]} ranks"
+        else:
+            continue
+        raise ValueError(
+            f"{other.path} and {file.path.name} are of different runs ({difference}): "
+            "give each run its own folder."
+        )

@@ -1,0 +1,205 @@
+"""One kept episode in its file, read on demand."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from h5py import h5g
+
+from recorder._base.arrays import Array
+from recorder._base.cached import cached
+from recorder._episodes.codecs import EMPTY_CHECKSUM
+from recorder._episodes.names import FINAL_OBSERVATION
+from recorder._episodes.nesting import under, unflatten
+from recorder._episodes.schema import ColumnType
+from recorder._episodes.summary import EpisodeSummary
+from recorder._storage import values
+from recorder._storage.columns import FetchedRows, column_type, fetch_rows
+from recorder._storage.file_format import group_name
+from recorder._storage.groups import Contents, read_contents
+from recorder._storage.hdf5 import read_attribute
+from recorder._storage.header import Header
+from recorder._storage.journal.sessions import ReadSession, as_damage, read_file
+
+T = TypeVar("T")
+
+_BLOCK_BYTES = 8 * 2**20
+
+
+class StoredEpisode:
+    """A kept episode as the commands, the viewer and the exports see it.
+
+    `Episode` is its public face. It pickles as its path, number and summary alone.
+    """
+
+    def __init__(
+        self, path: Path, number: int, summary: EpisodeSummary, header: Header | None = None
+    ) -> None:
+        """Without the file's `header`, that is read when it is needed."""
+        self.path, self.number, self.summary = path, number, summary
+        self._header = header
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredEpisode, (self.path, self.number, self.summary)
+
+    def __len__(self) -> int:
+        return self.summary.length
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and bool(under(self.columns, name))
+
+    def __getitem__(self, name: str) -> Any:
+        return self.read(name)
+
+    @property
+    def header(self) -> Header:
+        """The header of the episode's file."""
+        if self._header is None:
+            self._header = read_file(self.path, lambda s: Header.read(s.file, self.path))
+        return self._header
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """The stored description of the episode's env; empty if there is none."""
+        return self.header.recipe(self.summary.env, self.number)
+
+    @cached
+    def contents(self) -> Contents:
+        """The checksum of each dataset, and the levels that were tuples."""
+        return self.with_group(read_contents)
+
+    @cached
+    def columns(self) -> tuple[str, ...]:
+        """The path of every array that has a row for each step, in the order recorded."""
+        return tuple(path for path in self.contents.checksums if path not in self.final_paths)
+
+    @cached
+    def final_paths(self) -> list[str]:
+        """The paths of the final observation's arrays; none if it is unknown."""
+        return under(self.contents.checksums, FINAL_OBSERVATION)
+
+    @cached
+    def types(self) -> dict[str, ColumnType]:
+        """The dtype and row shape of each of `columns`."""
+        paths = self.columns
+        return self.with_group(lambda group: {path: column_type(group, path) for path in paths})
+
+    @cached
+    def info(self) -> dict[str, Any]:
+        """What the caller passed as `EpisodeEnd.info`."""
+        return self.with_group(lambda group: dict(values.loads(read_attribute(group, "info"))))
+
+    def is_same(self, other: "StoredEpisode") -> bool:
+        """Whether both are the same episode of the same file, by whatever path it was opened."""
+        return (
+            self.number == other.number
+            and self.summary.end_time == other.summary.end_time
+            and self.path.resolve() == other.path.resolve()
+        )
+
+    def paths(self, name: str) -> list[str]:
+        """The arrays at or below `name`, or a KeyError that lists the columns."""
+        paths = under(self.columns, name) if isinstance(name, str) else []
+        if not paths:
+            raise KeyError(
+                f"Episode {self.summary.id} has no column {name!r}, only {', '.join(self.columns)}."
+            )
+        return paths
+
+    def nest(self, leaves: dict[str, Any], name: str) -> Any:
+        """The `leaves` below `name`, in the dicts and tuples in which they were recorded."""
+        return unflatten(leaves, self.contents.tuples, name)
+
+    def read(self, name: str, start: int | None = None, stop: int | None = None) -> Any:
+        """`episode[name][start:stop]`, decoding only the chunks that it needs."""
+        start, stop, _ = slice(start, stop).indices(len(self))
+        paths = self.paths(name)
+        is_whole = stop - start == len(self)
+        running = dict.fromkeys(paths, EMPTY_CHECKSUM) if is_whole else None
+        return self.nest(self._load(paths, start, max(start, stop), running), name)
+
+    def blocks(self, name: str, *, check: bool = True) -> Iterator[dict[str, Array]]:
+        """The arrays below `name` by path, in pieces of bounded size.
+
+        With `check`, the last piece compares the checksums of the whole.
+        """
+        paths = self.paths(name)
+        rows_that_fit = _BLOCK_BYTES // sum(self.types[path].nbytes for path in paths)
+        size = 1 << max(rows_that_fit.bit_length() - 1, 0)  # like chunks, a power of two
+        running = dict.fromkeys(paths, EMPTY_CHECKSUM) if check else None
+        for start in range(0, len(self), size):
+            yield self._load(paths, start, min(start + size, len(self)), running)
+
+    def rows(self, name: str | None, *, check: bool = True) -> Iterator[Any]:
+        """A column row by row, in bounded memory; None for each row if the episode lacks it."""
+        if name is None or name not in self:
+            yield from [None] * len(self)
+            return
+        for block in self.blocks(name, check=check):
+            for row in zip(*block.values(), strict=True):
+                leaves = (str(leaf) if isinstance(leaf, np.str_) else leaf for leaf in row)
+                yield self.nest(dict(zip(block, leaves, strict=True)), name)
+
+    def final_leaves(self, *, check: bool = True) -> dict[str, Array]:
+        """The arrays of the final observation by path; none if it is unknown."""
+        leaves = {}
+        for path, fetched in self._fetch(self.final_paths, 0, None).items():
+            with as_damage(self.path, self._part):
+                leaves[path], found = fetched.decode(EMPTY_CHECKSUM)
+                if check:
+                    self._compare(path, found)
+        return leaves
+
+    def final_observation(self, *, check: bool = True) -> Any:
+        """The observation that the last action led to, or None if it is unknown."""
+        leaves = self.final_leaves(check=check)
+        return self.nest(leaves, FINAL_OBSERVATION) if leaves else None
+
+    def verify(self, name: str | None = None) -> None:
+        """Raise FormatError unless one column, or else the whole episode, is as it was stored."""
+        for path in self.columns if name is None else [name]:
+            deque(self.blocks(path), maxlen=0)
+        if name is None:
+            _ = self.final_leaves(), self.info
+
+    def with_group(self, read: Callable[[Any], T]) -> T:
+        """Call `read` on the low-level group: h5py's own would cost as much as a short episode."""
+
+        def open_and_read(session: ReadSession) -> T:
+            group = h5g.open(session.file.id, group_name(self.number).encode())
+            if read_attribute(group, "end_time") != self.summary.end_time:
+                raise ValueError("it differs from its summary; was the file replaced?")
+            return read(group)
+
+        return read_file(self.path, open_and_read, self._part)
+
+    @property
+    def _part(self) -> str:
+        return f"episode {self.summary.id}"
+
+    def _fetch(self, paths: Sequence[str], start: int, stop: int | None) -> dict[str, FetchedRows]:
+        if not paths:
+            return {}
+        return self.with_group(lambda group: {p: fetch_rows(group, p, start, stop) for p in paths})
+
+    def _load(
+        self, paths: list[str], start: int, stop: int, running: dict[str, int] | None
+    ) -> dict[str, Array]:
+        """Read rows, carrying on the `running` checksums if there are any."""
+        leaves = {}
+        for path, fetched in self._fetch(paths, start, stop).items():
+            with as_damage(self.path, self._part):
+                if fetched.shape[0] != len(self):
+                    raise ValueError(f"{path} has {fetched.shape[0]} rows, expected {len(self)}")
+                leaves[path], found = fetched.decode(running[path] if running else 0)
+                if running:
+                    running[path] = found
+                    if stop == len(self):
+                        self._compare(path, found)
+        return leaves
+
+    def _compare(self, path: str, checksum: int) -> None:
+        if checksum != self.contents.checksums[path]:
+            raise ValueError(f"{path} does not match its checksum")
