@@ -1,53 +1,14 @@
-"""Write files whole, and make them appear whole or not at all."""
+"""Read and write whole, wait for the disk, and make files appear whole or not at all."""
 
+import errno
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path at which to make a file or folder; it then takes the place of `path`."""
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=path.parent))
-    try:
-        new = scratch / "new" / path.name
-        new.parent.mkdir()
-        yield new
-        if new.is_dir() and path.is_dir():
-            path.rename(scratch / "old")
-        new.replace(path)
-    finally:
-        shutil.rmtree(scratch)
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """Replace `path` with `data`, safely even against power loss."""
-    try:
-        with replacing(path) as new, new.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:
-        raise with_filename(error, path) from None
-
-
-def sync_directory(directory: Path) -> None:
-    """Make the names in `directory` survive power loss."""
-    fd = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
-
-
-def with_filename(error: OSError, path: Path) -> OSError:
-    """The same error, about `path`."""
-    return OSError(error.errno, error.strerror, str(path)) if error.errno else error
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
 
 
 def write_at(fd: int, data: bytes | bytearray | memoryview, offset: int) -> None:
@@ -56,3 +17,92 @@ def write_at(fd: int, data: bytes | bytearray | memoryview, offset: int) -> None
     while view:
         written = os.pwrite(fd, view, offset)
         view, offset = view[written:], offset + written
+
+
+def read_into(fd: int, view: memoryview, offset: int) -> int:
+    """Fill `view`, unless the file ends first; return how many bytes came.
+
+    FUSE and Lustre may return fewer bytes than there are, so only an empty read is the end.
+    """
+    done = 0
+    while done < len(view) and (count := os.preadv(fd, [view[done:]], offset + done)):
+        done += count
+    return done
+
+
+def read_at(fd: int, size: int, offset: int) -> bytes:
+    """`size` bytes, or as many as the file has from `offset` on."""
+    view = memoryview(bytearray(size))
+    count = read_into(fd, view, offset)
+    if count < size and offset + count < size_of(fd):
+        raise OSError(errno.EIO, "A read ended before the file did")
+    return bytes(view[:count])
+
+
+def size_of(fd: int) -> int:
+    """The size of an open file. Unlike `fstat`, this does not make NFS flush it."""
+    return os.lseek(fd, 0, os.SEEK_END)
+
+
+def sync(fd: int) -> None:
+    """Wait until an open file or folder is on the disk, if its file system offers that."""
+    try:
+        os.fsync(fd)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
+
+
+def sync_path(path: Path) -> None:
+    """Make a file's bytes, or the names in a folder, survive power loss."""
+    with suppress(PermissionError):  # a folder that we may write to, but not list
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            sync(fd)
+        finally:
+            os.close(fd)
+
+
+def make_folder(folder: Path) -> None:
+    """Make `folder` and its parents if needed, so that their names survive power loss."""
+    missing = [each for each in (folder, *folder.parents) if not each.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for each in missing:
+        sync_path(each.parent)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path at which to make a file or folder; it then takes the place of `path`.
+
+    After a kill or power loss, `path` is the old one or the whole new one.
+    """
+    path = path.resolve()
+    make_folder(path.parent)
+    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=path.parent))
+    try:
+        new = scratch / "new" / path.name
+        new.parent.mkdir()
+        yield new
+        for each in (*new.rglob("*"), new):
+            sync_path(each)
+        if new.is_dir() and path.is_dir():
+            path.rename(scratch / "old")
+        new.replace(path)
+        sync_path(path.parent)
+    finally:
+        shutil.rmtree(scratch)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Replace `path` with `data`, safely even against power loss."""
+    try:
+        with replacing(path) as new:
+            new.write_bytes(data)
+    except OSError as error:
+        raise with_filename(error, path) from None
+
+
+def with_filename(error: OSError, path: Path) -> OSError:
+    """The same error, about `path`."""
+    return OSError(error.errno, error.strerror, str(path)) if error.errno else error
