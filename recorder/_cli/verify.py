@@ -6,8 +6,9 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from recorder._cli.output import counted, progress
+from recorder._storage.journal.pending import Leftover
 from recorder._storage.run_index import RunIndex, read_files
-from recorder._storage.verification import episode_problem, summary_problems
+from recorder._storage.verification import episode_problem
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +20,10 @@ class Command:
 
     def __call__(self) -> int:
         files, errors = read_files(self.run)
-        problems = [*map(str, errors), *(p for file in files for p in summary_problems(file))]
+        problems = [str(error) for error in errors]
+        problems += [
+            f.leftover.message(f.path) for f in files if f.leftover is not Leftover.NOTHING
+        ]
         episodes = 0
         if files:
             run = RunIndex(self.run, files)

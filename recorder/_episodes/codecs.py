@@ -37,16 +37,22 @@ def codec_named(name: str | None) -> Codec:
     if name == "gzip":
         return Codec(name, lambda raw: isal_zlib.compress(raw, 1), _inflate)
     if name == "zstd":
-        compressor = require("zstandard", "zstd").ZstdCompressor(level=1)
+        compressor = require("zstandard", "zstd").ZstdCompressor(level=1, write_checksum=True)
         return Codec(name, compressor.compress, _unzstd)
     raise ValueError(f"compression is {name!r}, expected 'gzip', 'zstd' or None.")
+
+
+def checks_itself(name: str | None, chunk: bytes) -> bool:
+    """Whether decompressing `chunk` would notice damage. Format 1's zstd chunks would not."""
+    has_checksum_flag = len(chunk) > 4 and bool(chunk[4] & 0b100)
+    return name == "gzip" or (name == "zstd" and has_checksum_flag)
 
 
 def _inflate(data: bytes, size: int) -> bytes:
     stream = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
     try:
         raw = stream.decompress(data, size + 1)
-    except isal_zlib.error as error:
+    except isal_zlib.error as error:  # type: ignore[misc]  # its stub is wrong
         raise ValueError(str(error)) from error
     if not stream.eof or stream.unused_data:  # only its end checks the stream's checksum
         raise ValueError("a chunk does not end where it should")

@@ -5,6 +5,7 @@ import operator
 from collections import Counter
 from collections.abc import Hashable, Iterable
 
+from recorder._base.undo import on_failure
 from recorder._episodes.summary import EpisodeSummary
 
 
@@ -54,6 +55,7 @@ class Novelty:
     def _rare_visit(self, key: Hashable) -> int:
         """Count one visit; return its number if the earlier ones make a square, else 0."""
         earlier = self._seen[key]
+        on_failure(self._seen.__setitem__, key, earlier)
         self._seen[key] = earlier + 1
         return earlier + 1 if math.isqrt(earlier) ** 2 == earlier else 0
 

@@ -44,6 +44,7 @@ class PackedEpisode:
     columns: dict[str, PackedColumn]
     tuples: tuple[str, ...]
     info: Any = None
+    """A dict, or its JSON."""
 
 
 Judged = tuple[EpisodeSummary, PackedEpisode | None]
@@ -51,71 +52,74 @@ Judged = tuple[EpisodeSummary, PackedEpisode | None]
 
 
 class Packer:
-    """Packs one column of one env, an episode at a time. It holds less than a chunk raw."""
+    """Packs one column of one episode. It holds less than a chunk raw.
+
+    It never overwrites rows that it has taken, so restoring its attributes undoes any call.
+    """
 
     def __init__(
         self, dtype: np.dtype[Any], row_shape: tuple[int, ...], codec: Codec, store: ChunkStore
     ) -> None:
         self._dtype, self._row_shape = dtype, row_shape
         self._codec, self._store = codec, store
-        fit = CHUNK_BYTES // (dtype.itemsize * math.prod(row_shape))
+        rows_that_fit = CHUNK_BYTES // (dtype.itemsize * math.prod(row_shape))
         # A power of two divides the usual rollout lengths.
-        self._chunk_rows = min(MAX_CHUNK_ROWS, 1 << max(fit.bit_length() - 1, 0))
-        self._tail = np.empty((self._chunk_rows, *row_shape), dtype)
+        self._chunk_rows = min(MAX_CHUNK_ROWS, 1 << max(rows_that_fit.bit_length() - 1, 0))
+        self._tail = self._new_tail(0)
         self._filled = 0
         self._chunks: list[Chunk] = []
+        self._num_chunks = 0
+        """How many of `_chunks` count: a call that was undone may have left more."""
         self._checksum = EMPTY_CHECKSUM
 
     def append(self, rows: Array) -> None:
         """Add `[n, ...]` rows of this packer's dtype. The caller may then reuse them."""
         size = self._chunk_rows
-        while count := len(rows):
-            if self._filled == 0 and count >= size:
-                taken = size
+        while len(rows):
+            count = min(len(rows), size - self._filled)
+            if count == size:
                 self._seal(rows[:size], size)
             else:
-                taken = min(count, size - self._filled)
-                self._tail[self._filled : self._filled + taken] = rows[:taken]
-                self._filled = (self._filled + taken) % size
-                if self._filled == 0:
+                if not len(self._tail):
+                    self._tail = self._new_tail(size)
+                self._tail[self._filled : self._filled + count] = rows[:count]
+                self._filled += count
+                if self._filled == size:
                     self._seal(self._tail, size)
-            if taken == count:
-                return
-            rows = rows[taken:]
+                    self._tail, self._filled = self._new_tail(0), 0
+            rows = rows[count:]
 
     def finish(self) -> PackedColumn:
-        """Hand over the episode's column, and start the next one's."""
-        length = len(self._chunks) * self._chunk_rows + self._filled
+        """The whole column. The packer is of no use afterwards."""
+        length = self._num_chunks * self._chunk_rows + self._filled
         chunk_rows = min(self._chunk_rows, length)
         if self._filled:
             self._tail[self._filled : chunk_rows] = np.zeros((), self._dtype)
             self._seal(self._tail[:chunk_rows], self._filled)
-        shape = (length, *self._row_shape)
-        column = PackedColumn(
-            self._dtype, shape, chunk_rows, self._chunks, self._checksum, self._codec.name
+        shape, chunks = (length, *self._row_shape), self._chunks[: self._num_chunks]
+        return PackedColumn(
+            self._dtype, shape, chunk_rows, chunks, self._checksum, self._codec.name
         )
-        self._filled, self._chunks, self._checksum = 0, [], EMPTY_CHECKSUM
-        return column
-
-    def discard(self) -> None:
-        """Forget the episode's rows."""
-        self._store.release(self._chunks)
-        self._filled, self._chunks, self._checksum = 0, [], EMPTY_CHECKSUM
 
     def blocks(self) -> Iterator[Array]:
         """The rows so far, a chunk at a time."""
-        for chunk in self._chunks:
-            raw = self._codec.decompress(self._store.load(chunk), self._tail.nbytes)
-            rows = np.frombuffer(raw, stored_dtype(self._dtype)).reshape(self._tail.shape)
+        shape = (self._chunk_rows, *self._row_shape)
+        for chunk in self._chunks[: self._num_chunks]:
+            raw = self._codec.decompress(chunk.load(), math.prod(shape) * self._dtype.itemsize)
+            rows = np.frombuffer(raw, stored_dtype(self._dtype)).reshape(shape)
             yield text_form(rows) if self._dtype.kind == "U" else rows
         yield self._tail[: self._filled]
 
+    def _new_tail(self, rows: int) -> Array:
+        return np.empty((rows, *self._row_shape), self._dtype)
+
     def _seal(self, rows: Array, used: int) -> None:
         stored = np.ascontiguousarray(stored_form(rows))
-        chunk = self._codec.compress(raw_bytes(stored))
-        whole = chunk if used == len(rows) else None
+        data = self._codec.compress(raw_bytes(stored))
+        whole = data if used == len(rows) else None
         self._checksum = self._codec.checksum(stored[:used], whole, self._checksum)
-        self._chunks.append(self._store.hold(chunk))
+        self._chunks[self._num_chunks :] = [self._store.hold(data)]
+        self._num_chunks += 1
 
 
 def pack_array(array: Array, codec: Codec, store: ChunkStore) -> PackedColumn:

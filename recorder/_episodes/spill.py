@@ -1,51 +1,70 @@
 """Hold the compressed chunks of running episodes: in memory up to a budget, then on disk."""
 
-import os
+import errno
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
-from recorder._base.files import write_at
+from isal import isal_zlib
+
+from recorder._base.files import read_at, sync, with_filename, write_at
 
 MEMORY_BUDGET = 512 * 2**20
 _SLOT = 16 * 2**10
+_SYNC_BYTES = 2**20
 
 
-class Spilled(NamedTuple):
-    """Where a chunk lies in the temporary file."""
+class Chunk:
+    """Some bytes in a `ChunkStore`. Their room is free again once nothing refers to this."""
 
-    slots: tuple[int, ...]
-    size: int
+    data: bytes | None = None
+    """None once the bytes are safely in `slots` of the temporary file."""
+    slots: tuple[int, ...] = ()
+    crc = 0
 
+    def __init__(self, store: "ChunkStore", data: bytes) -> None:
+        self.store, self.size = store, len(data)
+        self.data = data
+        store.in_memory += self.size
 
-Chunk = bytes | Spilled
+    def load(self) -> bytes:
+        """The bytes."""
+        return self.store.read(self) if self.data is None else self.data
+
+    def __del__(self) -> None:
+        if self.data is not None:
+            self.store.in_memory -= self.size
+        if self.slots:
+            self.store.free_slots += self.slots
 
 
 class ChunkStore:
-    """The temporary file is cut into equal slots, so that a dropped episode's are used again.
+    """The place of one rank's chunks, with a temporary file for those past the memory budget.
 
-    It lies in `directory` because /tmp is often memory itself, and it has no name, so a kill
-    leaves nothing behind.
+    The file is cut into equal slots, so that a dropped episode's are used again. It lies in
+    `directory` because /tmp is often memory itself. It has no name, so a kill leaves nothing.
     """
 
     def __init__(self, directory: Path) -> None:
+        self.in_memory = 0
+        self.free_slots: list[int] = []
         self._directory = directory
-        self._in_memory = 0
         self._file: IO[bytes] | None = None
         self._num_slots = 0
-        self._free: list[int] = []
+        self._unsynced: list[Chunk] = []
+        self._unsynced_bytes = 0
         self._error: OSError | None = None
 
     def hold(self, data: bytes) -> Chunk:
-        """Keep `data` until `release`. If the disk refuses, it stays in memory: see `check`."""
-        if self._in_memory + len(data) > MEMORY_BUDGET:
+        """Keep `data`. If the disk refuses it, it stays in memory: see `check`."""
+        chunk = Chunk(self, data)
+        if self.in_memory > MEMORY_BUDGET:
             try:
-                return self._spill(data)
+                self._spill(chunk, data)
             except OSError as error:
-                self._error = OSError(error.errno, error.strerror, str(self._directory))
-        self._in_memory += len(data)
-        return data
+                self._unsynced, self._unsynced_bytes = [], 0
+                self._error = with_filename(error, self._directory)
+        return chunk
 
     def check(self) -> None:
         """Raise the error that a spill met since the last check."""
@@ -53,23 +72,17 @@ class ChunkStore:
         if error:
             raise error
 
-    def load(self, chunk: Chunk) -> bytes:
-        """The bytes that `hold` was given."""
-        if isinstance(chunk, bytes):
-            return chunk
-        fd = self._fd()
-        return b"".join(os.pread(fd, _SLOT, slot * _SLOT) for slot in chunk.slots)[: chunk.size]
-
-    def release(self, chunks: Iterable[Chunk]) -> None:
-        """Give back the room that `chunks` take."""
-        for chunk in chunks:
-            if isinstance(chunk, bytes):
-                self._in_memory -= len(chunk)
-            else:
-                self._free += chunk.slots
+    def read(self, chunk: Chunk) -> bytes:
+        """The bytes of a chunk that was spilled."""
+        data = b"".join(read_at(self._fd(), _SLOT, slot * _SLOT) for slot in chunk.slots)
+        data = data[: chunk.size]
+        if isal_zlib.crc32(data) != chunk.crc:
+            raise OSError(errno.EIO, "The temporary file of running episodes is damaged")
+        return data
 
     def close(self) -> None:
         """Delete the temporary file."""
+        self._unsynced = []
         if self._file:
             self._file.close()
 
@@ -78,13 +91,23 @@ class ChunkStore:
             self._file = tempfile.TemporaryFile(dir=self._directory, buffering=0)  # noqa: SIM115
         return self._file.fileno()
 
-    def _spill(self, data: bytes) -> Spilled:
-        needed = -(-len(data) // _SLOT)
-        while len(self._free) < needed:
-            self._free.append(self._num_slots)
-            self._num_slots += 1
-        slots = tuple(self._free[-needed:])
-        for index, slot in enumerate(slots):
-            write_at(self._fd(), memoryview(data)[index * _SLOT :][:_SLOT], slot * _SLOT)
-        del self._free[-needed:]
-        return Spilled(slots, len(data))
+    def _spill(self, chunk: Chunk, data: bytes) -> None:
+        """Write a chunk to the file. NFS reports a failure only at a sync, so wait for one."""
+        for start in range(0, len(data), _SLOT):
+            chunk.slots += (self._take_slot(),)
+            write_at(self._fd(), memoryview(data)[start : start + _SLOT], chunk.slots[-1] * _SLOT)
+        chunk.crc = isal_zlib.crc32(data)
+        self._unsynced.append(chunk)
+        self._unsynced_bytes += len(data)
+        if self._unsynced_bytes >= _SYNC_BYTES:
+            sync(self._fd())
+            safe, self._unsynced, self._unsynced_bytes = self._unsynced, [], 0
+            for each in safe:
+                each.data = None
+                self.in_memory -= each.size
+
+    def _take_slot(self) -> int:
+        if self.free_slots:
+            return self.free_slots.pop()
+        self._num_slots += 1
+        return self._num_slots - 1

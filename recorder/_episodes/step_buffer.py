@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.undo import Undo
 from recorder._episodes.names import ROOM, ROOM_KNOWN
 from recorder._episodes.schema import Schema
 
@@ -55,16 +56,20 @@ class StepBuffer:
         if live and 2 * live + steps > self._limit:  # the tape would be moved too often
             return False
         wanted = min(self._limit, max(_FIRST_STEPS, 3 * (live + steps)))
-        self._capacity = max(self._capacity, steps, wanted)
+        capacity = max(self._capacity, steps, wanted)
 
         def rewound(old: Array) -> Array:
-            new = old if len(old) == self._capacity else self._enlarged(old)
+            # Rows that are still needed are never overwritten, so a failure here changes nothing.
+            new = old if len(old) == capacity and live <= first else self._like(old, capacity)
             new[:live] = old[first : self.position]
             return new
 
-        self._columns = {path: rewound(column) for path, column in self._columns.items()}
-        self._mask = None if self._mask is None else rewound(self._mask)
-        self.position, self.starts = live, [start - first for start in self.starts]
+        with Undo() as undo:
+            undo.remember_attributes(self)
+            self._columns = {path: rewound(column) for path, column in self._columns.items()}
+            self._mask = None if self._mask is None else rewound(self._mask)
+            self.starts = [start - first for start in self.starts]
+            self.position, self._capacity = live, capacity
         return True
 
     def write(self, columns: Mapping[str, Array], steps: int, mask: Array | None) -> None:
@@ -112,8 +117,8 @@ class StepBuffer:
             rooms = {**dict(zip(found.tolist(), rows[first].tolist(), strict=True)), **rooms}
         return EpisodeTotals(length + count, score, rooms)
 
-    def _enlarged(self, old: Array) -> Array:
+    def _like(self, old: Array, capacity: int) -> Array:
         _, envs, *row = old.shape
         if self._env_major:
-            return np.empty((envs, self._capacity, *row), old.dtype).swapaxes(0, 1)
-        return np.empty((self._capacity, envs, *row), old.dtype)
+            return np.empty((envs, capacity, *row), old.dtype).swapaxes(0, 1)
+        return np.empty((capacity, envs, *row), old.dtype)

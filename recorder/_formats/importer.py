@@ -12,7 +12,6 @@ from typing import Any, Literal
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._base.files import replacing
 from recorder._envs.catalog import atari_game, find_spec
 from recorder._episodes.codecs import codec_named
 from recorder._episodes.names import FINAL_OBSERVATION
@@ -21,6 +20,7 @@ from recorder._episodes.packing import PackedColumn, PackedEpisode, Packer, pack
 from recorder._episodes.summary import EpisodeSummary
 from recorder._formats import monitor, pickles, rnd_hdf5, rollouts, traces
 from recorder._formats.sources import OldEpisode, Source, natural_order, reading
+from recorder._storage.copying import new_run
 from recorder._storage.header import Header
 from recorder._storage.writer import RankWriter
 
@@ -40,6 +40,7 @@ _RENAMED: dict[str, tuple[OldFormat, Any]] = {
     **dict.fromkeys((".hdf5", ".h5"), ("rnd-hdf5", rnd_hdf5.read)),
 }
 _COMMIT_EVERY = 64
+_CODEC = codec_named("gzip")
 
 
 def find_sources(path: Path, wanted: OldFormat | None) -> tuple[OldFormat, list[Source]]:
@@ -69,10 +70,8 @@ def import_sources(
 
     Yields `IMPORTED` for each episode, or the kind of one that is skipped.
     """
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise FileExistsError(f"{out} exists already: choose another --out.")
     recipe = _recipe(kind, env_id)
-    with replacing(out) as folder:
+    with new_run(out) as folder:
         for rank, group in itertools.groupby(sources, operator.attrgetter("rank")):
             yield from _import_rank(folder, rank, list(group), kind, recipe)
 
@@ -97,7 +96,7 @@ def _import_rank(
     started = first.start_time or first.path.stat().st_mtime
     header = Header(rank=rank, num_envs=1, start_time=started, metadata=metadata)
     steps = Counter[int]()
-    with closing(RankWriter(folder, header, codec_named("gzip"), resume=False)) as writer:
+    with closing(RankWriter(folder, header, resume=False)) as writer:
         for source in sources:
             modified = source.path.stat().st_mtime
             with reading(source.path):
@@ -111,6 +110,7 @@ def _import_rank(
                         writer.amend_header(num_envs=summary.env + 1)
                     if writer.kept % _COMMIT_EVERY == 0:
                         writer.commit()
+                        writer.sync_if_due()
                     yield IMPORTED
 
 
@@ -143,7 +143,7 @@ def _pack(old: OldEpisode, writer: RankWriter) -> PackedEpisode:
         columns[path] = _pack_column(path, blocks, old.length, writer)
     for path, array in old.final.items():
         check_storable(array.dtype, array.shape, path)
-        columns[path] = pack_array(array, writer.codec, writer.store)
+        columns[path] = pack_array(array, _CODEC, writer.store)
     return PackedEpisode(columns, old.tuples, old.info)
 
 
@@ -155,7 +155,7 @@ def _pack_column(
         if packer is None:
             check_storable(block.dtype, block.shape[1:], path)
             form = (block.dtype, block.shape[1:])
-            packer = Packer(*form, writer.codec, writer.store)
+            packer = Packer(*form, _CODEC, writer.store)
         if form != (block.dtype, block.shape[1:]):
             raise ValueError(f"the rows of {path} differ in dtype or shape")
         packer.append(block)

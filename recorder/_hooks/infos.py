@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.undo import Undo
 from recorder._episodes.names import ROOM, ROOM_KNOWN, mask_path
 from recorder._episodes.nesting import check_name, check_storable, under
 from recorder._episodes.schema import ColumnType
@@ -55,7 +56,8 @@ class InfoColumns:
             if late or (known != live).any():
                 row[ROOM_KNOWN] = known
         if types:
-            self._fit(row)
+            with Undo() as undo:
+                self._fit(row, undo)
 
     def _walk(self, info: Mapping[str, Any], key: str, path: str) -> Iterator[Reported]:
         value = info[key]
@@ -93,7 +95,7 @@ class InfoColumns:
         row[mask] = row[mask] | given if mask in row else given
         return None
 
-    def _fit(self, row: dict[str, Array]) -> None:
+    def _fit(self, row: dict[str, Array], undo: Undo) -> None:
         """Make the row and the recorder's columns agree, by widening whichever falls short."""
         slicer = self._slicer
         had_rooms = slicer.schema.has_rooms
@@ -102,11 +104,11 @@ class InfoColumns:
             if column is None:
                 if _is_optional(path):
                     fill = had_rooms if path == ROOM_KNOWN else _absent(array.dtype)
-                    slicer.retype(path, _type_of(array), fill)
+                    slicer.retype(path, _type_of(array), undo, fill)
             elif array.dtype != column.dtype and _family(column) == _family(array):
                 dtype = np.promote_types(array.dtype, column.dtype)
                 if dtype != column.dtype:
-                    slicer.retype(path, ColumnType(dtype, column.shape))
+                    slicer.retype(path, ColumnType(dtype, column.shape), undo)
                 row[path] = array.astype(dtype)
         if len(row) < len(slicer.schema.types):
             for path, (dtype, shape) in slicer.schema.types.items():

@@ -13,6 +13,7 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.launcher import launcher_place
+from recorder._base.undo import Undo
 from recorder._episodes.block import (
     FIRST_ENV,
     LAYOUTS,
@@ -38,6 +39,7 @@ logger = logging.getLogger("recorder")
 SUMMARY_SECONDS = 2.0
 """A call commits the waiting summaries of dropped episodes once the last commit is this old."""
 
+TAKEN_IN = "The recorder has taken in these steps all the same: do not repeat the call."
 _NONE_ENDED = " No episode ever ended: if some did, pass `ends=` or `starts=`."
 
 
@@ -55,7 +57,8 @@ class Recorder:
         resume: Append to an existing file, after showing its summaries to `keep`.
         compression: "gzip", which any HDF5 reader knows; "zstd", which is smaller; or None.
         keep_unfinished: Store the running episodes at `close()` instead of dropping them.
-        fsync: Wait for the disk at each commit, so that episodes survive power loss too.
+        fsync: Wait for the disk at every commit. Without it, power loss costs at most what the
+            last ten seconds of calls kept.
     """
 
     def __init__(
@@ -77,14 +80,15 @@ class Recorder:
         self._keep: KeepRule = Novelty() if keep is None else keep
         self._num_envs = header.num_envs
         folder, codec = Path(directory).expanduser().absolute(), codec_named(compression)
-        self._writer = writer = RankWriter(folder, header, codec, resume=resume, fsync=fsync)
+        self._writer = writer = RankWriter(folder, header, resume=resume, fsync=fsync)
         earlier = writer.earlier.table
         self._slicer = Slicer(header.rank, _steps(earlier, self._num_envs), codec, writer.store)
         self._lumps: dict[int, LumpState] = {}  # by env, for those that a wrapper feeds
         self._committed_at = time.monotonic()
+        self._pid = os.getpid()
         # This also runs at exit and on garbage collection, so nothing depends on close().
         self._finalizer = weakref.finalize(
-            self, _close, self._slicer, writer, self._lumps, keep_unfinished, os.getpid()
+            self, _close_unasked, self._slicer, writer, self._lumps, keep_unfinished, self._pid
         )
         try:
             for summary in earlier.summaries():
@@ -125,8 +129,9 @@ class Recorder:
             mask: Flags that are false on rows that are not transitions, which are left out.
 
         Raises:
-            OSError: The disk is full. The block is taken in all the same: do not repeat it.
-                Its episodes wait in memory, and the next call or `close()` stores them.
+            OSError: The disk is full or failing, or the file is no longer this recorder's. The
+                block is taken in all the same: do not repeat it. Its episodes wait in memory,
+                and the next call or `close()` stores them if it can.
         """
         if not isinstance(layout, str) or layout not in LAYOUTS:
             expected = " or ".join(f"{name!r} for {axes}" for name, axes in LAYOUTS.items())
@@ -141,7 +146,8 @@ class Recorder:
 
     def close(self) -> None:
         """Store the last summaries and release the file. A second call does nothing."""
-        self._finalizer()
+        if detached := self._finalizer.detach():
+            _close(*detached[2])
 
     def __enter__(self) -> Self:
         return self
@@ -156,6 +162,11 @@ class Recorder:
             self._take(Block(Flat({}), 0, envs, first_env, None), None, boundaries)
 
     def _check_open(self) -> None:
+        if os.getpid() != self._pid:
+            raise RuntimeError(
+                f"This recorder belongs to process {self._pid}, and this is a forked child of it: "
+                "make a Recorder in each process, each with its own rank."
+            )
         if not self._finalizer.alive:
             raise ValueError(
                 "This recorder is closed, expected an open one: make a new one with resume=True."
@@ -180,15 +191,23 @@ class Recorder:
         schema = slicer.schema_for(block)
         wider = schema.check(block.columns) if block.columns.leaves else {}
         with Uninterrupted():
-            slicer.schema = schema
-            for path, column in wider.items():
-                slicer.retype(path, column)
-            verdicts = slicer.judge(block, valid, boundaries, self._keep)
-            writer.add(slicer.advance(block, valid, verdicts))
-            if writer.has_episodes or time.monotonic() - self._committed_at >= SUMMARY_SECONDS:
-                writer.commit()
-                self._committed_at = time.monotonic()
-        writer.store.check()
+            with Undo() as undo:
+                if schema is not slicer.schema:
+                    slicer.start(schema, undo)
+                for path, column in wider.items():
+                    slicer.retype(path, column, undo)
+                verdicts = slicer.judge(block, valid, boundaries, self._keep, undo)
+                writer.add(slicer.advance(block, valid, verdicts, undo), undo)
+            try:
+                is_due = time.monotonic() - self._committed_at >= SUMMARY_SECONDS
+                if writer.has_episodes or is_due:
+                    writer.commit()
+                    self._committed_at = time.monotonic()
+                writer.sync_if_due()
+                writer.store.check()
+            except Exception as error:
+                error.add_note(TAKEN_IN)
+                raise
 
 
 def _header(num_envs: int, rank: int | None, metadata: Mapping[str, Any] | None) -> Header:
@@ -212,6 +231,14 @@ def _steps(table: SummaryTable, num_envs: int) -> list[int]:
     return list(steps[:num_envs].tolist())
 
 
+def _close_unasked(*arguments: Any) -> None:
+    """Close at exit or on garbage collection, where nobody could catch an error."""
+    try:
+        _close(*arguments)
+    except OSError as error:
+        logger.error("Closing the recorder failed: %s", error)
+
+
 def _close(
     slicer: Slicer, writer: RankWriter, lumps: dict[int, LumpState], keep_running: bool, pid: int
 ) -> None:
@@ -223,7 +250,8 @@ def _close(
                 known = [
                     lump.cut(env - lump.first_env, lump.first_env) for env, lump in lumps.items()
                 ]
-                writer.add(slicer.take_running(known))
+                with Undo() as undo:
+                    writer.add(slicer.take_running(known, undo), undo)
             _report_oddities(slicer, writer.total, lumps, dropped=not keep_running)
         finally:
             writer.close()

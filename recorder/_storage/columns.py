@@ -4,7 +4,6 @@ ISA-L inflates several times faster than HDF5's zlib, and zstd needs no plugin t
 """
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +12,9 @@ import numpy as np
 from h5py import h5d, h5p, h5s, h5t, h5z
 
 from recorder._base.arrays import Array
-from recorder._episodes.codecs import checksum, codec_named, stored_dtype, text_form
+from recorder._episodes.codecs import checks_itself, checksum, codec_named, stored_dtype, text_form
 from recorder._episodes.packing import PackedColumn
 from recorder._episodes.schema import ColumnType
-from recorder._episodes.spill import Chunk
 from recorder._storage.hdf5 import hdf5_type, scalar_space
 
 _FILTER_IDS = {"gzip": 1, "zstd": 32015}
@@ -31,16 +29,14 @@ def _link_options() -> Any:
     return options
 
 
-def write_column(
-    group: Any, path: str, column: PackedColumn, load: Callable[[Chunk], bytes]
-) -> None:
+def write_column(group: Any, path: str, column: PackedColumn) -> None:
     """Store the chunks as they are, in a dataset that can grow along its first axis."""
     kind, name = hdf5_type(column.dtype), path.encode()
     options = h5p.create(h5p.DATASET_CREATE)
     options.set_obj_track_times(False)
     if not column.shape:
         dataset = h5d.create(group, name, kind, scalar_space(), dcpl=options, lcpl=_link_options())
-        value = np.frombuffer(load(column.chunks[0]), stored_dtype(column.dtype))
+        value = np.frombuffer(column.chunks[0].load(), stored_dtype(column.dtype))
         dataset.write(h5s.ALL, h5s.ALL, value, mtype=kind)
         return
     row_shape = column.shape[1:]
@@ -52,7 +48,7 @@ def write_column(
     dataset = h5d.create(group, name, kind, space, dcpl=options, lcpl=_link_options())
     corner = (0,) * len(row_shape)
     for index, chunk in enumerate(column.chunks):
-        dataset.write_direct_chunk((index * column.chunk_rows, *corner), load(chunk))
+        dataset.write_direct_chunk((index * column.chunk_rows, *corner), chunk.load())
 
 
 def column_type(group: Any, path: str) -> ColumnType:
@@ -77,6 +73,13 @@ class FetchedRows:
     chunk_rows: int
     data: list[tuple[int, bytes]] | Array
     """Each chunk, after a flag that HDF5 sets if it is not compressed. Or the rows themselves."""
+
+    @property
+    def lacks_checksums(self) -> bool:
+        """Whether these chunks are compressed, but only the whole column's checksum checks them."""
+        if not isinstance(self.data, list):
+            return False
+        return any(is_raw or not checks_itself(self.codec, chunk) for is_raw, chunk in self.data)
 
     def decode(self, running: int) -> tuple[Array, int]:
         """The rows as they were recorded, and the `running` checksum after them."""

@@ -1,13 +1,11 @@
 """The HDF5 group of one kept episode: its columns, with its summary and checksums beside them."""
 
 import json
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from recorder._episodes.packing import PackedEpisode
-from recorder._episodes.spill import Chunk
 from recorder._episodes.summary import EpisodeSummary
 from recorder._storage import hdf5
 from recorder._storage.columns import write_column
@@ -28,18 +26,20 @@ def write_group(
     number: int,
     summary: EpisodeSummary,
     episode: PackedEpisode,
-    load: Callable[[Chunk], bytes],
 ) -> None:
     """Write kept episode `number`. Its info must be JSON already."""
     group = hdf5.create_group(file, group_name(number))
     for path, column in episode.columns.items():
-        write_column(group, path, column, load)
+        write_column(group, path, column)
     checksums = {path: column.checksum for path, column in episode.columns.items()}
+    rooms = sorted(summary.rooms)
     attributes = {
+        "number": number,
         "env": summary.env,
         "length": summary.length,
         "score": summary.score,
-        "rooms": np.array(sorted(summary.rooms), np.int64),
+        "rooms": np.array(rooms, np.int64),
+        "room_steps": np.array([summary.room_steps[r] for r in rooms], np.int64) if rooms else None,
         "start_step": summary.start_step,
         "end_time": summary.end_time,
         "terminated": summary.terminated,
@@ -60,3 +60,20 @@ def read_contents(group: Any) -> Contents:
     checksums = json.loads(hdf5.read_attribute(group, "adler32"))
     tuples = json.loads(hdf5.optional_attribute(group, "tuples", "[]"))
     return Contents(dict(checksums), list(tuples))
+
+
+def read_summary(group: Any, rank: int) -> EpisodeSummary:
+    """The summary that an open group carries, with no id. Format 1 lacks its `room_steps`."""
+    names = ("env", "length", "score", "start_step", "end_time")
+    facts = {name: hdf5.read_attribute(group, name) for name in names}
+    for name in ("terminated", "truncated", "seed"):
+        facts[name] = hdf5.optional_attribute(group, name)
+    rooms = hdf5.read_attribute(group, "rooms").tolist()
+    steps = hdf5.optional_attribute(group, "room_steps", np.zeros(0)).tolist()
+    return EpisodeSummary(
+        rank=rank,
+        rooms=frozenset(rooms),
+        room_steps=dict(zip(rooms, steps, strict=False)),
+        reason=hdf5.optional_attribute(group, "reason", b"").decode(errors="replace") or None,
+        **facts,
+    )

@@ -8,7 +8,10 @@ import numpy as np
 from h5py import h5a, h5d, h5p, h5s, h5t
 
 from recorder._base.arrays import Array
-from recorder._episodes.codecs import stored_dtype
+from recorder._episodes.codecs import checksum, stored_dtype
+
+_CHECKED_BYTES = 3900
+"""HDF5 has checksums of its own only for attributes up to about this size."""
 
 
 @functools.lru_cache(maxsize=256)
@@ -51,11 +54,22 @@ def write_attribute(owner: Any, name: str, value: Any) -> None:
         kind = hdf5_type(array.dtype)
     space = h5s.create_simple(array.shape) if array.ndim else scalar_space()
     h5a.create(owner, name.encode(), kind, space).write(array, mtype=kind)
+    if array.nbytes > _CHECKED_BYTES:
+        write_attribute(owner, f"{name}_adler32", np.uint32(checksum(array)))
 
 
-def append_rows(file: Any, path: str, rows: Array, length: int) -> None:
-    """Append to a dataset of the same dtype that now has `length` rows."""
+def replace_attribute(owner: Any, name: str, value: Any) -> None:
+    """Add an attribute, in the place of any that has its name."""
+    for old in (name.encode(), f"{name}_adler32".encode()):
+        if h5a.exists(owner, old):
+            h5a.delete(owner, old)
+    write_attribute(owner, name, value)
+
+
+def append_rows(file: Any, path: str, rows: Array) -> None:
+    """Append to a dataset of the same dtype."""
     dataset = h5d.open(file, path.encode())
+    length = dataset.shape[0]
     dataset.set_extent((length + len(rows), *rows.shape[1:]))
     target = dataset.get_space()
     target.select_hyperslab((length, 0)[: rows.ndim], rows.shape)
@@ -67,6 +81,10 @@ def read_attribute(owner: Any, name: str) -> Any:
     attribute = h5a.open(owner, name.encode())
     value = np.empty(attribute.shape, attribute.dtype)
     attribute.read(value)
+    if value.nbytes > _CHECKED_BYTES:
+        found = checksum(value)
+        if optional_attribute(owner, f"{name}_adler32", found) != found:
+            raise ValueError(f"its {name} does not match its checksum")
     return value if value.ndim else value.item()
 
 

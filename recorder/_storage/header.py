@@ -15,6 +15,7 @@ import numpy as np
 from recorder._base.errors import FormatError
 from recorder._storage import values
 from recorder._storage.file_format import FORMAT, VERSION
+from recorder._storage.hdf5 import read_attribute, replace_attribute
 
 _LIBRARIES = (
     *("episode-recorder", "numpy", "h5py", "gymnasium"),
@@ -58,13 +59,19 @@ class Header:
 
     def write(self, file: h5py.File, encoder: values.ValueEncoder) -> None:
         """Set the file's attributes."""
-        file.attrs["format"] = np.bytes_(FORMAT)
-        file.attrs["format_version"] = self.version
-        for name in ("rank", "num_envs", "num_ranks", "start_time"):
-            file.attrs[name] = getattr(self, name)
-        file.attrs["metadata"] = np.bytes_(encoder.dumps(self.metadata, "metadata"))
-        file.attrs["envs"] = np.bytes_(encoder.dumps({"lumps": self.lumps}, "envs"))
-        file.attrs["versions"] = np.bytes_(encoder.dumps(self.versions, "versions"))
+        attributes = {
+            "format": FORMAT,
+            "format_version": self.version,
+            "rank": self.rank,
+            "num_envs": self.num_envs,
+            "num_ranks": self.num_ranks,
+            "start_time": self.start_time,
+            "metadata": encoder.dumps(self.metadata, "metadata"),
+            "envs": encoder.dumps({"lumps": self.lumps}, "envs"),
+            "versions": encoder.dumps(self.versions, "versions"),
+        }
+        for name, value in attributes.items():
+            replace_attribute(file.id, name, value)
 
     @classmethod
     def read(cls, file: h5py.File, path: Path) -> "Header":
@@ -86,7 +93,7 @@ class Header:
             num_envs=int(attrs["num_envs"]),
             num_ranks=int(attrs["num_ranks"]),
             start_time=float(attrs["start_time"]),
-            metadata=dict(values.loads(attrs["metadata"])),
-            lumps=list(values.loads(attrs["envs"])["lumps"]),
+            metadata=dict(values.loads(read_attribute(file.id, "metadata"))),
+            lumps=list(values.loads(read_attribute(file.id, "envs"))["lumps"]),
             versions=dict(values.loads(attrs["versions"])),
         )

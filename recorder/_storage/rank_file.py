@@ -5,9 +5,9 @@ from pathlib import Path
 
 import h5py
 
-from recorder._storage.file_format import SUMMARIES, SUMMARY_DATASETS
 from recorder._storage.header import Header
-from recorder._storage.journal.sessions import read_file
+from recorder._storage.journal.pending import Leftover
+from recorder._storage.journal.sessions import ReadSession, read_file
 from recorder._storage.summaries import SummaryTable
 
 
@@ -18,20 +18,20 @@ class RankFile:
     path: Path
     header: Header
     table: SummaryTable
-    lengths: dict[str, int]
-    checksums: list[int]
-    """Those stored for `SUMMARY_DATASETS`."""
+    leftover: Leftover = Leftover.NOTHING
+    """What its journal holds beyond the commits that count."""
 
     @classmethod
     def read(cls, path: Path) -> "RankFile":
         """Read the file as of its last commit."""
-        return read_file(path, lambda session: cls.of(session.file, path), fresh=True)
+
+        def read(session: ReadSession) -> RankFile:
+            return cls.of(session.file, path, session.leftover)
+
+        return read_file(path, read, fresh=True)
 
     @classmethod
-    def of(cls, file: h5py.File, path: Path) -> "RankFile":
+    def of(cls, file: h5py.File, path: Path, leftover: Leftover = Leftover.NOTHING) -> "RankFile":
         """Read a file that is open already."""
         header = Header.read(file, path)
-        table = SummaryTable.read(file, header.rank)
-        lengths = {name: len(file[name]) for name in SUMMARY_DATASETS}
-        checksums = file[SUMMARIES].attrs["adler32"].reshape(len(lengths)).tolist()
-        return cls(path.absolute(), header, table, lengths, checksums)
+        return cls(path.absolute(), header, SummaryTable.read(file, header.rank), leftover)

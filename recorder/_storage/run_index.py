@@ -11,6 +11,7 @@ from recorder._base.arrays import Array
 from recorder._base.errors import FormatError
 from recorder._storage.file_format import rank_files, rank_path
 from recorder._storage.header import Header
+from recorder._storage.journal.pending import Leftover
 from recorder._storage.rank_file import RankFile
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries import SummaryTable
@@ -89,7 +90,11 @@ class RunIndex:
 
     def notes(self) -> list[str]:
         """What a reader should know before trusting that this is one whole run."""
-        notes = []
+        notes = [
+            file.leftover.message(file.path)
+            for file in self.files.values()
+            if file.leftover is not Leftover.NOTHING
+        ]
         if missing := self.missing_ranks():
             notes.append(f"{self.path} is missing rank {', '.join(map(str, missing))}.")
         if "run_id" not in self.metadata:

@@ -40,6 +40,7 @@ class StoredEpisode:
         """Without the file's `header`, that is read when it is needed."""
         self.path, self.number, self.summary = path, number, summary
         self._header = header
+        self._verified: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredEpisode, (self.path, self.number, self.summary)
@@ -190,6 +191,9 @@ class StoredEpisode:
         """Read rows, carrying on the `running` checksums if there are any."""
         leaves = {}
         for path, fetched in self._fetch(paths, start, stop).items():
+            if running is None and fetched.lacks_checksums and path not in self._verified:
+                self.verify(path)
+                self._verified.add(path)
             with as_damage(self.path, self._part):
                 if fetched.shape[0] != len(self):
                     raise ValueError(f"{path} has {fetched.shape[0]} rows, expected {len(self)}")

@@ -10,6 +10,7 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.cached import cached
+from recorder._episodes.codecs import EMPTY_CHECKSUM, checksum
 from recorder._episodes.summary import UNFINISHED, EpisodeSummary
 from recorder._storage.file_format import (
     REASONS,
@@ -18,12 +19,14 @@ from recorder._storage.file_format import (
     SUMMARY_COLUMNS,
     SUMMARY_DATASETS,
 )
+from recorder._storage.hdf5 import append_rows
 
 FIELDS = tuple(field.name for field in fields(EpisodeSummary) if field.compare)
 """The columns of a table or a listing."""
 
 _FLAGS = (False, True, None)  # -1 is unknown
 _BATCH = 4096
+_CHUNK_ROWS = 256
 
 
 def encode_summaries(summaries: Sequence[EpisodeSummary], numbers: list[int]) -> dict[str, Array]:
@@ -50,6 +53,33 @@ def encode_summaries(summaries: Sequence[EpisodeSummary], numbers: list[int]) ->
     return rows
 
 
+def read_checksums(file: h5py.File) -> dict[str, int]:
+    """The stored checksum of each of `SUMMARY_DATASETS`."""
+    return dict(zip(SUMMARY_DATASETS, file[SUMMARIES].attrs["adler32"].tolist(), strict=True))
+
+
+def append_summaries(file: h5py.File, rows: dict[str, Array]) -> None:
+    """Append what `encode_summaries` gave, and carry on the checksums."""
+    group = h5py.h5g.open(file.id, SUMMARIES.encode())
+    attribute = h5py.h5a.open(group, b"adler32")
+    checksums = np.empty(len(SUMMARY_DATASETS), "<u4")
+    attribute.read(checksums)
+    for index, path in enumerate(SUMMARY_DATASETS):
+        if len(rows[path]):
+            append_rows(file.id, path, rows[path])
+            checksums[index] = checksum(rows[path], int(checksums[index]))
+    attribute.write(checksums)
+
+
+def create_summaries(file: h5py.File) -> None:
+    """Make the empty datasets of a new file."""
+    for path, dtype in SUMMARY_DATASETS.items():
+        row = (2,) if path == ROOM_ENTRIES else ()
+        chunks = (_CHUNK_ROWS * (8 if path == REASONS else 1), *row)
+        file.create_dataset(path, (0, *row), dtype, maxshape=(None, *row), chunks=chunks)
+    file[SUMMARIES].attrs["adler32"] = np.full(len(SUMMARY_DATASETS), EMPTY_CHECKSUM, "<u4")
+
+
 @dataclass(frozen=True)
 class SummaryTable:
     """`columns` has the stored columns and `rank`; `entries` has `[room, step]` rows."""
@@ -60,13 +90,16 @@ class SummaryTable:
 
     @classmethod
     def read(cls, file: h5py.File, rank: int) -> "SummaryTable":
-        """Read one file's summaries, and raise ValueError if they contradict each other."""
+        """Read one file's summaries, and raise ValueError if they are not as written."""
         data = {}
+        stored = read_checksums(file)
         for path, dtype in SUMMARY_DATASETS.items():
             dataset = file[path]
             if dataset.chunks is None or dataset.id.get_storage_size() < dataset.nbytes:
                 raise ValueError(f"{path} is not stored in full")
             data[path] = np.asarray(dataset[()], dtype)
+            if checksum(data[path]) != stored[path]:
+                raise ValueError(f"{path} does not match its checksum")
         columns = {name: data[f"{SUMMARIES}/{name}"] for name in SUMMARY_COLUMNS}
         number = columns["number"]
         if any(column.shape != (len(number),) for column in columns.values()):

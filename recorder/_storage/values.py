@@ -18,49 +18,78 @@ logger = logging.getLogger("recorder")
 
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 32
+_MAX_WARNINGS = 20
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
+class _TooLarge(OverflowError):
+    """A value does not fit into what is left of `MAX_BYTES`."""
+
+
 class ValueEncoder:
-    """Leaves out what it cannot store, with one warning per key, and never raises over it."""
+    """Turns a dict into JSON. What it cannot read or store it leaves out, with one warning."""
 
     def __init__(self, *, quiet: bool = False) -> None:
-        self.left_out: set[str] = set()
+        self.has_left_out = False
+        self._warned: set[str] = set()
         self._quiet = quiet
         self._budget = 0
 
     def dumps(self, values: Mapping[Any, Any] | None, label: str) -> str:
-        """The JSON of `values`; `label` names them in warnings."""
-        self._budget = MAX_BYTES
-        return json.dumps(self._mapping(values or {}, label, 0), separators=(",", ":"))
+        """The JSON of `values`, of at most `MAX_BYTES`. `label` names them in warnings."""
+        self._budget = MAX_BYTES - len('{"$dict":[]}')
+        try:
+            return _to_json({} if values is None else self._mapping(values, label, 0))
+        except MemoryError:
+            raise
+        except Exception as error:  # a lazy mapping may fail even to list its keys
+            self._leave_out(label, error)
+            return "{}"
 
     def _mapping(self, values: Mapping[Any, Any], label: str, depth: int) -> Any:
         pairs = []
-        for key, value in values.items():
+        for key in values:
             where, budget = f"{label}[{key!r}]", self._budget
             try:
-                pairs.append([self._encode(key, where, depth), self._encode(value, where, depth)])
-            except (TypeError, OverflowError) as error:
+                pair = [self._encode(key, where, depth), self._encode(values[key], where, depth)]
+                if not depth:  # `_encode` has counted the least that it can take; now be exact
+                    self._budget = budget
+                    self._spend(len(_to_json(pair)) + 1)
+                pairs.append(pair)
+            except MemoryError:
+                raise
+            except Exception as error:  # reading a value runs its owner's code
                 # Past a limit the whole top-level key goes, which also ends a cycle at once.
                 if depth and isinstance(error, OverflowError):
                     raise
                 self._budget = budget
-                if where not in self.left_out and not self._quiet:
-                    logger.warning("%s is not stored: %s.", where, error)
-                self.left_out.add(where)
+                self._leave_out(where, error, label)
         if all(isinstance(key, str) and not key.startswith("$") for key, _ in pairs):
             return dict(pairs)
         return {"$dict": pairs}
 
+    def _leave_out(self, where: str, error: Exception, label: str = "") -> None:
+        """Warn once for each key, but only once for all the keys that are past the size limit."""
+        self.has_left_out = True
+        topic = f"size of {label}" if isinstance(error, _TooLarge) else where
+        if self._quiet or topic in self._warned or len(self._warned) >= _MAX_WARNINGS:
+            return
+        self._warned.add(topic)
+        last = " No more of these warnings follow." if len(self._warned) == _MAX_WARNINGS else ""
+        logger.warning("%s is not stored: %s.%s", where, error, last)
+
     def _spend(self, size: int) -> None:
         self._budget -= size
         if self._budget < 0:
-            raise OverflowError(f"it takes the whole past {MAX_BYTES >> 20} MiB")
+            raise _TooLarge(
+                f"it takes the whole past {MAX_BYTES >> 20} MiB of JSON. "
+                "Other keys that do so are left out too, without a warning"
+            )
 
     def _encode(self, value: Any, where: str, depth: int) -> Any:
         if depth > MAX_DEPTH:
             raise OverflowError(f"it is nested more than {MAX_DEPTH} levels deep")
-        self._spend(16)
+        self._spend(2)
         if isinstance(value, np.generic) and value.dtype.kind in STORABLE_KINDS:
             value = float(value) if isinstance(value, np.floating) else value.item()
         if isinstance(value, os.PathLike):
@@ -102,7 +131,7 @@ def exact_json(values: Mapping[Any, Any]) -> str | None:
     """The JSON of `values`, or None if any part would be left out."""
     encoder = ValueEncoder(quiet=True)
     text = encoder.dumps(values, "")
-    return None if encoder.left_out else text
+    return None if encoder.has_left_out else text
 
 
 def loads(text: str | bytes) -> Any:
@@ -125,6 +154,10 @@ def generator_from(state: dict[str, Any], *, legacy: bool) -> Any:
         return generator
     bits.state = state
     return np.random.Generator(bits)
+
+
+def _to_json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))
 
 
 def _base64(data: bytes) -> str:

@@ -1,67 +1,90 @@
 """Append judged episodes to one rank's file, a commit at a time."""
 
+import functools
 import io
 import logging
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
-import numpy as np
 
-from recorder._episodes.codecs import EMPTY_CHECKSUM, Codec, checksum
+from recorder._base.files import make_folder, with_filename
+from recorder._base.undo import Undo
 from recorder._episodes.packing import Judged, PackedEpisode
 from recorder._episodes.spill import ChunkStore
 from recorder._episodes.summary import EpisodeSummary
-from recorder._storage import file_format, hdf5
+from recorder._storage.file_format import LIBVER, rank_path
 from recorder._storage.groups import write_group
 from recorder._storage.header import Header
+from recorder._storage.journal.claim import Claim
 from recorder._storage.journal.file import JournalledFile
+from recorder._storage.journal.interrupts import InsideHDF5, Uninterrupted
+from recorder._storage.journal.pace import SyncPace
 from recorder._storage.journal.pages import PAGE
 from recorder._storage.rank_file import RankFile
-from recorder._storage.summaries import encode_summaries
+from recorder._storage.summaries import append_summaries, create_summaries, encode_summaries
 from recorder._storage.values import ValueEncoder, exact_json
 
 logger = logging.getLogger("recorder")
 
-_SUMMARY_CHUNK_ROWS = 256
+
+class _Queued(NamedTuple):
+    """A finished episode that is not yet safely on the disk."""
+
+    number: int
+    """Among the kept episodes; -1 if it is dropped."""
+    summary: EpisodeSummary
+    episode: PackedEpisode | None
+
+
+class _Stored(NamedTuple):
+    """How much of the queue the file holds after a commit."""
+
+    total: int
+    kept: int
+    header: Header
 
 
 class RankWriter:
-    """Episodes wait here from `add` until a `commit` succeeds, so a full disk loses none."""
+    """The queue between the slicer and one rank's file.
+
+    An episode stays in it until it is safely on the disk, so no failed write or sync loses one.
+    """
 
     def __init__(
-        self, directory: Path, header: Header, codec: Codec, *, resume: bool, fsync: bool = False
+        self, directory: Path, header: Header, *, resume: bool, fsync: bool = False
     ) -> None:
-        path = file_format.rank_path(directory, header.rank)
+        path = rank_path(directory, header.rank)
         if path.exists() and not resume:
             raise FileExistsError(
                 f"{path} exists already: pass resume=True to append to it, or use another folder."
             )
-        directory.mkdir(parents=True, exist_ok=True)
-        self.codec, self.store = codec, ChunkStore(directory)
-        self.header = header
         self._encoder = ValueEncoder()
-        self._summaries: list[EpisodeSummary] = []
-        self._numbers: list[int] = []
-        self._episodes: list[tuple[int, EpisodeSummary, PackedEpisode]] = []
-        self._file = JournalledFile(path.resolve(), create=self._empty_file, fsync=fsync)
+        self._queue: list[_Queued] = []
+        self._limit: int | None = None
+        """After a failure, how many episodes the next commit may try to store."""
+        self._always_sync, self._pace = fsync, SyncPace()
+        self.store = ChunkStore(directory)
+        image = self._empty_file(header)
         try:
-            self.earlier = RankFile.read(path)
-            self.header = _resumed(self.earlier, header)
+            make_folder(directory)
+            claim = Claim(path.resolve(), lambda: image, resume=resume)
+            self._file = JournalledFile(claim, lambda file: self._read_earlier(file, path))
+        except OSError as error:
+            raise with_filename(error, path) from None
+        try:
+            self.header = self._resumed(header)
         except BaseException:
             self._file.close()
             raise
-        self._header_changed = self._describe(self.header) != self._describe(self.earlier.header)
-        self._lengths = dict(self.earlier.lengths)
-        self._checksums = list(self.earlier.checksums)
-        self.total, self.kept = len(self.earlier.table), len(self.earlier.table.kept)
+        self.total, self.kept = self._file.note.total, self._file.note.kept
 
     @property
     def has_episodes(self) -> bool:
         """Whether a kept episode waits for a commit."""
-        return bool(self._episodes)
+        return self.kept > self._file.note.kept
 
     def describe_lump(self, first_env: int, num_envs: int, recipe: dict[str, Any]) -> None:
         """Say, with the next commit, what plays in these envs from now on."""
@@ -74,87 +97,105 @@ class RankWriter:
 
     def amend_header(self, **changes: Any) -> None:
         """Change fields of the header with the next commit."""
-        self.header, self._header_changed = replace(self.header, **changes), True
+        self.header = replace(self.header, **changes)
 
-    def add(self, judged: Iterable[Judged]) -> None:
+    def add(self, judged: Sequence[Judged], undo: Undo | None = None) -> None:
         """Queue finished episodes. An info is encoded now, since its owner may change it."""
+        if not judged:
+            return
+        if undo:
+            undo.remember_attributes(self)
+            undo.on_failure(self._queue.__delitem__, slice(len(self._queue), None))
         for summary, episode in judged:
-            self._summaries.append(summary)
-            self._numbers.append(self.kept if episode else -1)
+            if episode and not isinstance(episode.info, str):
+                episode = replace(episode, info=self._encoder.dumps(episode.info, "info"))
+            self._queue.append(_Queued(self.kept if episode else -1, summary, episode))
             self.total += 1
-            if episode:
-                encoded = replace(episode, info=self._encoder.dumps(episode.info, "info"))
-                self._episodes.append((self.kept, summary, encoded))
-                self.kept += 1
+            self.kept += episode is not None
 
     def commit(self) -> None:
-        """Store all that is queued."""
-        if not self._summaries and not self._header_changed:
-            return
-        rows = encode_summaries(self._summaries, self._numbers)
-        checksums = [
-            checksum(rows[path], before)
-            for path, before in zip(file_format.SUMMARY_DATASETS, self._checksums, strict=True)
-        ]
-        with self._file.commit() as file:
-            if self._header_changed:
-                self.header.write(file, self._encoder)
-            for number, summary, episode in self._episodes:
-                write_group(file.id, number, summary, episode, self.store.load)
-            for path, new in rows.items():
-                if len(new):
-                    hdf5.append_rows(file.id, path, new, self._lengths[path])
-            summaries = h5py.h5g.open(file.id, file_format.SUMMARIES.encode())
-            h5py.h5a.open(summaries, b"adler32").write(np.array(checksums, "<u4"))
-        for _, _, episode in self._episodes:
-            for column in episode.columns.values():
-                self.store.release(column.chunks)
-        self._lengths = {path: self._lengths[path] + len(new) for path, new in rows.items()}
-        self._checksums, self._header_changed = checksums, False
-        self._summaries, self._numbers, self._episodes = [], [], []
+        """Store all that is queued, so that it survives a kill.
+
+        After a failure this starts with one episode and doubles, so that a disk that stays full
+        costs each call the same, however long the queue has grown.
+        """
+        while self._file.note.total < self.total or self._file.note.header is not self.header:
+            limit, self._limit = self._limit, 1
+            try:
+                self._file.commit(functools.partial(self._write, limit=limit))
+            except OSError:
+                self.sync_if_due()  # earlier commits must not wait for as long as the disk is full
+                raise
+            self._limit = limit and 2 * limit
+        self._limit = None
+
+    def sync_if_due(self) -> None:
+        """Make the commits survive power loss and show to plain h5py, if it is time."""
+        if not self._file.is_synced and (self._always_sync or self._pace.is_due()):
+            self._file.sync()
+            self._pace.note_sync(self._file.sync_seconds)
+            del self._queue[: self._position(self._file.safe_note)]
 
     def close(self) -> None:
-        """Commit, and give up the file even if that fails."""
-        try:
-            self.commit()
-        finally:
-            self.store.close()
-            if not self._file.close():
-                logger.warning(
-                    "%s is open in a reader, so its last commits stay in its journal. open_run "
-                    "sees them; for plain h5py, close that reader and run `recorder recover`.",
-                    self._file.path,
-                )
+        """Commit and sync, and give up the file even if that fails."""
+        with Uninterrupted():
+            try:
+                self.commit()
+                self._file.sync()
+                self.commit()  # again, if the sync found that a commit had been cut off the file
+            finally:
+                self.store.close()
+                self._queue = []
+                if not self._file.close():
+                    logger.warning(
+                        "%s is open in a reader, so its last commits stay in its journal. open_run "
+                        "sees them; for plain h5py, close that reader and run `recorder recover`.",
+                        self._file.path,
+                    )
 
-    def _empty_file(self) -> bytes:
-        image = io.BytesIO()
-        with h5py.File(image, "w", libver=file_format.LIBVER, userblock_size=PAGE) as file:
+    def _position(self, stored: _Stored) -> int:
+        """The index in the queue of the first episode that is not stored."""
+        return len(self._queue) - (self.total - stored.total)
+
+    def _write(self, file: h5py.File, stored: _Stored, limit: int | None) -> _Stored:
+        if stored.header is not self.header:
             self.header.write(file, self._encoder)
-            for path, dtype in file_format.SUMMARY_DATASETS.items():
-                row = (2,) if path == file_format.ROOM_ENTRIES else ()
-                chunks = (_SUMMARY_CHUNK_ROWS * (8 if path == file_format.REASONS else 1), *row)
-                file.create_dataset(path, (0, *row), dtype, maxshape=(None, *row), chunks=chunks)
-            checksums = np.full(len(file_format.SUMMARY_DATASETS), EMPTY_CHECKSUM, "<u4")
-            file[file_format.SUMMARIES].attrs["adler32"] = checksums
+        start, kept = self._position(stored), stored.kept
+        batch = self._queue[start : start + limit if limit else None]
+        for number, summary, episode in batch:
+            if episode:
+                write_group(file.id, number, summary, episode)
+                kept += 1
+        summaries, numbers = [each.summary for each in batch], [each.number for each in batch]
+        append_summaries(file, encode_summaries(summaries, numbers))
+        return _Stored(stored.total + len(batch), kept, self.header)
+
+    def _empty_file(self, header: Header) -> bytes:
+        image = io.BytesIO()
+        with InsideHDF5(), h5py.File(image, "w", libver=LIBVER, userblock_size=PAGE) as file:
+            header.write(file, self._encoder)
+            create_summaries(file)
         return image.getvalue()
 
-    def _describe(self, header: Header) -> tuple[int, str]:
-        return header.num_envs, self._encoder.dumps(header.metadata, "metadata")
+    def _read_earlier(self, file: h5py.File, path: Path) -> _Stored:
+        self.earlier = RankFile.of(file, path)
+        """What the file held when this writer opened it."""
+        return _Stored(len(self.earlier.table), len(self.earlier.table.kept), self.earlier.header)
 
-
-def _resumed(earlier: RankFile, given: Header) -> Header:
-    """The stored header, with the metadata and env count that this recorder adds."""
-    stored = earlier.header
-    for what, found, expected in (
-        ("rank", stored.rank, given.rank),
-        ("run_id", stored.metadata.get("run_id"), given.metadata.get("run_id")),
-    ):
-        if found is not None and expected is not None and str(found) != str(expected):
-            raise ValueError(
-                f"{earlier.path} has {what} {found!r}, expected {expected!r}: use another folder."
-            )
-    return replace(
-        stored,
-        num_envs=max(stored.num_envs, given.num_envs),
-        metadata={**stored.metadata, **given.metadata},
-    )
+    def _resumed(self, given: Header) -> Header:
+        """The stored header, with the metadata and env count that this recorder adds."""
+        stored = self.earlier.header
+        for what, found, expected in (
+            ("rank", stored.rank, given.rank),
+            ("run_id", stored.metadata.get("run_id"), given.metadata.get("run_id")),
+        ):
+            if found is not None and expected is not None and str(found) != str(expected):
+                raise ValueError(
+                    f"{self.earlier.path} has {what} {found!r}, expected {expected!r}: "
+                    "use another folder."
+                )
+        metadata = {**stored.metadata, **given.metadata}
+        texts = {self._encoder.dumps(each, "metadata") for each in (metadata, stored.metadata)}
+        if len(texts) == 1 and given.num_envs <= stored.num_envs:
+            return stored
+        return replace(stored, num_envs=max(stored.num_envs, given.num_envs), metadata=metadata)

@@ -1,5 +1,6 @@
 """A bad call names its cause and changes nothing."""
 
+import h5py
 import numpy as np
 import pytest
 from gymnasium.vector import SyncVectorEnv
@@ -114,3 +115,38 @@ def test_mistakes_that_are_no_errors_get_one_warning_each(tmp_path, caplog):
     assert "not 'reward'" in first
     assert "No episode ever ended" in second
     assert "'livs'" in third
+
+
+def test_a_first_call_that_fails_fixes_no_columns_and_counts_no_visit(tmp_path):
+    novelty, answers = Novelty(), iter([1, 0, 1, 1])
+    with Recorder(tmp_path, 2, keep=lambda s: novelty(s) * (1 // next(answers))) as recorder:
+        with pytest.raises(ZeroDivisionError):
+            recorder.record(GOOD, layout="env_major", ends=LAST)
+        recorder.record({"other": A}, layout="env_major", ends=LAST)
+    run = open_run(tmp_path)
+    assert [episode.columns for episode in run] == [("other",)] * 2
+    assert run[0].summary.reason.startswith("score bucket 0, visit 1;")
+
+
+def test_an_info_that_cannot_be_read_costs_only_itself(tmp_path, caplog):
+    np.savez(tmp_path / "level.npz", walls=np.ones(3))
+    with np.load(tmp_path / "level.npz") as closed:
+        pass
+    with Recorder(tmp_path, 1, keep=keep_all) as recorder:
+        for info in ({"n": 0}, {"n": 1, "level": closed}, closed, {"n": 3}):
+            recorder.record_step({"x": [0]}, ends=[EpisodeEnd(env=0, info=info)])
+    infos = [episode.info for episode in open_run(tmp_path)]
+    assert infos == [{"n": 0}, {"n": 1, "level": {}}, {}, {"n": 3}]
+    assert "info['level']['walls'] is not stored" in caplog.text
+
+
+def test_the_limit_of_an_info_counts_stored_bytes_and_warns_once(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("recorder._storage.values.MAX_BYTES", 1000)
+    info = {"text": "日" * 200, "array": np.zeros(800, "u1"), **dict.fromkeys(range(500), 1)}
+    with Recorder(tmp_path, 1, keep=keep_all) as recorder:
+        for _ in range(2):
+            recorder.record_step({"x": [0]}, ends=[EpisodeEnd(env=0, info=info)])
+    with h5py.File(tmp_path / "episodes_0.hdf5") as file:
+        assert 990 < len(file["episode1"].attrs["info"]) <= 1000
+    assert not {"text", "array"} & open_run(tmp_path)[1].info.keys()
+    assert len(caplog.messages) == 1

@@ -9,7 +9,7 @@ import pytest
 
 from recorder import FormatError, Recorder, open_run
 from recorder._storage.journal import pages
-from recorder._storage.verification import recover, summary_problems
+from recorder._storage.verification import recover
 from support import add_episode, count_numbered, keep_all, numbered
 
 FILE, JOURNAL = "episodes_0.hdf5", "episodes_0.hdf5.journal"
@@ -68,9 +68,8 @@ def crash_states(history):
 def check(folder, files, acknowledged, names):
     for name in names:
         (folder / name).write_bytes(files[name])
-    run = open_run(folder)
+    run = open_run(folder)  # which checks the summaries' checksums
     assert acknowledged <= len(run) <= acknowledged + 1
-    assert not list(summary_problems(run._index.files[0]))
     recover(folder / FILE)
     with h5py.File(folder / FILE) as file:
         groups = [

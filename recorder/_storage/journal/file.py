@@ -1,160 +1,274 @@
 """Change an HDF5 file in commits that happen whole or not at all. See docs/crash-safety.md."""
 
+import logging
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from typing import Generic, TypeVar
 
 import h5py
 
 from recorder._base.errors import FormatError
-from recorder._base.files import sync_directory, with_filename, write_at
-from recorder._storage.file_format import LIBVER, journal_path
-from recorder._storage.journal import locks, records
-from recorder._storage.journal.interrupts import Uninterrupted
-from recorder._storage.journal.pages import PAGE, PagedFile
+from recorder._base.files import size_of, sync, with_filename, write_at
+from recorder._storage.file_format import LIBVER
+from recorder._storage.journal import records
+from recorder._storage.journal.claim import Claim
+from recorder._storage.journal.interrupts import InsideHDF5, Uninterrupted
+from recorder._storage.journal.pages import PAGE, ForeignWrite, PagedFile, allow_overwriting, append
+from recorder._storage.journal.pending import Leftover, Pending
+from recorder._storage.journal.sessions import as_damage
+from recorder._storage.journal.stamps import FileStart, new_stamp, token_of
+
+logger = logging.getLogger("recorder")
+
+Note = TypeVar("Note")
 
 _COMPACT_SLACK = 2**20
 _CLOSE_WAIT_SECONDS = 1.0
 
 
-class JournalledFile:
-    """The one writer of a rank file. The lock on its journal keeps a second one out."""
+class JournalledFile(Generic[Note]):
+    """The one writer of a rank file.
 
-    def __init__(
-        self, path: Path, *, create: Callable[[], bytes] | None = None, fsync: bool = False
-    ) -> None:
-        """If there is no such file, `create` gives its bytes, with an empty user block."""
-        self.path, self._fsync = path, fsync
-        self._journal_path = journal_path(path)
-        self._journal = locks.claim(self._journal_path, path)
-        self._fd = -1
+    A commit survives a kill at once, and power loss after the next `sync`. Each has a *note*, in
+    which the caller says what the file then holds. After any failure we look at the files
+    again, and fall back to the last commit that is really there; its note tells what to repeat.
+    """
+
+    def __init__(self, claim: Claim, first_note: Callable[[h5py.File], Note]) -> None:
+        """Take over the file, and apply what a killed writer left. `first_note` may refuse it."""
+        self._claim, self.path = claim, claim.path
+        self._token = self._safe_token = self._applied_token = b""
+        """Those of the last commit, the last that is synced, and the last that is applied."""
+        self._notes: dict[bytes, Note] = {}
+        """By token, from the last synced commit on."""
+        self._held: dict[int, bytes] = {}
+        """The pages that wait in the journal."""
+        self._end = self._journal_bytes = 0
+        self._can_seal = False
+        self._is_in_doubt = False
+        """Whether a step has failed halfway, so that the files may differ from what we know."""
+        self._sync_has_failed = False
+        self._is_ousted = False
+        self.sync_seconds = 0.0
+        """How long the last `sync` waited for the disk."""
         try:
-            if create and not path.exists():
-                self._create(create())
-            self._fd = os.open(path, os.O_RDWR)
-            self._held, self._journal_bytes = records.decode(
-                self._journal_path.read_bytes(), self._fd, path
-            )
-            self._stamp = self._held.get(0) or os.pread(self._fd, PAGE, 0)
-            if not self._stamp.startswith(records.STAMP_PREFIX):
-                raise FormatError(
-                    f"{path} cannot be appended to: it is damaged, or another program wrote it."
-                )
-            self._end = -(-os.fstat(self._fd).st_size // PAGE) * PAGE
-            os.ftruncate(self._journal, self._journal_bytes)
-            self._apply()
+            self._open(first_note)
         except BaseException:
-            self._release()
+            claim.release()
             raise
 
-    @contextmanager
-    def commit(self) -> Iterator[h5py.File]:
-        """Yield the open file. All that the body wrote is safe afterwards, or none if it raises."""
-        with Uninterrupted():
-            view = PagedFile(self._fd, self._held, self._end)
+    @property
+    def note(self) -> Note:
+        """The note of the last commit that is known to be there."""
+        return self.safe_note if self._is_in_doubt else self._notes[self._token]
+
+    @property
+    def safe_note(self) -> Note:
+        """The note of the last commit that would survive power loss."""
+        return self._notes[self._safe_token]
+
+    @property
+    def is_synced(self) -> bool:
+        """Whether every commit would survive power loss."""
+        return self._token == self._safe_token
+
+    def commit(self, write: Callable[[h5py.File, Note], Note]) -> None:
+        """Call `write` with the open file and its note. It returns the note of the new commit."""
+        with Uninterrupted(), self._changing():
+            fd, journal = self._claim.fd, self._claim.journal
+            view = PagedFile(fd, self._held, self._end)
             try:
                 # With no chunk cache, appending a summary touches only its own bytes.
-                with h5py.File(view, "r+", libver=LIBVER, rdcc_nbytes=0) as file:
-                    yield file
-                size = view.fill()
-                if view.error:
-                    raise view.error
-                pages = {index: bytes(page) for index, page in view.changed.items()}
-                pages[0] = records.new_stamp()
-                self._sync(self._fd)
-                record = records.encode(self._stamp, size, pages)
-                write_at(self._journal, record, self._journal_bytes)
-                self._sync(self._journal)
-            except Exception as error:
-                with suppress(OSError):
-                    os.ftruncate(self._journal, self._journal_bytes)
-                    os.ftruncate(self._fd, self._end)
-                cause = view.error or error
-                if isinstance(cause, OSError):
-                    raise with_filename(cause, self.path) from None
-                raise
+                with InsideHDF5(), h5py.File(view, "r+", libver=LIBVER, rdcc_nbytes=0) as file:
+                    note = write(file, self._notes[self._token])
+            except Exception:
+                if not view.error:
+                    raise
+            view.finish()
+            pages = {index: bytes(page) for index, page in view.changed.items()}
+            pages[0] = new_stamp()
+            token = token_of(pages[0])
+            self._notes[token] = note
+            record = records.encode(self._token, pages, self._end, view.size, view.appended_crc)
+            append(journal, record, self._journal_bytes)
+            if FileStart.read(fd).token != self._applied_token or size_of(fd) != view.size:
+                raise ForeignWrite
             self._held.update(pages)
-            self._stamp, self._end = pages[0], size
+            self._token, self._end, self._can_seal = token, view.size, True
             self._journal_bytes += len(record)
-            # The commit counts from here on. What fails below is tried again by the next one.
-            with suppress(OSError):
-                if not self._apply():
+
+    def sync(self, wait_seconds: float = 0) -> bool:
+        """Make all commits survive power loss, and apply them. False if a reader prevents that."""
+        self.sync_seconds = 0.0
+        with Uninterrupted(), self._changing():
+            if self._held:
+                self._make_safe()
+                if self._claim.lock_out_readers(wait_seconds):
+                    try:
+                        self._apply()
+                    finally:
+                        self._claim.let_readers_in()
+                else:
+                    self._seal(records.ALL_SYNCED)
                     self._compact()
+        return not self._held
 
     def close(self) -> bool:
-        """Apply the journal and remove it. False if a reader holds the file, so that it stays."""
+        """Sync, and remove the journal. False if a reader holds the file, so that it stays."""
         try:
-            return self._apply(_CLOSE_WAIT_SECONDS)
-        except OSError as error:
-            raise with_filename(error, self.path) from None
+            return self.sync(_CLOSE_WAIT_SECONDS)
+        except OSError:
+            with suppress(OSError):  # a folder that was moved still has our last commits
+                sync(self._claim.fd)
+                sync(self._claim.journal)
+            raise
         finally:
-            self._release()
+            self._claim.release(tidy=not self._is_ousted)
 
-    def _create(self, image: bytes) -> None:
-        """Start under another name, so that no reader sees half a file."""
-        fresh = _scratch(self.path)
-        try:
-            with fresh.open("wb") as file:
-                data = records.new_stamp() + image[PAGE:]
-                file.write(data + bytes(-len(data) % PAGE))
-                file.flush()
-                self._sync(file.fileno())
-        except OSError as error:
-            fresh.unlink(missing_ok=True)
-            raise with_filename(error, self.path) from None
-        fresh.rename(self.path)
-        if self._fsync:
-            sync_directory(self.path.parent)
+    def _open(self, first_note: Callable[[h5py.File], Note]) -> None:
+        claim = self._claim
+        token, journal = claim.check().token, claim.read_journal()
+        if not token:
+            raise FormatError(
+                f"{self.path} cannot be appended to: it is damaged, or another program wrote it."
+            )
+        pending = Pending.of(journal, claim.fd)
+        pending.refuse_damage(self.path)
+        view = PagedFile(claim.fd, pending.pages(), size_of(claim.fd))
+        with InsideHDF5(), as_damage(self.path, view=view), h5py.File(view, "r") as file:
+            note = first_note(file)
+        if pending.leftover is not Leftover.NOTHING:
+            copy = claim.set_aside(journal)
+            logger.warning("%s It is kept as %s.", pending.leftover.message(self.path), copy.name)
+        self._adopt(pending, token)
+        self._notes, self._safe_token = {self._token: note}, self._token
+        self._end = size_of(claim.fd)
+        self.sync()
 
-    def _apply(self, wait_seconds: float = 0) -> bool:
-        """Write the held pages into the file, unless a reader has it open."""
-        if not self._held:
-            return True
-        if not locks.try_lock(self._fd, exclusive=True, seconds=wait_seconds):
-            return False
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Make sure that the files are ours and as we left them; clean up if the body fails."""
         try:
-            for index in sorted(self._held):
-                write_at(self._fd, self._held[index], index * PAGE)
-            self._sync(self._fd)
-            # Still under the lock: no reader may lay a part of the old journal over the new file.
-            os.ftruncate(self._journal, 0)
-            self._held, self._journal_bytes = {}, 0
+            self._take_stock()
+            self._is_in_doubt = True
+            yield
+            self._is_in_doubt = False
+        except ForeignWrite:
+            self._is_ousted = True
+            raise BlockingIOError(
+                f"{self.path} was changed by another recorder or program, so this one has stopped "
+                "writing it. What it stored before is safe. Give each job its own folder."
+            ) from None
+        except BaseException as error:
+            if self._is_in_doubt:
+                with suppress(OSError):  # the next call tries again, and the first error matters
+                    self._fall_back()
+            if isinstance(error, OSError):
+                raise with_filename(error, self.path) from None
+            raise
         finally:
-            locks.unlock(self._fd)
-        return True
+            if self._is_ousted or not (self._held or self._is_in_doubt):
+                self._claim.unlock()
+
+    def _take_stock(self) -> None:
+        if self._is_ousted:
+            raise ForeignWrite
+        claim = self._claim
+        token = claim.check().token
+        if (
+            self._is_in_doubt
+            or token != self._applied_token
+            or size_of(claim.journal) != self._journal_bytes
+            or (self._held and size_of(claim.fd) < self._end)
+        ):
+            self._fall_back()
+        size = size_of(claim.fd)
+        if self._held and size > self._end:
+            raise ForeignWrite
+        # With nothing held the file is whole in itself, whatever size h5py may have left it at.
+        if padding := -size % PAGE:
+            append(claim.fd, bytes(padding), size)
+        self._end = size + padding
+
+    def _fall_back(self) -> None:
+        """Go on from the last commit that the files really hold, if that is one of ours."""
+        claim = self._claim
+        for fd in (claim.fd, claim.journal):
+            allow_overwriting(fd)
+        applied = FileStart.read(claim.fd).token
+        pending = Pending.of(claim.read_journal(), claim.fd)
+        tokens = [applied, *(record.token for record in pending.records)]
+        if tokens[-1] not in self._notes:
+            raise ForeignWrite
+        if self._sync_has_failed:  # the cache may now show bytes that will never reach the disk
+            safe = (n for n, token in enumerate(tokens) if token == self._safe_token)
+            count = max(safe, default=0)
+            pending = Pending(pending.records[:count], Leftover.NOTHING)
+        was_in_doubt, self._is_in_doubt = self._is_in_doubt, True
+        self._adopt(pending, applied)
+        if not pending.records:
+            self._safe_token = applied
+        if was_in_doubt:  # give back the room that the failed commit took
+            end = pending.records[-1].size if pending.records else FileStart.read(claim.fd).end
+            end += -end % PAGE
+            if 0 < end < size_of(claim.fd):
+                os.ftruncate(claim.fd, end)
+        self._end = size_of(claim.fd)
+        self._is_in_doubt = self._sync_has_failed = False
+
+    def _adopt(self, pending: Pending, applied_token: bytes) -> None:
+        """Take `pending` as the commits that wait, and cut the rest off the journal."""
+        last = pending.records[-1] if pending.records else None
+        self._applied_token = applied_token
+        self._token = last.token if last else applied_token
+        self._held = pending.pages()
+        self._journal_bytes = last.stop if last else 0
+        self._can_seal = last is not None and last.version > 1
+        if size_of(self._claim.journal) > self._journal_bytes:
+            os.ftruncate(self._claim.journal, self._journal_bytes)
+            sync(self._claim.journal)  # or power loss could bring back a record without its bytes
+
+    def _make_safe(self) -> None:
+        self._wait_for(self._claim.fd)
+        self._seal(records.DATA_SYNCED)
+        self._wait_for(self._claim.journal)
+        self._safe_token = self._token
+        self._notes = {self._token: self._notes[self._token]}
+
+    def _wait_for(self, fd: int) -> None:
+        started = time.monotonic()
+        try:
+            sync(fd)
+        except OSError:
+            self._sync_has_failed = True
+            raise
+        self.sync_seconds += time.monotonic() - started
+
+    def _seal(self, seal: bytes) -> None:
+        """Fill in the last record's seal. That needs no room, so it works on a full disk."""
+        if self._can_seal:
+            offset = self._journal_bytes - records.SEAL_BYTES
+            write_at(self._claim.journal, seal + self._applied_token, offset)
+
+    def _apply(self) -> None:
+        """Write the held pages into the file, and empty the journal."""
+        fd, journal = self._claim.fd, self._claim.journal
+        for index in sorted(self._held):
+            write_at(fd, self._held[index], index * PAGE)
+        self._wait_for(fd)
+        if size_of(journal) != self._journal_bytes:
+            raise ForeignWrite
+        # Still under the lock: no reader may lay a part of the old journal over the new file.
+        os.ftruncate(journal, 0)
+        self._held, self._journal_bytes, self._applied_token = {}, 0, self._token
 
     def _compact(self) -> None:
         """While a reader stays for days, fold the records into one now and then."""
         if self._journal_bytes < 2 * PAGE * len(self._held) + _COMPACT_SLACK:
             return
-        record = records.encode(os.pread(self._fd, PAGE, 0), self._end, self._held)
-        fresh = _scratch(self._journal_path)
-        fd = locks.claim(fresh, self.path)
-        try:
-            os.ftruncate(fd, 0)
-            write_at(fd, record, 0)
-            self._sync(fd)
-            fresh.rename(self._journal_path)
-            fd, self._journal, self._journal_bytes = self._journal, fd, len(record)
-        finally:
-            locks.release(fd)
-        if self._fsync:
-            sync_directory(self.path.parent)
-
-    def _sync(self, fd: int) -> None:
-        if self._fsync:
-            os.fsync(fd)
-
-    def _release(self) -> None:
-        _scratch(self._journal_path).unlink(missing_ok=True)
-        if os.fstat(self._journal).st_size == 0:
-            self._journal_path.unlink(missing_ok=True)
-        locks.release(self._journal)
-        if self._fd >= 0:
-            os.close(self._fd)
-
-
-def _scratch(path: Path) -> Path:
-    """Only the holder of the writer's lock uses this name, so a leftover is simply reused."""
-    return path.with_name(f".{path.name}.new")
+        record = records.encode(self._applied_token, self._held, self._end, self._end, 0)
+        sealed = record[: -records.SEAL_BYTES] + records.ALL_SYNCED + self._applied_token
+        self._claim.replace_journal(sealed)
+        self._journal_bytes, self._can_seal = len(sealed), True

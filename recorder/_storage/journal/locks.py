@@ -1,18 +1,19 @@
 """Advisory locks, of the kind that HDF5 itself takes on a file that it opens."""
 
-import errno
 import fcntl
 import os
 import time
 from contextlib import suppress
 from pathlib import Path
 
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
-_writer_locks: set[int] = set()
+_writer_descriptors: set[int] = set()
 
 
 def try_lock(fd: int, *, exclusive: bool, seconds: float = 0) -> bool:
-    """Take the lock within `seconds`. A file system without `flock` grants every one."""
+    """Take the lock within `seconds`. A file system whose `flock` fails grants every one.
+
+    NFS may report a failed write here instead, so call this only with no unsynced bytes in `fd`.
+    """
     deadline = time.monotonic() + seconds
     while True:
         try:
@@ -21,11 +22,10 @@ def try_lock(fd: int, *, exclusive: bool, seconds: float = 0) -> bool:
             if time.monotonic() >= deadline:
                 return False
             time.sleep(0.001)
-            continue
-        except OSError as error:
-            if error.errno not in _NO_LOCKS:
-                raise
-        return True
+        except OSError:
+            return True
+        else:
+            return True
 
 
 def unlock(fd: int) -> None:
@@ -34,34 +34,63 @@ def unlock(fd: int) -> None:
         fcntl.flock(fd, fcntl.LOCK_UN)
 
 
-def claim(path: Path, guarded: Path) -> int:
-    """Open or create `path` and lock it, as the one writer of `guarded`."""
-    while True:
-        fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        if not try_lock(fd, exclusive=True):
-            os.close(fd)
-            raise BlockingIOError(
-                f"{guarded} is being written by another recorder: "
-                "stop that job, or use another folder or rank."
-            )
-        # The last writer may have removed or replaced the file between our open and our lock.
-        with suppress(FileNotFoundError):
-            if os.path.samestat(os.fstat(fd), path.stat()):
-                _writer_locks.add(fd)
-                return fd
-        os.close(fd)
+def open_for_writing(path: Path, flags: int = 0) -> int:
+    """A descriptor that a forked child does not keep, and so none of its locks either."""
+    fd = os.open(path, os.O_RDWR | flags, 0o666)
+    _writer_descriptors.add(fd)
+    return fd
 
 
 def release(fd: int) -> None:
-    """Close what `claim` opened."""
-    _writer_locks.discard(fd)
+    """Close what `open_for_writing` or `claim` opened."""
+    _writer_descriptors.discard(fd)
     os.close(fd)
+
+
+def claim(path: Path, guarded: Path) -> int:
+    """Open or create `path` and lock it, as the one writer of `guarded`."""
+    while True:
+        fd = open_for_writing(path, os.O_CREAT)
+        try:
+            if not try_lock(fd, exclusive=True):
+                raise another_writer(guarded)
+            # The last writer may have removed or replaced the file between our open and our lock.
+            if is_at(fd, path):
+                return fd
+        except BaseException:
+            release(fd)
+            raise
+        release(fd)
+
+
+def is_at(fd: int, path: Path) -> bool:
+    """Whether `path` still names the open file."""
+    try:
+        return os.path.samestat(os.fstat(fd), os.stat(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+def another_writer(path: Path) -> BlockingIOError:
+    """The error for a file that a second recorder has."""
+    return BlockingIOError(
+        f"{path} is being written by another recorder: "
+        "stop that job, or use another folder or rank."
+    )
+
+
+def open_elsewhere(path: Path) -> BlockingIOError:
+    """The error for a file that h5py, say, has open in mode "a" or "r+"."""
+    return BlockingIOError(
+        f'{path} is open for writing in another program: close it there, and use mode "r". '
+        "If that program was killed, run `h5clear -s` on the file."
+    )
 
 
 def _drop_inherited_locks() -> None:
     """A forked env worker that outlived a killed trainer would otherwise block the restart."""
-    while _writer_locks:
-        os.close(_writer_locks.pop())
+    while _writer_descriptors:
+        os.close(_writer_descriptors.pop())
 
 
 os.register_at_fork(after_in_child=_drop_inherited_locks)

@@ -1,71 +1,119 @@
-"""The bytes of the journal: checksummed records of the pages that each commit overwrites."""
+"""The bytes of one record of the journal: the pages that a commit overwrites, checksummed.
 
-import logging
-import os
+docs/file-format.md describes both versions.
+"""
+
 import struct
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from isal import isal_zlib
 
 from recorder._storage.journal.pages import PAGE
+from recorder._storage.journal.stamps import TOKEN_BYTES, token_of
 
-logger = logging.getLogger("recorder")
+DATA_SYNCED = b"datasync"
+"""A seal: the bytes that this record and all before it appended to the file are on the disk."""
+ALL_SYNCED = b"all sync"
+"""A seal: so is the journal itself, up to here."""
+SEAL_BYTES = 8 + TOKEN_BYTES
 
-STAMP_PREFIX = b"episode-recorder commit "
-_TOKEN_BYTES = 16
-_MAGIC = b"recjrnl1"
-_HEAD = struct.Struct(f"<8s{_TOKEN_BYTES}sQI")  # magic, token before, file size, page count
+_MAGIC = b"recjrnl"
+_HEAD = struct.Struct(f"<8s{TOKEN_BYTES}sQI")  # magic, token before, file size, page count
+_MORE = struct.Struct("<QII")  # version 2: file size before, CRC of the bytes between, count again
 _CRC = struct.Struct("<I")
 
 
-class Pending(NamedTuple):
-    """The commits that a journal holds for its file."""
+class Record(NamedTuple):
+    """One commit."""
 
+    version: int
+    before: bytes
+    """The token of the commit that it follows."""
     pages: dict[int, bytes]
-    journal_bytes: int
-    """Where the last whole record ends."""
+    size_before: int
+    size: int
+    appended_crc: int
+    """Of the file's bytes from `size_before` to `size`."""
+    is_sealed: bool
+    """Whether those bytes need no check. Version 1 offers none."""
+    stop: int
+    """Where the record ends in the journal."""
+
+    @property
+    def token(self) -> bytes:
+        """The token of this commit."""
+        return token_of(self.pages.get(0, b""))
 
 
-def new_stamp() -> bytes:
-    """Page 0, the HDF5 user block. Each commit's has a new random token."""
-    return (STAMP_PREFIX + os.urandom(_TOKEN_BYTES)).ljust(PAGE, b"\0")
+def encode(
+    before: bytes, pages: Mapping[int, bytes], size_before: int, size: int, appended_crc: int
+) -> bytes:
+    """A record, with an empty seal at its end that is filled in later."""
+    head = _HEAD.pack(_MAGIC + b"2", before, size, len(pages))
+    more = _MORE.pack(size_before, appended_crc, len(pages))
+    body = b"".join([head, more, struct.pack(f"<{len(pages)}Q", *pages), *pages.values()])
+    return body + _CRC.pack(isal_zlib.crc32(body)) + bytes(SEAL_BYTES)
 
 
-def _token(stamp: bytes) -> bytes:
-    return stamp[len(STAMP_PREFIX) :][:_TOKEN_BYTES]
+def decode(journal: bytes, start: int) -> Record | None:
+    """The record at `start`, if a whole one stands there."""
+    extent = _extent(journal, start)
+    if extent is None or extent.stop > len(journal):
+        return None
+    version, count, numbers_at, crc_at, stop = extent
+    if journal[crc_at : crc_at + _CRC.size] != _crc(journal, start, crc_at):
+        return None
+    _, before, size, _ = _HEAD.unpack_from(journal, start)
+    numbers = struct.unpack_from(f"<{count}Q", journal, numbers_at)
+    offsets = range(numbers_at + 8 * count, crc_at, PAGE)
+    pages = {n: journal[at : at + PAGE] for n, at in zip(numbers, offsets, strict=True)}
+    if version == 1:
+        return Record(version, before, pages, size, size, 0, True, stop)
+    size_before, appended_crc, _ = _MORE.unpack_from(journal, start + _HEAD.size)
+    is_sealed = journal.startswith((DATA_SYNCED, ALL_SYNCED), stop - SEAL_BYTES)
+    return Record(version, before, pages, size_before, size, appended_crc, is_sealed, stop)
 
 
-def encode(stamp_before: bytes, size: int, pages: Mapping[int, bytes]) -> bytes:
-    """The record that takes a file from `stamp_before` to the stamp among `pages`."""
-    head = _HEAD.pack(_MAGIC, _token(stamp_before), size, len(pages))
-    body = b"".join([head, struct.pack(f"<{len(pages)}Q", *pages), *pages.values()])
-    return body + _CRC.pack(isal_zlib.crc32(body))
+def find_all(journal: bytes, start: int = 0) -> Iterator[Record]:
+    """Every whole record from `start` on, whatever lies between them."""
+    while (start := journal.find(_MAGIC, start)) >= 0:
+        record = decode(journal, start)
+        if record:
+            yield record
+        start = record.stop if record else start + 1
 
 
-def decode(journal: bytes, fd: int, path: Path) -> Pending:
-    """Merge the whole records of `journal`, if they belong to the open file `fd`.
+def is_cut_short(journal: bytes, start: int) -> bool:
+    """Whether the journal ends inside the record at `start`, as when its writer was killed."""
+    if len(journal) - start < _HEAD.size + _MORE.size:
+        return True
+    extent = _extent(journal, start)
+    return extent is not None and extent.stop > len(journal)
 
-    They do when the file's token is one that they pass through. That rules out another file,
-    and also an older or newer copy of the same one.
-    """
-    file_size = os.fstat(fd).st_size
-    pages: dict[int, bytes] = {}
-    tokens = set()
-    offset = 0
-    while offset + _HEAD.size <= len(journal):
-        magic, before, size, count = _HEAD.unpack_from(journal, offset)
-        data = offset + _HEAD.size + 8 * count
-        stop = data + PAGE * count
-        crc = _CRC.pack(isal_zlib.crc32(memoryview(journal)[offset:stop]))
-        if magic != _MAGIC or journal[stop : stop + _CRC.size] != crc or size > file_size:
-            break
-        for n, index in enumerate(struct.unpack_from(f"<{count}Q", journal, offset + _HEAD.size)):
-            pages[index] = journal[data + n * PAGE : data + (n + 1) * PAGE]
-        tokens |= {before, _token(pages.get(0, b""))}
-        offset = stop + _CRC.size
-    if pages and _token(os.pread(fd, PAGE, 0)) not in tokens:
-        logger.warning("%s: ignoring its journal, which belongs to another file or copy.", path)
-        return Pending({}, 0)
-    return Pending(pages, offset)
+
+class _Extent(NamedTuple):
+    version: int
+    page_count: int
+    numbers_at: int
+    crc_at: int
+    stop: int
+
+
+def _extent(journal: bytes, start: int) -> _Extent | None:
+    """Where the parts of the record at `start` lie, according to its head."""
+    if len(journal) - start < _HEAD.size + _MORE.size:
+        return None
+    magic, _, _, count = _HEAD.unpack_from(journal, start)
+    if magic == _MAGIC + b"1":
+        version, numbers_at, seal_bytes = 1, start + _HEAD.size, 0
+    elif magic == _MAGIC + b"2" and _MORE.unpack_from(journal, start + _HEAD.size)[2] == count:
+        version, numbers_at, seal_bytes = 2, start + _HEAD.size + _MORE.size, SEAL_BYTES
+    else:
+        return None
+    crc_at = numbers_at + count * (8 + PAGE)
+    return _Extent(version, count, numbers_at, crc_at, crc_at + _CRC.size + seal_bytes)
+
+
+def _crc(journal: bytes, start: int, stop: int) -> bytes:
+    return _CRC.pack(isal_zlib.crc32(memoryview(journal)[start:stop]))

@@ -1,0 +1,100 @@
+"""Write a new run from the episodes of an old one."""
+
+import bisect
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from recorder._base.files import replacing
+from recorder._episodes.codecs import codec_named
+from recorder._episodes.packing import PackedColumn, PackedEpisode, Packer, pack_array
+from recorder._episodes.spill import ChunkStore
+from recorder._episodes.summary import EpisodeSummary
+from recorder._storage.columns import fetch_rows
+from recorder._storage.file_format import VERSION
+from recorder._storage.hdf5 import read_attribute
+from recorder._storage.header import Header
+from recorder._storage.rank_file import RankFile
+from recorder._storage.stored_episode import StoredEpisode
+from recorder._storage.writer import RankWriter
+
+Entry = tuple[EpisodeSummary, StoredEpisode | None]
+"""A finished episode, with its data if the copy is to keep it."""
+
+_TRAINER_FILES = ("config.toml", "checkpoint.npz", "tensorboard")
+_BATCH_EPISODES, _BATCH_SUMMARIES = 64, 2**16
+
+
+@contextmanager
+def new_run(out: Path) -> Iterator[Path]:
+    """Yield an empty folder, which becomes the run `out` only if the body succeeds."""
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise FileExistsError(f"{out} exists already: choose another --out.")
+    with replacing(out) as folder:
+        folder.mkdir()
+        yield folder
+
+
+def copy_trainer_files(source: Path, folder: Path) -> None:
+    """Copy what `launch.train` keeps beside the rank files, so that the copy resumes too."""
+    for path in (source / name for name in _TRAINER_FILES):
+        if path.is_dir():
+            shutil.copytree(path, folder / path.name, symlinks=True, copy_function=shutil.copyfile)
+        elif path.is_file():
+            shutil.copyfile(path, folder / path.name)
+
+
+def entries_of(file: RankFile) -> Iterator[Entry]:
+    """Every finished episode of a file, in order."""
+    numbers = file.table.columns["number"].tolist()
+    for number, summary in zip(numbers, file.table.summaries(), strict=True):
+        yield (
+            summary,
+            StoredEpisode(file.path, number, summary, file.header) if number >= 0 else None,
+        )
+
+
+def write_rank(folder: Path, header: Header, entries: Iterable[Entry]) -> int:
+    """Write one rank's file, checking each episode on the way. Return how many it keeps."""
+    header = replace(header, version=VERSION)
+    old_numbers: list[int] = []
+    num_envs = header.num_envs  # a salvaged file may not know it
+    with closing(RankWriter(folder, header, resume=False)) as writer:
+        for summary, episode in entries:
+            num_envs = max(num_envs, summary.env + 1)
+            if episode is None:
+                writer.add([(replace(summary, id=None, reason=None), None)])
+            else:
+                writer.add([(summary, _pack(episode, writer.store))])
+                old_numbers.append(episode.number)
+            ends_batch = episode is not None and writer.kept % _BATCH_EPISODES == 0
+            if ends_batch or writer.total % _BATCH_SUMMARIES == 0:
+                writer.commit()
+                writer.sync_if_due()
+        lumps = [
+            {**lump, "first_episode": bisect.bisect_left(old_numbers, lump["first_episode"])}
+            for lump in header.lumps
+        ]
+        writer.amend_header(lumps=lumps, num_envs=num_envs)
+    return len(old_numbers)
+
+
+def _pack(episode: StoredEpisode, store: ChunkStore) -> PackedEpisode:
+    columns = {path: _pack_column(episode, path, store) for path in episode.columns}
+    for path, array in episode.final_leaves().items():
+        columns[path] = pack_array(array, codec_named(_codec_of(episode, path)), store)
+    info = episode.with_group(lambda group: read_attribute(group, "info").decode())
+    return PackedEpisode(columns, tuple(episode.contents.tuples), info)
+
+
+def _pack_column(episode: StoredEpisode, path: str, store: ChunkStore) -> PackedColumn:
+    packer = Packer(*episode.types[path], codec_named(_codec_of(episode, path)), store)
+    for block in episode.blocks(path):
+        packer.append(block[path])
+    return packer.finish()
+
+
+def _codec_of(episode: StoredEpisode, path: str) -> str | None:
+    return episode.with_group(lambda group: fetch_rows(group, path, 0, 0).codec)
