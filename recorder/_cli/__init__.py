@@ -20,6 +20,7 @@ COMMANDS = {
     "plot": "draw a run or one episode",
     "verify": "check every checksum and length",
     "recover": "apply the journals that a crash left",
+    "copy": "copy a live run, or rescue a damaged one",
     "replay": "play episodes again, and compare",
     "hashes": "keep golden hashes of envs' rollouts",
     "import": "turn an older recorder's files into a run",
