@@ -11,6 +11,7 @@ from launch.collectives import World
 from launch.config import Config
 from launch.rollout import Rollout
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._base.extras import require
 from recorder._envs.catalog import AnyEnv
 
@@ -63,7 +64,7 @@ def make_agent(config: Config, env: AnyEnv, world: World, stream: Sequence[int])
     if not isinstance(observations, spaces.Box) or not isinstance(
         actions, spaces.Box | spaces.Discrete
     ):
-        raise ValueError(
+        raise InputError(
             f"env {config.env} has {type(observations).__name__} observations and "
             f"{type(actions).__name__} actions, expected Box, and Discrete or Box. "
             "To record it, wrap it in RecordEpisodes in a loop of your own."

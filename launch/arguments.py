@@ -13,6 +13,7 @@ import tyro
 
 from launch.config import Config
 from launch.config_file import config_from, presets
+from recorder._base.errors import InputError
 
 _PROGRAM = "python -m launch.train"
 
@@ -33,7 +34,7 @@ class Arguments:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise ValueError(f"{message}. See {_PROGRAM} --help.")
+        raise InputError(f"{message}. See {_PROGRAM} --help.")
 
 
 def print_help() -> None:
@@ -70,6 +71,6 @@ def parse_arguments(argv: Sequence[str]) -> tuple[Arguments, dict[str, Any]]:
     given = {f.name: getattr(known, f.name) for f in fields(Config) if hasattr(known, f.name)}
     checked = config_from(given)
     if known.resume and known.out is None:
-        raise ValueError("--resume needs --out, the folder of the run to carry on.")
+        raise InputError("--resume needs --out, the folder of the run to carry on.")
     arguments = Arguments(config=known.config, out=known.out, resume=known.resume)
     return arguments, {key: getattr(checked, key) for key in given}

@@ -12,6 +12,7 @@ from launch.config import MAY_CHANGE_ON_RESUME, Config
 from launch.config_file import config_from
 from recorder import FormatError
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 
 FILE_NAME = "checkpoint.npz"
 VERSION = 1
@@ -64,7 +65,7 @@ class Checkpoint:
         if num_ranks != self.num_ranks:
             differences.insert(0, f"it had {self.num_ranks} ranks and now has {num_ranks}")
         if differences:
-            raise ValueError(
+            raise InputError(
                 f"This job does not fit the run to resume: {'; '.join(differences)}. "
                 f"Only {', '.join(MAY_CHANGE_ON_RESUME)} may change."
             )

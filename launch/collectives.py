@@ -10,13 +10,10 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import numpy as np
-from gymnasium.error import DependencyNotInstalled
 
-from recorder import FormatError
 from recorder._base.arrays import Array
+from recorder._base.errors import USER_ERRORS, explain
 from recorder._base.launcher import launcher_place
-
-_USER_ERRORS = (ValueError, OSError, ImportError, FormatError, DependencyNotInstalled)
 
 
 class JobError(Exception):
@@ -76,8 +73,8 @@ class World:
         message = None
         try:
             yield
-        except _USER_ERRORS as error:
-            message = str(error)
+        except USER_ERRORS as error:
+            message = explain(error)
         for failure in filter(None, self.gather(message)):
             raise JobError(failure, status)
 

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from recorder._base.errors import InputError
 from recorder._envs.catalog import EnvChoice
 
 
@@ -95,22 +96,22 @@ class Config:
         for keys, (low, high, expected) in _RANGES.items():
             for key in keys.split():
                 if not low <= getattr(self, key) <= high:
-                    raise ValueError(f"{key} is {getattr(self, key)}, expected {expected}.")
+                    raise InputError(f"{key} is {getattr(self, key)}, expected {expected}.")
         if self.num_envs % self.num_lumps:
             divisors = [n for n in range(1, self.num_envs + 1) if self.num_envs % n == 0]
             nearest = min(divisors, key=lambda n: abs(n - self.num_lumps))
-            raise ValueError(
+            raise InputError(
                 f"num_lumps is {self.num_lumps}, expected a divisor of num_envs "
                 f"({self.num_envs}). The nearest is {nearest}."
             )
         samples = self.num_envs * self.rollout_steps
         if self.minibatches > samples and self.policy != "random":
-            raise ValueError(
+            raise InputError(
                 f"minibatches is {self.minibatches}, expected at most {samples}, "
                 "which is num_envs times rollout_steps."
             )
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
-            raise ValueError(f"device is {self.device!r}, expected auto, cpu, cuda or cuda:N.")
+            raise InputError(f"device is {self.device!r}, expected auto, cpu, cuda or cuda:N.")
 
 
 _TINY, _HUGE = math.ulp(0), 1e18

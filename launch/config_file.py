@@ -13,6 +13,7 @@ from typing import Any
 
 import recorder
 from launch.config import Config
+from recorder._base.errors import InputError
 
 MAX_BYTES = 64 * 2**10
 _TYPES = typing.get_type_hints(Config)
@@ -36,10 +37,10 @@ def load_config(name_or_path: str) -> Config:
         )
     try:
         if not (settings := _parse(path)):
-            raise ValueError("it has no settings. For the defaults, leave out --config.")
+            raise InputError("it has no settings. For the defaults, leave out --config.")
         return config_from(settings)
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise InputError(f"{path}: {error}") from None
 
 
 def config_from(settings: Mapping[str, Any]) -> Config:
@@ -48,15 +49,15 @@ def config_from(settings: Mapping[str, Any]) -> Config:
     for spelling, value in settings.items():
         key = _plain(spelling)
         if isinstance(value, dict):
-            raise ValueError(f"[{spelling}] is a table, but settings have none: remove that line.")
+            raise InputError(f"[{spelling}] is a table, but settings have none: remove that line.")
         if key not in _TYPES:
-            raise ValueError(f"{spelling!r} is no setting.{_suggest(key, _TYPES, cutoff=0)}")
+            raise InputError(f"{spelling!r} is no setting.{_suggest(key, _TYPES, cutoff=0)}")
         if key in values:
-            raise ValueError(f"{key} is set twice, once as {spelling!r}: remove one.")
+            raise InputError(f"{key} is set twice, once as {spelling!r}: remove one.")
         try:
             values[key] = convert(value, _TYPES[key])
         except ValueError as error:
-            raise ValueError(f"{key} is {value!r:.60}, {error}") from None
+            raise InputError(f"{key} is {value!r:.60}, {error}") from None
     return Config(**values)
 
 
@@ -70,28 +71,28 @@ def convert(value: Any, kind: Any) -> Any:
     if typing.get_origin(kind) is typing.Literal:
         choices = typing.get_args(kind)
         if text.lower() not in choices:
-            raise ValueError(f"expected one of {', '.join(choices)}.{_suggest(text, choices)}")
+            raise InputError(f"expected one of {', '.join(choices)}.{_suggest(text, choices)}")
         return text.lower()
     if typing.get_origin(kind) is tuple:
         if not isinstance(value, list | tuple):
-            raise ValueError("expected a list, such as [1, 2].")
+            raise InputError("expected a list, such as [1, 2].")
         return tuple(convert(item, int) for item in value)
     if kind is bool:
         if text.lower() not in ("true", "false"):
-            raise ValueError("expected true or false.")
+            raise InputError("expected true or false.")
         return text.lower() == "true"
     if kind is str:
         if not isinstance(value, str):
-            raise ValueError("expected text in quotes.")
+            raise InputError("expected text in quotes.")
         return text
     try:
         number = Decimal(text)
     except InvalidOperation:
-        raise ValueError("expected a number, such as 0.5, 1000000 or 1e6.") from None
+        raise InputError("expected a number, such as 0.5, 1000000 or 1e6.") from None
     if not number.is_finite() or number.adjusted() > 20:
-        raise ValueError("expected a finite number below 1e21.")
+        raise InputError("expected a finite number below 1e21.")
     if kind is int and number != number.to_integral_value():
-        raise ValueError(f"expected a whole number. The nearest is {round(number)}.")
+        raise InputError(f"expected a whole number. The nearest is {round(number)}.")
     return kind(number)
 
 
@@ -103,18 +104,18 @@ def to_toml(config: Config) -> str:
 
 def _parse(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"it is larger than {MAX_BYTES >> 10} KiB, the limit for a config file.")
+        raise InputError(f"it is larger than {MAX_BYTES >> 10} KiB, the limit for a config file.")
     try:
         text = path.read_text(encoding="utf-8-sig")
         return tomllib.loads(text)
     except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8 text: save it with the encoding UTF-8.") from None
+        raise InputError("it is not UTF-8 text: save it with the encoding UTF-8.") from None
     except RecursionError:
-        raise ValueError("it nests too deeply: a value is at most a list of numbers.") from None
+        raise InputError("it nests too deeply: a value is at most a list of numbers.") from None
     except tomllib.TOMLDecodeError as error:
         at = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(at[1]) - 1] if at else text.rstrip().rpartition("\n")[2]
-        raise ValueError(
+        raise InputError(
             f"{error}, in {line.strip()[:80]!r}. "
             'Expected TOML, such as env = "CartPole-v1", clip_range = 0.2 or fsync = true.'
         ) from None

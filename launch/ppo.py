@@ -17,6 +17,7 @@ from launch.rnd import RND
 from launch.rollout import Rollout
 from launch.statistics import PooledMoments, advantages
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._envs.atari import Atari
 from recorder._envs.catalog import AnyEnv
 
@@ -159,6 +160,6 @@ def choose_device(name: str, local_rank: int) -> torch.device:
         return torch.device("cpu")
     index = int(name.partition(":")[2] or local_rank % max(gpus, 1))
     if index >= gpus:
-        raise ValueError(f"device is {name!r}, but torch sees {gpus} GPUs here. Use auto or cpu.")
+        raise InputError(f"device is {name!r}, but torch sees {gpus} GPUs here. Use auto or cpu.")
     torch.backends.cudnn.deterministic = True
     return torch.device("cuda", index)

@@ -3,13 +3,15 @@
 import importlib
 from typing import Any
 
+from recorder._base.errors import MissingExtra
+
 
 def require(module: str, extra: str) -> Any:
-    """The module, or an ImportError with the command that installs it."""
+    """The module, or a MissingExtra with the command that installs it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
+        raise MissingExtra(
             f"This needs {error.name}, which is not installed. "
             f'In the recorder checkout, run: pip install ".[{extra}]"',
             name=error.name,

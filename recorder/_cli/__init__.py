@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import tyro
-from gymnasium.error import DependencyNotInstalled
 
-from recorder._base.errors import FormatError
+from recorder._base.errors import USER_ERRORS, explain
 
 COMMANDS = {
     "ls": "list the kept episodes, or all",
@@ -63,15 +62,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     except KeyboardInterrupt:
         return 130
-    except (
-        FormatError,
-        OSError,
-        ValueError,
-        KeyError,
-        ImportError,
-        DependencyNotInstalled,
-    ) as error:
-        print(f"error: {error.args[0] if isinstance(error, KeyError) else error}", file=sys.stderr)
+    except USER_ERRORS as error:
+        print(f"error: {explain(error)}", file=sys.stderr)
         return 2
     finally:
         logger.removeHandler(handler)

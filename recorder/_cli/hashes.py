@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tyro.conf import Positional, UseAppendAction
 
+from recorder._base.errors import InputError
 from recorder._base.files import write_atomically
 from recorder._envs.catalog import EnvChoice, find_spec
 from recorder._playback.hashes import PARTS, read_hashes, rollout_hashes
@@ -27,11 +28,11 @@ class Command:
 
     def __call__(self) -> int:
         if self.check and self.overwrite:
-            raise ValueError("--check and --overwrite are both given: choose one.")
+            raise InputError("--check and --overwrite are both given: choose one.")
         stored = read_hashes(self.file)
         named = [env_id for group in self.env for env_id in group]
         if not named and not stored:
-            raise ValueError(f"{self.file} has no hashes yet: name envs, as in --env CartPole-v1.")
+            raise InputError(f"{self.file} has no hashes yet: name envs, as in --env CartPole-v1.")
         for env_id in named:
             EnvChoice(id=env_id).spec()
         entries, drift = dict(stored), False

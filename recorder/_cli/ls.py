@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
+from recorder._base.errors import InputError
 from recorder._cli.output import print_table
 from recorder._episodes.novelty import format_rooms
 from recorder._episodes.summary import EpisodeSummary
@@ -35,7 +36,7 @@ class Command:
 
     def __call__(self) -> None:
         if self.json and self.csv:
-            raise ValueError("--json and --csv are both given: choose one.")
+            raise InputError("--json and --csv are both given: choose one.")
         table = open_index(self.run, skip_damaged=True).table
         summaries = table.summaries(self.filters.rows(table, dropped=self.all))
         if self.json:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
+from recorder._base.errors import InputError
 from recorder._playback.plots import plot_episode, plot_run
 from recorder._storage.run_index import open_index
 
@@ -27,7 +28,7 @@ class Command:
         if self.id is not None:
             plot_episode(run.episode(self.id), self.out, self.curves)
         elif self.curves:
-            raise ValueError("--curves needs an episode id, such as 3:12.")
+            raise InputError("--curves needs an episode id, such as 3:12.")
         else:
             plot_run(run, self.out)
         print(f"Wrote {self.out}.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from recorder._base.errors import FormatError
+from recorder._base.errors import FormatError, InputError
 from recorder._cli.output import counted, progress
 from recorder._playback.clips import TEXT_SUFFIXES, VideoOptions
 from recorder._playback.replay import Replayer
@@ -35,14 +35,14 @@ class Command:
         run = open_index(self.run, skip_damaged=True)
         replayer = Replayer(allow_import=self.allow_import)
         if (self.id is None) == (self.out.suffix.lower() in _SUFFIXES):
-            raise ValueError(
+            raise InputError(
                 f"--out is {self.out}, expected an .mp4 or .cast file with an episode id, "
                 "and a folder without one."
             )
         if self.id is None:
             return self._write_many(run, replayer)
         if self.filters != Selection():
-            raise ValueError("Both an episode id and filters are given: choose one.")
+            raise InputError("Both an episode id and filters are given: choose one.")
         clip = self.options.write(run.episode(self.id), self.out, replayer)
         if clip.note:
             print(f"warning: Showing the agent's view. {clip.note}", file=sys.stderr)
@@ -52,13 +52,13 @@ class Command:
     def _write_many(self, run: RunIndex, replayer: Replayer) -> int:
         rows = self.filters.rows(run.table)
         if not len(rows):
-            raise ValueError(f"No kept episode of {self.run} passes the filters.")
+            raise InputError(f"No kept episode of {self.run} passes the filters.")
         failed, notes = 0, []
         for episode in progress(run.episodes(rows), "Encoding", len(rows)):
             name = f"episode_{episode.summary.rank}_{episode.number}.mp4"
             try:
                 notes.append(self.options.write(episode, self.out / name, replayer).note)
-            except (ValueError, FormatError) as error:
+            except (InputError, FormatError) as error:
                 print(f"error: {error}", file=sys.stderr)
                 failed += 1
         if fallbacks := list(filter(None, notes)):

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._base.extras import require
 
 FRAME_SKIP = 4
@@ -66,7 +67,7 @@ class Atari(gymnasium.Env[Array, Any]):
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         ale, (older, newer), reward = self._ale, self._screens, 0
         if not 0 <= action < len(self._actions):
-            raise ValueError(f"action is {action}, expected 0 to {len(self._actions) - 1}.")
+            raise InputError(f"action is {action}, expected 0 to {len(self._actions) - 1}.")
         for frame, draw in enumerate(self.np_random.random(FRAME_SKIP).tolist()):
             if draw >= self._sticky:
                 self._last_action = int(action)

@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
+from recorder._base.errors import InputError
 from recorder._base.extras import require
 from recorder._envs import atari
 from recorder._envs.clock import ClockLimit
@@ -35,7 +36,7 @@ def find_spec(env_id: str) -> EnvSpec:
         known = {name.lower(): name for name in gymnasium.registry}
         nearest = difflib.get_close_matches(env_id.lower(), known, n=1)
         hint = f" Did you mean {known[nearest[0]]!r}?" if nearest else ""
-        raise ValueError(f"env {env_id!r} is not a registered Gymnasium id.{hint}")
+        raise InputError(f"env {env_id!r} is not a registered Gymnasium id.{hint}")
     return gymnasium.registry[env_id]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
+from recorder._base.errors import InputError, MissingExtra
 from recorder._base.extras import require
 from recorder._envs.atari import Atari
 from recorder._envs.catalog import AnyEnv, EnvChoice, atari_game, entry_point_name, find_spec
@@ -17,7 +18,7 @@ _WRAPPER_MODULES = ("gymnasium.wrappers", "minigrid.wrappers")
 _ACT_OUTSIDE = ("RecordVideo", "HumanRendering")  # they would write files or open windows
 
 
-class CannotReplay(ValueError):
+class CannotReplay(InputError):
     """The run lacks something that a replay needs. The message says what."""
 
 
@@ -34,11 +35,9 @@ def rebuild(
         sys.path.append("")  # as under `python -m`: the user's own modules lie here
     try:
         return _build(recipe, allow_import, render_mode)
-    except (CannotReplay, gymnasium.error.DependencyNotInstalled):
+    except (CannotReplay, MissingExtra, gymnasium.error.DependencyNotInstalled):
         raise
     except ImportError as error:
-        if "pip install" in str(error):
-            raise
         raise CannotReplay(f"{error}; install it, or run this from its folder") from None
     except Exception as error:  # the arguments come from the file, and the code from anywhere
         raise CannotReplay(f"its env could not be made ({type(error).__name__}: {error})") from None

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._episodes.names import ROOM
 from recorder._episodes.nesting import Flat, flatten
 
@@ -36,10 +37,10 @@ class Block(NamedTuple):
         if array.shape != expected:
             swapped = len(expected) == 2 and array.shape == expected[::-1]
             fix = SWAPPED if swapped else "Give one flag for each row of the buffers."
-            raise ValueError(f"`{name}` has shape {array.shape}, expected {expected}. {fix}")
+            raise InputError(f"`{name}` has shape {array.shape}, expected {expected}. {fix}")
         if array.dtype != bool:
             if array.dtype.kind not in "iuf" or not ((array == 0) | (array == 1)).all():
-                raise ValueError(
+                raise InputError(
                     f"`{name}` has {array.dtype} values other than 0 and 1, expected booleans: "
                     "pass a mask, not indices."
                 )
@@ -57,10 +58,10 @@ def make_block(buffers: Any, layout: str | None, first_env: int, num_envs: int) 
         if array.ndim < axes:
             form = LAYOUTS[layout] if layout else "[envs, ...]"
             fix = "use record_step for a single step" if layout else "add an env axis"
-            raise ValueError(f"buffers[{path!r}] has shape {array.shape}, expected {form}: {fix}.")
+            raise InputError(f"buffers[{path!r}] has shape {array.shape}, expected {form}: {fix}.")
         if array.shape[:axes] != lead:
             swapped = array.shape[:axes] == lead[::-1]
-            raise ValueError(
+            raise InputError(
                 f"buffers[{path!r}] starts with shape {array.shape[:axes]}, expected {lead} like "
                 f"buffers[{first_path!r}]. "
                 + (SWAPPED if swapped else "Give every column the same envs and steps.")
@@ -69,18 +70,18 @@ def make_block(buffers: Any, layout: str | None, first_env: int, num_envs: int) 
     steps, envs = columns[first_path].shape[:2]
     start = whole_number(first_env, "first_env")
     if not 0 <= start < num_envs:
-        raise ValueError(f"first_env is {start}, expected 0 to {num_envs - 1}: check num_envs.")
+        raise InputError(f"first_env is {start}, expected 0 to {num_envs - 1}: check num_envs.")
     # A swapped block with fewer steps than envs would pass for the first lump.
     doubtful = layout and first_env is FIRST_ENV and envs < steps == num_envs
     if not 0 < envs <= num_envs - start or doubtful:
         if layout and 0 < steps <= num_envs - start:
             expected = _caller_axes(envs, steps, layout)
             lump = " If it is a lump, pass first_env=0." if doubtful else ""
-            raise ValueError(
+            raise InputError(
                 f"buffers[{first_path!r}] starts with shape {lead}, expected {expected} for "
                 f"num_envs={num_envs}. {SWAPPED}{lump}"
             )
-        raise ValueError(
+        raise InputError(
             f"buffers[{first_path!r}] covers {envs} envs from first_env={start}, expected 1 to "
             f"{num_envs - start}: check num_envs and first_env."
         )
@@ -95,7 +96,7 @@ def check_rooms(block: Block, mask: Array | None) -> None:
     rooms = rooms if mask is None else rooms[mask]
     broken = rooms[~(np.abs(rooms) < 2.0**63) | (rooms != np.floor(rooms))]
     if broken.size:
-        raise ValueError(
+        raise InputError(
             f"buffers[{ROOM!r}] holds {broken[0]}, expected whole numbers: "
             "convert it, or use another name."
         )

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recorder._base.errors import InputError
 from recorder._episodes.block import Block, whole_number
 from recorder._episodes.names import FINAL_OBSERVATION
 from recorder._episodes.nesting import Flat, check_storable, flatten
@@ -32,7 +33,7 @@ def find_boundaries(block: Block, schema: Schema, ends: Any, starts: Any) -> lis
     """The block's boundaries env by env, each env's in time order."""
     if starts is not None:
         if ends is not None:
-            raise ValueError("Both `ends` and `starts` are given, expected one: drop the other.")
+            raise InputError("Both `ends` and `starts` are given, expected one: drop the other.")
         return _from_flags(block.flags(starts, "starts"), offset=0)
     if ends is None:
         return []
@@ -53,18 +54,18 @@ def _checked(end: EpisodeEnd, block: Block, schema: Schema) -> Boundary:
         raise TypeError(f"`ends` holds {end!r}, expected only EpisodeEnd objects.")
     env = whole_number(end.env, "EpisodeEnd.env")
     if not 0 <= env < block.envs:
-        raise ValueError(
+        raise InputError(
             f"EpisodeEnd.env is {env}, expected 0 to {block.envs - 1}: count it from first_env."
         )
     stop = block.steps if end.stop is None else whole_number(end.stop, "EpisodeEnd.stop")
     if not 0 <= stop <= block.steps:
-        raise ValueError(
+        raise InputError(
             f"EpisodeEnd.stop is {stop}, expected 0 to {block.steps}: "
             "count it from the first row of this call."
         )
     seed = None if end.seed is None else whole_number(end.seed, "EpisodeEnd.seed")
     if seed is not None and not 0 <= seed < 2**64:
-        raise ValueError(
+        raise InputError(
             f"EpisodeEnd.seed is {seed}, expected 0 to 2**64 - 1: put other seeds in `info`."
         )
     if end.info is not None and not isinstance(end.info, Mapping):
@@ -92,7 +93,7 @@ def _rooms(given: Any) -> tuple[int, ...]:
     except TypeError:
         raise TypeError(f"EpisodeEnd.rooms is {given!r}, expected a collection of ints.") from None
     if rooms and not -(2**63) <= min(rooms) <= max(rooms) < 2**63:
-        raise ValueError(f"EpisodeEnd.rooms is {given!r}, expected ints that fit in an int64.")
+        raise InputError(f"EpisodeEnd.rooms is {given!r}, expected ints that fit in an int64.")
     return rooms
 
 
@@ -105,7 +106,7 @@ def _final(observation: Any, schema: Schema) -> Flat:
         check_storable(array.dtype, array.shape, path)
         column = schema.types.get(f"{schema.observations}{path[len(FINAL_OBSERVATION) :]}")
         if column and array.shape != column.shape:
-            raise ValueError(
+            raise InputError(
                 f"EpisodeEnd.{path} has shape {array.shape}, expected {column.shape} like a row "
                 f"of {schema.observations!r}: pass that env's observation alone."
             )

@@ -8,6 +8,7 @@ import numpy as np
 from isal import igzip_lib, isal_zlib
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._base.extras import require
 
 EMPTY_CHECKSUM = 1
@@ -39,7 +40,7 @@ def codec_named(name: str | None) -> Codec:
     if name == "zstd":
         compressor = require("zstandard", "zstd").ZstdCompressor(level=1, write_checksum=True)
         return Codec(name, compressor.compress, _unzstd)
-    raise ValueError(f"compression is {name!r}, expected 'gzip', 'zstd' or None.")
+    raise InputError(f"compression is {name!r}, expected 'gzip', 'zstd' or None.")
 
 
 def checks_itself(name: str | None, chunk: bytes) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recorder._base.arrays import STORABLE_KINDS, Array
+from recorder._base.errors import InputError
 
 MAX_DEPTH = 16
 MAX_NAME_BYTES = 255
@@ -43,9 +44,9 @@ def _walk(
 ) -> None:
     if not level:
         where = f"{label}[{prefix[:-1]!r}]" if prefix else label
-        raise ValueError(f"{where} is empty, expected at least one array: fill it or leave it out.")
+        raise InputError(f"{where} is empty, expected at least one array: fill it or leave it out.")
     if prefix.count("/") > MAX_DEPTH:
-        raise ValueError(
+        raise InputError(
             f"{label}[{prefix[:-1]!r}] is nested more than {MAX_DEPTH} levels deep: flatten it."
         )
     for name, value in level.items():
@@ -62,7 +63,7 @@ def _walk(
             try:
                 leaves[path] = np.asarray(value)
             except (ValueError, TypeError, RuntimeError) as error:
-                raise ValueError(
+                raise InputError(
                     f"{label}[{path!r}] does not convert to an array ({error}). "
                     "Expected a rectangular array, or a CPU tensor without gradients."
                 ) from error
@@ -78,12 +79,12 @@ def check_name(name: object, label: str) -> None:
     if not isinstance(name, str):
         raise TypeError(f"{label} has the key {name!r}, expected a string: rename it.")
     if "/" in name or name in ("", ".") or not name.isprintable():
-        raise ValueError(
+        raise InputError(
             f"{label} has the name {name!r}, expected printable text without '/', and not '' "
             "or '.': rename it, or nest dicts to group columns."
         )
     if len(name.encode()) > MAX_NAME_BYTES:
-        raise ValueError(
+        raise InputError(
             f"{label} has a name of {len(name.encode())} bytes ({name[:20]!r}...), "
             f"expected at most {MAX_NAME_BYTES}: shorten it."
         )
@@ -98,7 +99,7 @@ def check_storable(dtype: np.dtype[Any], row_shape: tuple[int, ...], where: str)
         }.get(dtype.kind, "convert it with astype")
         raise TypeError(f"{where} has dtype {dtype}, expected numbers, booleans or text: {fix}.")
     if 0 in row_shape or len(row_shape) >= MAX_AXES:
-        raise ValueError(
+        raise InputError(
             f"{where} has rows of shape {row_shape}, expected at least one value "
             f"in fewer than {MAX_AXES} axes: reshape it or leave it out."
         )

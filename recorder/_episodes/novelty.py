@@ -5,6 +5,7 @@ import operator
 from collections import Counter
 from collections.abc import Hashable, Iterable
 
+from recorder._base.errors import InputError
 from recorder._base.undo import on_failure
 from recorder._episodes.summary import EpisodeSummary
 
@@ -27,7 +28,7 @@ class Novelty:
         self, *, score_multiple: float | None = 1, always_rooms: Iterable[int] = ()
     ) -> None:
         if score_multiple is not None and not 0 < score_multiple < math.inf:
-            raise ValueError(
+            raise InputError(
                 f"score_multiple is {score_multiple!r}, expected a positive number: "
                 "the width of a score bucket."
             )

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recorder._base.errors import InputError
 from recorder._episodes.names import FINAL_OBSERVATION, ROOM, find_column
 from recorder._episodes.nesting import Flat, check_storable
 
@@ -31,7 +32,7 @@ class Schema:
         for path, column in types.items():
             check_storable(column.dtype, column.shape, f"buffers[{path!r}]")
             if path.partition("/")[0] == FINAL_OBSERVATION:
-                raise ValueError(
+                raise InputError(
                     f"buffers has the name {FINAL_OBSERVATION!r}, which the file format reserves: "
                     "rename it, or pass the value as EpisodeEnd(final_observation=...)."
                 )
@@ -58,12 +59,12 @@ class Schema:
     def check(self, block: Flat) -> dict[str, ColumnType]:
         """Refuse a block that differs. Return the text columns that must widen to hold it."""
         if block.leaves.keys() != self.types.keys():
-            raise ValueError(
+            raise InputError(
                 f"buffers has the columns {sorted(block.leaves)}, expected {sorted(self.types)} "
                 "as in the first call: pass the same columns every time."
             )
         if block.tuples != self.tuples and set(block.tuples) != set(self.tuples):
-            raise ValueError(
+            raise InputError(
                 f"buffers has tuples at {list(block.tuples)}, expected at {list(self.tuples)} "
                 "as in the first call: nest the columns the same way every time."
             )
@@ -71,14 +72,14 @@ class Schema:
         for path, array in block.leaves.items():
             dtype, shape = self.types[path]
             if array.shape[2:] != shape:
-                raise ValueError(
+                raise InputError(
                     f"buffers[{path!r}] has rows of shape {array.shape[2:]}, expected {shape} "
                     "as in the first call: pad or reshape it."
                 )
             if array.dtype == dtype:
                 continue
             if array.dtype.kind != dtype.kind or dtype.kind not in "SU":
-                raise ValueError(
+                raise InputError(
                     f"buffers[{path!r}] has dtype {array.dtype}, expected {dtype} "
                     "as in the first call: convert it with astype."
                 )
@@ -89,7 +90,7 @@ class Schema:
     def _check_numeric(self, path: str) -> None:
         dtype, shape = self.types[path]
         if dtype.kind not in "biuf" or (path == ROOM and math.prod(shape) != 1):
-            raise ValueError(
+            raise InputError(
                 f"buffers[{path!r}] has {dtype} rows of shape {shape}, expected one real number "
                 "a row, because summaries are made from it: convert it, or use another name."
             )

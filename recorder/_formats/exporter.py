@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._base.files import replacing
 from recorder._formats import minari, monitor, rollouts, transitions
 from recorder._formats.steps import Steps, column_for, same_form, steps_of
@@ -52,7 +53,7 @@ class Export:
         table = run.table
         rows = filters.rows(table, dropped=self.format == "monitor")
         if not len(rows):
-            raise ValueError(f"No episode of {run.path} passes the filters.")
+            raise InputError(f"No episode of {run.path} passes the filters.")
         kept = rows[table.is_kept(rows)]
         if self.format != "monitor" and run.num_kept < len(table):
             logger.warning(
@@ -96,7 +97,7 @@ class Export:
         rest = steps_of(episodes, drop_last_step=self.drop_last_step)
         first = next(rest, None)
         if first is None:
-            raise ValueError("No step is left after dropping the last one of each episode.")
+            raise InputError("No step is left after dropping the last one of each episode.")
         count = 0
 
         def checked() -> Iterator[Steps]:
@@ -123,7 +124,7 @@ def _write_rollout(folder: Path, episode: StoredEpisode, replayer: Replayer) -> 
 
     def write(frames: Frames) -> None:
         if frames.is_text:
-            raise ValueError(
+            raise InputError(
                 f"Episode {episode.summary.id} has text, but a rollout needs pictures."
             )
         pictures = (frame for step, frame in enumerate(frames.items) if step < len(episode))

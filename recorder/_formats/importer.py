@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._envs.catalog import atari_game, find_spec
 from recorder._episodes.codecs import codec_named
 from recorder._episodes.names import FINAL_OBSERVATION
@@ -51,13 +52,13 @@ def find_sources(path: Path, wanted: OldFormat | None) -> tuple[OldFormat, list[
     found = {name: _FINDERS[name](files) for name in _FINDERS if wanted in (None, name)}
     found = {name: sources for name, sources in found.items() if sources}
     if len(found) > 1:
-        raise ValueError(f"{path} has files of {' and '.join(found)}: choose one with --format.")
+        raise InputError(f"{path} has files of {' and '.join(found)}: choose one with --format.")
     for name, sources in found.items():
         return name, sorted(sources, key=operator.attrgetter("rank"))
     if path.is_file() and path.suffix.lower() in _RENAMED:
         name, read = _RENAMED[path.suffix.lower()]
         return wanted or name, [Source(path=path, rank=0, read=read)]
-    raise ValueError(
+    raise InputError(
         f"{path} has no {wanted or 'older'} recording. Expected videos_N.pk, videos_N.hdf5, "
         "envN_I.pk, a gym-recording or Monitor manifest, or a Rollout's .mp4 and .json."
     )
@@ -82,7 +83,7 @@ def _recipe(kind: OldFormat, env_id: str | None) -> dict[str, Any]:
     if env_id is None:
         return {"missing": "RND's files do not name their game; import them again with --env"}
     if not atari_game(find_spec(env_id)):
-        raise ValueError(f"--env is {env_id}, expected an Atari id such as ALE/Pitfall-v5.")
+        raise InputError(f"--env is {env_id}, expected an Atari id such as ALE/Pitfall-v5.")
     return {"kind": "rnd", "id": env_id, "fps": 15}
 
 
@@ -119,7 +120,7 @@ def _summarise(old: OldEpisode, steps: Counter[int], modified: float) -> Episode
     env, length = operator.index(old.env), operator.index(old.length)
     rooms = [operator.index(np.int64(room)) for room in old.rooms]
     if not (0 <= env < 2**20 and 0 < length < 2**40):
-        raise ValueError(f"an episode has env {env} and length {length}")
+        raise InputError(f"an episode has env {env} and length {length}")
     start, steps[env] = steps[env], steps[env] + length
     return EpisodeSummary(
         env=env,
@@ -139,7 +140,7 @@ def _pack(old: OldEpisode, writer: RankWriter) -> PackedEpisode:
         for name in path.split("/"):
             check_name(name, "an episode")
         if path.partition("/")[0] == FINAL_OBSERVATION:
-            raise ValueError(f"an episode has a column {path!r}, a name that our format reserves")
+            raise InputError(f"an episode has a column {path!r}, a name that our format reserves")
         columns[path] = _pack_column(path, blocks, old.length, writer)
     for path, array in old.final.items():
         check_storable(array.dtype, array.shape, path)
@@ -157,9 +158,9 @@ def _pack_column(
             form = (block.dtype, block.shape[1:])
             packer = Packer(*form, _CODEC, writer.store)
         if form != (block.dtype, block.shape[1:]):
-            raise ValueError(f"the rows of {path} differ in dtype or shape")
+            raise InputError(f"the rows of {path} differ in dtype or shape")
         packer.append(block)
         rows += len(block)
     if packer is None or rows != length:
-        raise ValueError(f"{path} has {rows} rows in an episode of {length} steps")
+        raise InputError(f"{path} has {rows} rows in an episode of {length} steps")
     return packer.finish()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from recorder._base.errors import InputError
 from recorder._base.extras import require
 from recorder._envs.rebuild import portable_spec
 from recorder._envs.spaces import AnySpace, build_space, text_space
@@ -19,7 +20,7 @@ from recorder._formats.steps import Steps, column_for
 def dataset_id(path: Path) -> str:
     """The id under which Minari finds the folder `path`."""
     if not re.fullmatch(r"[-\w]+-v\d+", path.name):
-        raise ValueError(
+        raise InputError(
             f"--out is {path}, expected a folder named as Minari needs: NAME-vN, such as demo-v0."
         )
     root = require("minari.storage", "minari").get_dataset_path().resolve()

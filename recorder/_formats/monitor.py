@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from recorder._base.errors import InputError
 from recorder._episodes.summary import UNFINISHED
 from recorder._formats.sources import (
     NO_STEPS,
@@ -52,9 +53,9 @@ def load_log(manifest: Path) -> MonitorLog:
         lists = [list(stats[name]) for name in STATS_LISTS[:3]]
         count = len(lists[0])
         if any(len(each) != count for each in lists):
-            raise ValueError(f"its {', '.join(STATS_LISTS[:3])} differ in length")
+            raise InputError(f"its {', '.join(STATS_LISTS[:3])} differ in length")
         if not all(map(math.isfinite, lists[0])):
-            raise ValueError("a timestamp is not finite")
+            raise InputError("a timestamp is not finite")
         # Types are noted at reset, so the last may belong to an episode that never finished.
         types = [*(stats.get("episode_types") or ()), *[None] * count][:count]
         started = stats.get("initial_reset_timestamp")

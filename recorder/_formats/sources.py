@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from recorder._base.arrays import Array
-from recorder._base.errors import FormatError
+from recorder._base.errors import FormatError, InputError
 
 MAX_JSON_BYTES = 256 * 2**20
 NO_STEPS = "with no steps"
@@ -68,7 +68,7 @@ def load_json(path: Path, **options: Any) -> Any:
     """The value in a JSON file."""
     with reading(path):
         if path.stat().st_size > MAX_JSON_BYTES:
-            raise ValueError(f"it is larger than {MAX_JSON_BYTES >> 20} MiB, the limit for JSON")
+            raise InputError(f"it is larger than {MAX_JSON_BYTES >> 20} MiB, the limit for JSON")
         return json.loads(path.read_bytes(), **options)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._episodes.names import as_final, find_column
 from recorder._episodes.nesting import under
 from recorder._storage.stored_episode import StoredEpisode
@@ -32,7 +33,7 @@ class Steps:
         blocks = {}
         for path in under(self.episode.columns, name):
             if last and as_final(path) not in last:
-                raise ValueError(
+                raise InputError(
                     f"The final observation of episode {self.episode.summary.id} lacks {path}."
                 )
             blocks[path[len(name) :]] = self._blocks(path, rows, last.get(as_final(path)))
@@ -59,7 +60,7 @@ def column_for(role: str, episode: StoredEpisode) -> str:
     """The column that plays `role`, which an export cannot do without."""
     name = find_column(role, episode.columns)
     if name is None:
-        raise ValueError(
+        raise InputError(
             f"Episode {episode.summary.id} has no {role}, which this format needs. "
             f"Its columns are: {', '.join(episode.columns) or 'none'}."
         )
@@ -75,7 +76,7 @@ def steps_of(episodes: Iterable[StoredEpisode], *, drop_last_step: bool) -> Iter
             terminated = bool(summary.terminated)
             yield Steps(episode, len(episode), terminated, summary.truncated or not terminated)
         elif not drop_last_step:
-            raise ValueError(
+            raise InputError(
                 f"Episode {summary.id} has no final observation, and this format needs the "
                 "observation after every step. --drop-last-step leaves out the last step of "
                 "such episodes."
@@ -88,7 +89,7 @@ def same_form(first: Steps, other: Steps) -> None:
     """Refuse to put episodes of different envs into one dataset."""
     forms = [_form(each.episode) for each in (first, other)]
     if forms[0] != forms[1]:
-        raise ValueError(
+        raise InputError(
             f"Episodes {first.episode.summary.id} and {other.episode.summary.id} differ in the "
             "dtype or shape of their observations or actions: export one --rank at a time."
         )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._base.undo import Undo
 from recorder._episodes.names import ROOM, ROOM_KNOWN, mask_path
 from recorder._episodes.nesting import check_name, check_storable, under
@@ -128,7 +129,7 @@ def _is_optional(path: str) -> bool:
 def _dense(values: Array, given: Array) -> Array:
     """Gymnasium batches text, lists and numpy booleans as objects, with None for the absent."""
     if values.shape[:1] != given.shape:
-        raise ValueError("it does not have one value per env")
+        raise InputError("it does not have one value per env")
     if values.dtype != object:
         return values
     present = np.array(values[given].tolist())
@@ -143,7 +144,7 @@ def _whole(rooms: Array) -> Array:
     with suppress(FloatingPointError), np.errstate(invalid="raise"):
         if rooms.ndim == 1 and rooms.dtype.kind in "bf" and (rooms.astype(int) == rooms).all():
             return rooms.astype(np.int64)
-    raise ValueError("a room must be one whole number")
+    raise InputError("a room must be one whole number")
 
 
 def _absent(dtype: np.dtype[Any]) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._base.launcher import launcher_place
 from recorder._base.undo import Undo
 from recorder._episodes.block import (
@@ -135,7 +136,7 @@ class Recorder:
         """
         if not isinstance(layout, str) or layout not in LAYOUTS:
             expected = " or ".join(f"{name!r} for {axes}" for name, axes in LAYOUTS.items())
-            raise ValueError(f"layout is {layout!r}, expected {expected}.")
+            raise InputError(f"layout is {layout!r}, expected {expected}.")
         self._record(make_block(buffers, layout, first_env, self._num_envs), ends, starts, mask)
 
     def record_step(
@@ -168,7 +169,7 @@ class Recorder:
                 "make a Recorder in each process, each with its own rank."
             )
         if not self._finalizer.alive:
-            raise ValueError(
+            raise InputError(
                 "This recorder is closed, expected an open one: make a new one with resume=True."
             )
 
@@ -214,9 +215,9 @@ def _header(num_envs: int, rank: int | None, metadata: Mapping[str, Any] | None)
     place = launcher_place()
     rank = place.rank if rank is None else whole_number(rank, "rank")
     if not 0 <= rank < 10**9:
-        raise ValueError(f"rank is {rank}, expected 0 to 999,999,999.")
+        raise InputError(f"rank is {rank}, expected 0 to 999,999,999.")
     if whole_number(num_envs, "num_envs") < 1:
-        raise ValueError(f"num_envs is {num_envs}, expected 1 or more.")
+        raise InputError(f"num_envs is {num_envs}, expected 1 or more.")
     if metadata is not None and not isinstance(metadata, Mapping):
         raise TypeError(f"metadata is a {type(metadata).__name__}, expected a dict: try vars().")
     size = place.size if rank == place.rank else 0

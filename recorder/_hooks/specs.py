@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
+from recorder._base.errors import InputError
 from recorder._envs.catalog import entry_point_name
 from recorder._envs.spaces import describe_space
 from recorder._storage.values import exact_json
@@ -30,7 +31,7 @@ def autoreset_mode_of(env: AnyVectorEnv, given: AutoresetMode | str | None) -> A
         ):
             return known
     found = "unknown" if mode is None else repr(mode)
-    raise ValueError(
+    raise InputError(
         f"The autoreset mode of {type(base).__name__} is {found}: "
         "pass autoreset_mode=AutoresetMode.NEXT_STEP, SAME_STEP or DISABLED."
     )

@@ -10,6 +10,7 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._envs.spaces import SpaceColumns
 from recorder._episodes.block import Block, whole_number
 from recorder._episodes.nesting import Flat
@@ -164,16 +165,16 @@ def _check_arguments(env: Any, recorder: Any, first_env: int) -> None:
         raise TypeError(f"recorder is {recorder!r}, expected Recorder(directory, num_envs).")
     recorder._check_open()
     if getattr(env.unwrapped, "batch_size", env.num_envs) != env.num_envs:
-        raise ValueError("The env steps only some of its envs at a time: set batch_size=num_envs.")
+        raise InputError("The env steps only some of its envs at a time: set batch_size=num_envs.")
     stop = whole_number(first_env, "first_env") + env.num_envs
     if first_env < 0 or stop > recorder._num_envs:
-        raise ValueError(
+        raise InputError(
             f"This lump has envs {first_env} to {stop - 1}, but the recorder has "
             f"num_envs={recorder._num_envs}: raise that, or change first_env."
         )
     for index in range(first_env, stop):
         if (other := recorder._lumps.get(index)) and not other.closed:
-            raise ValueError(
+            raise InputError(
                 f"Another RecordEpisodes already records env {index}: "
                 "give each lump its own first_env, or close the other."
             )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from recorder._base.errors import InputError
 from recorder._playback.frames import Frames, View, fps_of, with_frames
 from recorder._playback.images import Channels, enlarge
 from recorder._playback.plots import beside_curves
@@ -50,7 +51,7 @@ class VideoOptions:
                 count = write_asciicast(target, frames.items, fps)
                 return Clip(target, count, fps, frames.view, True, frames.note)
             if wants_text:
-                raise ValueError(f"Episode {episode.summary.id} has pictures, not text: use .mp4.")
+                raise InputError(f"Episode {episode.summary.id} has pictures, not text: use .mp4.")
             pictures = (enlarge(picture, SIDE) for picture in frames.items)
             shown = beside_curves(episode, pictures, self.curves) if self.curves else pictures
             return Clip(path, write_mp4(path, shown, fps), fps, frames.view, False, frames.note)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._episodes.names import OBSERVATION_DIGEST, mask_path
 from recorder._episodes.nesting import under
 from recorder._playback.images import is_image
@@ -36,7 +37,7 @@ def episode_series(episode: StoredEpisode, names: Sequence[str] = ()) -> dict[st
     paths = [path for path in drawable if path not in masks and path != OBSERVATION_DIGEST]
     for name in names:
         if not under(drawable, name):
-            raise ValueError(
+            raise InputError(
                 f"Episode {episode.summary.id} has no column of numbers called {name!r}, "
                 f"only {', '.join(paths)}."
             )

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._envs.rebuild import CannotReplay
 from recorder._episodes.names import as_final, find_column
 from recorder._episodes.nesting import under
@@ -23,7 +24,7 @@ DEFAULT_FPS = 30.0
 _SAMPLE = 32
 
 
-class NoFrames(ValueError):
+class NoFrames(InputError):
     """An episode has nothing to show in the view that was asked for."""
 
 
@@ -127,7 +128,7 @@ def _painted(
         try:
             yield paint(row)
         except ValueError as error:
-            raise ValueError(
+            raise InputError(
                 f"Frame {index} of episode {episode.summary.id} is bad: {error}."
             ) from None
 
@@ -138,7 +139,7 @@ def _checked(episode: StoredEpisode, rows: Iterator[Any]) -> Iterator[Array]:
         array = np.array(row)  # a copy: the env may draw its next frame into the same one
         shape = shape or array.shape
         if array.shape != shape or not is_image(array.dtype, shape):
-            raise ValueError(
+            raise InputError(
                 f"Frame {index} of episode {episode.summary.id} is bad: it is {array.dtype} of "
                 f"shape {array.shape}, expected a picture of the same shape as the first."
             )

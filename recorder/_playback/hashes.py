@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from recorder._base.errors import InputError
 from recorder._envs.catalog import EnvChoice
 from recorder._episodes.nesting import flatten
 
@@ -19,10 +20,10 @@ def rollout_hashes(env_id: str) -> Hashes:
     """The hashes of an env as the trainer makes it. ValueError if two rollouts differ."""
     choice = EnvChoice(id=env_id)
     if choice.spec().nondeterministic:
-        raise ValueError("it is registered as nondeterministic")
+        raise InputError("it is registered as nondeterministic")
     hashes = _roll(choice)
     if hashes != _roll(choice):
-        raise ValueError("it is nondeterministic: two rollouts from seed 0 differ")
+        raise InputError("it is nondeterministic: two rollouts from seed 0 differ")
     return hashes
 
 
@@ -48,7 +49,7 @@ def feed(digest: Any, value: Any) -> None:
     """Add the dtype, shape and bytes of each array in `value`."""
     for path, array in sorted(flatten({"value": value}, "the env's value").leaves.items()):
         if array.dtype.hasobject:
-            raise ValueError(f"its {path} is no array")
+            raise InputError(f"its {path} is no array")
         digest.update(f"{path} {array.dtype.str} {array.shape}".encode() + array.tobytes())
 
 
@@ -58,12 +59,12 @@ def read_hashes(path: Path) -> dict[str, Hashes]:
         return {}
     try:
         if path.stat().st_size > _MAX_FILE_BYTES:
-            raise ValueError(f"it is larger than {_MAX_FILE_BYTES >> 20} MiB")
+            raise InputError(f"it is larger than {_MAX_FILE_BYTES >> 20} MiB")
         entries = json.loads(path.read_bytes().strip() or b"{}")
         if not isinstance(entries, dict) or any(
             not isinstance(entry, dict) or set(entry) != set(PARTS) for entry in entries.values()
         ):
-            raise ValueError(f"expected an object of env ids, each with {', '.join(PARTS)}")
+            raise InputError(f"expected an object of env ids, each with {', '.join(PARTS)}")
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is no hash file: {error}.") from None
+        raise InputError(f"{path} is no hash file: {error}.") from None
     return entries

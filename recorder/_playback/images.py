@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 
 Channels = Literal["auto", "color", "stack"]
 
@@ -43,7 +44,7 @@ def painter(sample: Array, channels: Channels = "auto") -> Callable[[Array], Arr
     else:
         colored = channels == "color"
     if colored and depth not in (3, 4):
-        raise ValueError(f"Frames of shape {shape} have {depth} channels, so they are not color.")
+        raise InputError(f"Frames of shape {shape} have {depth} channels, so they are not color.")
 
     def paint(row: Array) -> Array:
         image = row[-1] if row.ndim == 4 else np.atleast_3d(row)
@@ -53,7 +54,7 @@ def painter(sample: Array, channels: Channels = "auto") -> Callable[[Array], Arr
             return image
         image = image.astype(float) * scale
         if not (image.min() >= 0 and image.max() <= 255):
-            raise ValueError(
+            raise InputError(
                 f"it has values from {row.min()} to {row.max()}, expected 0 to {255 // scale}"
             )
         return np.asarray(image.round(), np.uint8)

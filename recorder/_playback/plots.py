@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._base.extras import require
 from recorder._base.files import replacing
 from recorder._playback.curves import end_steps, episode_series, extremes, marked_rows, trend
@@ -33,7 +34,7 @@ def plot_run(run: RunIndex, path: Path) -> None:
     """Score and rooms over steps, with the kept episodes and each room's first entry marked."""
     table = run.table
     if not len(table):
-        raise ValueError(f"{run.path} has no finished episode yet, so there is nothing to plot.")
+        raise InputError(f"{run.path} has no finished episode yet, so there is nothing to plot.")
     with _figure(1000, 620 if table.discoveries else 420) as figure:
         axes = figure.subplots(2 if table.discoveries else 1, sharex=True, squeeze=False)[:, 0]
         scores, kept = table.columns["score"], marked_rows(table, 5000)
@@ -100,7 +101,7 @@ def _panel(series: dict[str, Array], length: int, height: int) -> tuple[Array, A
 def _series(episode: StoredEpisode, columns: Sequence[str]) -> dict[str, Array]:
     series = episode_series(episode, columns)
     if not series:
-        raise ValueError(f"Episode {episode.summary.id} has no columns of numbers to draw.")
+        raise InputError(f"Episode {episode.summary.id} has no columns of numbers to draw.")
     return series
 
 
@@ -138,6 +139,6 @@ def _figure(width: int, height: int) -> Iterator[Any]:
 def _save(figure: Any, path: Path) -> None:
     kind = path.suffix.lower().lstrip(".")
     if kind not in ("png", "svg", "pdf", "jpg", "jpeg"):
-        raise ValueError(f"--out is {path}, expected a name that ends in .png, .svg, .pdf or .jpg.")
+        raise InputError(f"--out is {path}, expected a name that ends in .png, .svg, .pdf or .jpg.")
     with replacing(path) as new:
         figure.savefig(new, format=kind)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
+from recorder._base.errors import InputError
 from recorder._envs.catalog import AnyEnv
 from recorder._envs.rebuild import CannotReplay, rebuild
 from recorder._episodes.names import FINAL_DIGEST, OBSERVATION_DIGEST, find_column
@@ -21,7 +22,7 @@ RND_GENERATOR = "rng_at_episode_start"
 _REMEMBERS = " (an env or wrapper that remembers earlier episodes cannot be replayed)"
 
 
-class Mismatch(ValueError):
+class Mismatch(InputError):
     """A replay differs from the stored episode."""
 
 

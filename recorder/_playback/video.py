@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._base.extras import require
 from recorder._base.files import replacing
 
@@ -27,11 +28,11 @@ def write_mp4(path: Path, frames: Iterable[Array], fps: float, *, lossless: bool
     """
     av = require("av", "view")
     if not 0.01 <= fps <= 1000:
-        raise ValueError(f"fps is {fps}, expected 0.01 to 1000.")
+        raise InputError(f"fps is {fps}, expected 0.01 to 1000.")
     frames = iter(frames)
     first = next(frames, None)
     if first is None:
-        raise ValueError(f"There are no frames to write to {path}.")
+        raise InputError(f"There are no frames to write to {path}.")
     padding = [(0, 0 if lossless else side % 2) for side in first.shape[:2]]
     count = 0
     try:
@@ -70,23 +71,23 @@ def read_mp4(path: Path) -> Iterator[Array]:
         with path.open("rb") as raw, av.open(raw, format="mp4") as file:
             stream = file.streams.video[0]
             if stream.codec_context is None:  # decoding it would crash PyAV before 18.1
-                raise ValueError("its codec is unknown")
+                raise InputError("its codec is unknown")
             for frame in file.decode(stream):
                 yield frame.to_ndarray(format="rgb24")
     except (av.FFmpegError, IndexError, ValueError) as error:
-        raise ValueError(f"{path} is no readable video: {error}.") from None
+        raise InputError(f"{path} is no readable video: {error}.") from None
 
 
 def write_asciicast(path: Path, screens: Iterable[str], fps: float) -> int:
     """Write screens of text in asciicast's version 1, and return how many."""
     if not fps > 0:
-        raise ValueError(f"fps is {fps}, expected a number above 0.")
+        raise InputError(f"fps is {fps}, expected a number above 0.")
     count, width, height = 0, 1, 1
     with replacing(path) as new, new.open("w", encoding="ascii") as file:
         file.write('{"version": 1, "stdout": [')
         for screen in screens:
             if not isinstance(screen, str):
-                raise ValueError(f"Frame {count} is bad: it is {screen!r:.40}, expected text.")
+                raise InputError(f"Frame {count} is bad: it is {screen!r:.40}, expected text.")
             lines = plain_text(screen).split("\n")
             width, height = max(width, *map(len, lines)), max(height, len(lines))
             event = [1 / fps, "\x1b[2J\x1b[H" + screen.replace("\n", "\r\n")]

@@ -9,6 +9,7 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.cached import cached
+from recorder._base.errors import NotFound
 from recorder._episodes.summary import EpisodeSummary
 from recorder._reading.episode import Episode
 from recorder._storage.journal.sessions import close_session
@@ -71,7 +72,7 @@ class Run(Sequence[Episode]):
         if isinstance(key, str):
             return Episode(index.episode(key))
         if key is None:
-            raise KeyError("The id is None: that episode was dropped, and only its summary exists.")
+            raise NotFound("The id is None: that episode was dropped, and only its summary exists.")
         if not -len(self) <= operator.index(key) < len(self):
             raise IndexError(f"{index.path} has {len(self)} kept episodes, so no index {key}.")
         return Episode(next(index.episodes(rows[[key]])))

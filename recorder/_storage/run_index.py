@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from recorder._base.arrays import Array
-from recorder._base.errors import FormatError
+from recorder._base.errors import FormatError, InputError, NotFound
 from recorder._storage.file_format import rank_files, rank_path
 from recorder._storage.header import Header
 from recorder._storage.journal.pending import Leftover
@@ -60,13 +60,13 @@ class RunIndex:
         """The episode with an id such as `"3:12"`."""
         match = _EPISODE_ID.fullmatch(episode_id)
         if not match:
-            raise KeyError(f"{episode_id!r} is no episode id: expected rank:number, such as 3:12.")
+            raise NotFound(f"{episode_id!r} is no episode id: expected rank:number, such as 3:12.")
         file, number = self.files.get(int(match[1])), int(match[2])
         absent = f"{self.path} has no episode {episode_id}"
         if file is None:
-            raise KeyError(f"{absent}: it has no file of that rank.")
+            raise NotFound(f"{absent}: it has no file of that rank.")
         if number >= len(file.table.kept):
-            raise KeyError(f"{absent}: that rank kept {len(file.table.kept)}.")
+            raise NotFound(f"{absent}: that rank kept {len(file.table.kept)}.")
         summary = file.table.summary(file.table.kept[number])
         return StoredEpisode(file.path, number, summary, file.header)
 
@@ -147,7 +147,7 @@ def _check_one_run(files: Sequence[RankFile]) -> None:
             other, difference = first, f"jobs of {sizes[0]} and {sizes[1]} ranks"
         else:
             continue
-        raise ValueError(
+        raise InputError(
             f"{other.path} and {file.path.name} are of different runs ({difference}): "
             "give each run its own folder."
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._storage.summaries import SummaryTable
 
 SORT_KEYS = ("id", "rank", "env", "length", "score", "rooms", "start_step", "end_time")
@@ -33,9 +34,9 @@ class Selection:
         """The chosen rows of `table`, in order. NaN scores sort last either way."""
         key = self.sort.lower().replace("-", "_")
         if key not in SORT_KEYS:
-            raise ValueError(f"sort is {self.sort!r}, expected one of {', '.join(SORT_KEYS)}.")
+            raise InputError(f"sort is {self.sort!r}, expected one of {', '.join(SORT_KEYS)}.")
         if self.limit is not None and self.limit < 0:
-            raise ValueError(f"limit is {self.limit}, expected 0 or more.")
+            raise InputError(f"limit is {self.limit}, expected 0 or more.")
         columns = table.columns
         chosen = np.ones(len(table), bool) if dropped else columns["number"] >= 0
         if self.rank is not None:

@@ -10,6 +10,7 @@ from h5py import h5g
 
 from recorder._base.arrays import Array
 from recorder._base.cached import cached
+from recorder._base.errors import NotFound
 from recorder._episodes.codecs import EMPTY_CHECKSUM
 from recorder._episodes.names import FINAL_OBSERVATION
 from recorder._episodes.nesting import under, unflatten
@@ -104,7 +105,7 @@ class StoredEpisode:
         """The arrays at or below `name`, or a KeyError that lists the columns."""
         paths = under(self.columns, name) if isinstance(name, str) else []
         if not paths:
-            raise KeyError(
+            raise NotFound(
                 f"Episode {self.summary.id} has no column {name!r}, only {', '.join(self.columns)}."
             )
         return paths

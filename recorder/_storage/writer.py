@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import h5py
 
+from recorder._base.errors import InputError
 from recorder._base.files import make_folder, with_filename
 from recorder._base.undo import Undo
 from recorder._episodes.packing import Judged, PackedEpisode
@@ -190,7 +191,7 @@ class RankWriter:
             ("run_id", stored.metadata.get("run_id"), given.metadata.get("run_id")),
         ):
             if found is not None and expected is not None and str(found) != str(expected):
-                raise ValueError(
+                raise InputError(
                     f"{self.earlier.path} has {what} {found!r}, expected {expected!r}: "
                     "use another folder."
                 )

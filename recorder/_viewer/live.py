@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from recorder._base.errors import FormatError
+from recorder._base.errors import FormatError, InputError
 from recorder._storage.file_format import journal_path, rank_files
 from recorder._storage.journal.pages import PAGE
 from recorder._storage.rank_file import RankFile
@@ -50,7 +50,7 @@ class LiveRun:
         try:
             self._run = RunIndex(self.path, readable) if readable else None
             self._notes += self._run.notes() if self._run is not None else []
-        except ValueError as error:
+        except InputError as error:
             self._run, self._notes = None, [str(error)]
 
     def _read(self, path: Path) -> tuple[object, RankFile | Exception]:

@@ -10,9 +10,7 @@ from pathlib import Path
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 
-from gymnasium.error import DependencyNotInstalled
-
-from recorder._base.errors import FormatError
+from recorder._base.errors import USER_ERRORS, InputError, NotFound
 from recorder._base.extras import require
 from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
@@ -47,7 +45,7 @@ def serving(path: Path, port: int, *, allow_import: bool = False) -> Iterator[WS
     if not path.exists():
         raise FileNotFoundError(f"{path}: no such run folder or file.")
     if not 0 <= port < 2**16:
-        raise ValueError(f"--port is {port}, expected 0 to 65535.")
+        raise InputError(f"--port is {port}, expected 0 to 65535.")
     with tempfile.TemporaryDirectory(prefix="recorder-view-", ignore_cleanup_errors=True) as clips:
         app = _application(LiveRun(path), ClipCache(Path(clips), allow_import=allow_import))
         try:
@@ -73,10 +71,10 @@ def _application(live: LiveRun, clip_cache: ClipCache) -> Any:
         def handle(**arguments: str) -> dict[str, Any]:
             try:
                 return answer(**arguments)
-            except KeyError as error:
+            except NotFound as error:
                 bottle.response.status = 404
-                return {"error": error.args[0]}
-            except (FormatError, OSError, ValueError, ImportError, DependencyNotInstalled) as error:
+                return {"error": str(error)}
+            except USER_ERRORS as error:
                 bottle.response.status = 422
                 return {"error": str(error)}
 
@@ -85,7 +83,7 @@ def _application(live: LiveRun, clip_cache: ClipCache) -> Any:
     def run() -> RunIndex:
         current, notes = live.current()
         if current is None:
-            raise ValueError(" ".join(notes))
+            raise InputError(" ".join(notes))
         return current
 
     overview_of = functools.lru_cache(maxsize=1)(api.overview)
@@ -97,9 +95,13 @@ def _application(live: LiveRun, clip_cache: ClipCache) -> Any:
 
     def listing() -> dict[str, Any]:
         query = request.query
-        filters = {name: kind(query[name]) for name, kind in _FILTERS.items() if query.get(name)}
+        filters = {
+            name: _parsed(name, kind, query[name])
+            for name, kind in _FILTERS.items()
+            if query.get(name)
+        }
         selection = Selection(**filters, reverse=query.get("reverse") == "true")
-        return api.listing(run(), selection, int(query.get("offset", 0)))
+        return api.listing(run(), selection, _parsed("offset", int, query.get("offset", "0")))
 
     def details(episode_id: str) -> dict[str, Any]:
         current = run()
@@ -121,3 +123,10 @@ def _application(live: LiveRun, clip_cache: ClipCache) -> Any:
     app.get(["/", "/static/<name:path>"], callback=files(_STATIC))
     app.get("/clips/<name>", callback=files(clip_cache.folder))
     return app
+
+
+def _parsed(name: str, kind: Callable[[str], Any], text: str) -> Any:
+    try:
+        return kind(text)
+    except ValueError:
+        raise InputError(f"{name} is {text!r}, expected a number.") from None

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from recorder._base.errors import InputError
 from recorder._formats import monitor
 from recorder._storage.run_index import open_index
 
@@ -23,9 +24,9 @@ def load_results(training_dir: str | os.PathLike[str]) -> dict[str, Any] | None:
     env_info = logs[0].env_info
     for log in logs:
         if not {"env_id", "gym_version"} <= log.env_info.keys():
-            raise ValueError(f"{log.manifest}: its env_info lacks env_id or gym_version.")
+            raise InputError(f"{log.manifest}: its env_info lacks env_id or gym_version.")
         if log.env_info != env_info:
-            raise ValueError(
+            raise InputError(
                 f"{log.manifest} has env_info {log.env_info}, but {logs[0].manifest.name} has "
                 f"{env_info}: give each env its own folder."
             )

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._episodes.codecs import codec_named, raw_bytes
 from recorder._formats import rollouts
 from recorder._formats.sources import load_json, reading
@@ -80,12 +81,12 @@ class Rollout:
         if path.exists() and path != self._own_file and not overwrite:
             raise FileExistsError(f"{path} exists already: use another name, or overwrite=True.")
         if not len(self.frames):
-            raise ValueError(f"Rollout {self.name!r} has no frames: add some before saving it.")
+            raise InputError(f"Rollout {self.name!r} has no frames: add some before saving it.")
         paint, shape = painter(np.asarray(self.frames[:1]), "auto"), np.shape(self.frames[0])
 
         def picture(frame: Array) -> Array:
             if frame.shape != shape:
-                raise ValueError(
+                raise InputError(
                     f"A frame has shape {frame.shape}, expected {shape} like the first."
                 )
             return paint(frame)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._base.launcher import launcher_place
 from recorder._episodes.novelty import Novelty
 from recorder._episodes.summary import EpisodeEnd, KeepRule
@@ -49,7 +50,7 @@ class RNDRecorder:
         which has its score `r` and its rooms `places`.
         """
         if len(infos) != self._nenvs:
-            raise ValueError(f"infos has {len(infos)} items, expected {self._nenvs}: one per env.")
+            raise InputError(f"infos has {len(infos)} items, expected {self._nenvs}: one per env.")
         ends = [
             EpisodeEnd(
                 env=env,
@@ -75,7 +76,7 @@ class LumpRecorder:
         self, nenvs: int, nlumps: int, *, directory: Directory = None, keep: KeepRule | None = None
     ) -> None:
         if nlumps < 1 or nenvs % nlumps:
-            raise ValueError(f"nenvs is {nenvs}, expected a multiple of nlumps, which is {nlumps}.")
+            raise InputError(f"nenvs is {nenvs}, expected a multiple of nlumps, which is {nlumps}.")
         self._nlumps, self._size = nlumps, nenvs // nlumps
         self._actions: dict[int, Array] = {}
         """By lump, the actions whose results the next call brings."""
@@ -94,13 +95,13 @@ class LumpRecorder:
     ) -> None:
         """Record one lump's step. `acs` were just chosen; the rest is the result of the last."""
         if not 0 <= lump < self._nlumps:
-            raise ValueError(f"lump is {lump}, expected 0 to {self._nlumps - 1}.")
+            raise InputError(f"lump is {lump}, expected 0 to {self._nlumps - 1}.")
         actions = np.asarray(acs).copy()
         has_results = timestep > 0 and lump in self._actions
         given = {"acs": actions, **({"infos": infos, "news": news} if has_results else {})}
         for name, values in given.items():
             if len(values) != self._size:
-                raise ValueError(
+                raise InputError(
                     f"{name} has {len(values)} items, expected {self._size}: those of one lump."
                 )
         if not has_results:
@@ -132,7 +133,7 @@ class LumpRecorder:
 
 def _needed(info: Mapping[str, Any], key: str, where: str) -> Any:
     if key not in info:
-        raise ValueError(f"{where} has the keys {list(info)}, expected {key!r} too: add it.")
+        raise InputError(f"{where} has the keys {list(info)}, expected {key!r} too: add it.")
     return info[key]
 
 

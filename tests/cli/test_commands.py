@@ -11,7 +11,7 @@ import pytest
 
 from recorder import Recorder, open_run
 from recorder._cli import COMMANDS
-from support import add_episode, keep_all, python, run, without, write_numbered
+from support import add_episode, keep_all, one_episode, python, run, without, write_numbered
 
 
 @pytest.fixture
@@ -153,3 +153,16 @@ for line in sys.argv[1:]:
     assert result.stdout.count("status 0") == result.stdout.count("status 2") == 4
     hints = [line.rpartition("pip install ")[2] for line in result.stderr.splitlines()]
     assert hints == ['".[view]"'] * 3 + ['".[minari]"']
+
+
+def test_a_bug_of_ours_is_not_called_bad_input(tmp_path, cli, monkeypatch):
+    one_episode(tmp_path, {"rewards": [1.0]})
+    monkeypatch.setattr("recorder._cli.ls.print_table", lambda *_: {}["a bug"])
+    with pytest.raises(KeyError, match="a bug"):
+        cli("ls", tmp_path)
+
+
+def test_bad_input_shows_its_traceback_on_request(tmp_path, cli, monkeypatch):
+    assert "Traceback" not in cli("ls", tmp_path, status=2).err
+    monkeypatch.setenv("RECORDER_TRACEBACK", "1")
+    assert "Traceback" in cli("ls", tmp_path, status=2).err
