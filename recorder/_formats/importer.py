@@ -14,6 +14,7 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 from recorder._envs.catalog import atari_game, find_spec
+from recorder._envs.recipe import Recipe, RndRecipe
 from recorder._episodes.codecs import codec_named
 from recorder._episodes.names import FINAL_OBSERVATION
 from recorder._episodes.nesting import check_name, check_storable
@@ -77,23 +78,24 @@ def import_sources(
             yield from _import_rank(folder, rank, list(group), kind, recipe)
 
 
-def _recipe(kind: OldFormat, env_id: str | None) -> dict[str, Any]:
+def _recipe(kind: OldFormat, env_id: str | None) -> Recipe:
     if kind != "rnd":
-        return {"id": env_id, "missing": f"{kind} recordings hold nothing to replay from"}
+        return Recipe(id=env_id, missing=f"{kind} recordings hold nothing to replay from")
     if env_id is None:
-        return {"missing": "RND's files do not name their game; import them again with --env"}
+        return Recipe(missing="RND's files do not name their game; import them again with --env")
     if not atari_game(find_spec(env_id)):
         raise InputError(f"--env is {env_id}, expected an Atari id such as ALE/Pitfall-v5.")
-    return {"kind": "rnd", "id": env_id, "fps": 15}
+    return RndRecipe(id=env_id, fps=15)
 
 
 def _import_rank(
-    folder: Path, rank: int, sources: list[Source], kind: str, recipe: dict[str, Any]
+    folder: Path, rank: int, sources: list[Source], kind: str, recipe: Recipe
 ) -> Iterator[str]:
     first = sources[0]
     if logged_id := first.metadata.get("env_info", {}).get("env_id"):
-        recipe = {**recipe, "id": recipe["id"] or logged_id}
-    metadata = {"run_id": kind, "imported_from": kind, "env_recipe": recipe, **first.metadata}
+        recipe = replace(recipe, id=recipe.id or logged_id)
+    metadata = {"run_id": kind, "imported_from": kind, "env_recipe": recipe.as_stored()}
+    metadata |= first.metadata
     started = first.start_time or first.path.stat().st_mtime
     header = Header(rank=rank, num_envs=1, start_time=started, metadata=metadata)
     steps = Counter[int]()

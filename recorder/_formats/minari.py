@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 
 from recorder._base.errors import InputError
 from recorder._base.extras import require
-from recorder._envs.rebuild import portable_spec
+from recorder._envs.rebuild import CannotReplay
+from recorder._envs.recipe import Recipe, read_recipe
 from recorder._envs.spaces import AnySpace, build_space, text_space
 from recorder._episodes.nesting import map_leaves, under
 from recorder._formats.steps import Steps, column_for
@@ -32,13 +34,13 @@ def write_minari(folder: Path, name: str, episodes: Iterator[Steps]) -> None:
     minari = require("minari", "minari")
     buffer = require("minari.data_collector", "minari").EpisodeBuffer
     first = next(episodes)
-    recipe = first.episode.recipe
+    recipe = read_recipe(first.episode.recipe)
     folder.mkdir()
     storage = require("minari.dataset.minari_storage", "minari").MinariStorage.new(
         folder / "data",
-        observation_space=_space(first, "observations", recipe.get("observation_space")),
-        action_space=_space(first, "actions", recipe.get("action_space")),
-        env_spec=portable_spec(recipe),
+        observation_space=_space(first, "observations", recipe.observation_space),
+        action_space=_space(first, "actions", recipe.action_space),
+        env_spec=_env_spec(recipe),
         jpeg_encoding=False,  # the default changes pixels, and fails on stacked frames
     )
     storage.update_metadata({"dataset_id": name, "minari_version": minari.__version__})
@@ -54,6 +56,13 @@ def write_minari(folder: Path, name: str, episodes: Iterator[Steps]) -> None:
         )
         for steps in itertools.chain([first], episodes)
     )
+
+
+def _env_spec(recipe: Recipe) -> EnvSpec | None:
+    try:
+        return recipe.portable_spec()
+    except (CannotReplay, ImportError):
+        return None
 
 
 def _whole(steps: Steps, role: str) -> Any:

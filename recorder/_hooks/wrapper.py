@@ -11,6 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
+from recorder._envs.describe import recipes_of
 from recorder._envs.spaces import SpaceColumns
 from recorder._episodes.block import Block, whole_number
 from recorder._episodes.nesting import Flat
@@ -18,7 +19,7 @@ from recorder._hooks.finals import SameStepFinals
 from recorder._hooks.infos import InfoColumns
 from recorder._hooks.lump import LumpState
 from recorder._hooks.recorder import Recorder
-from recorder._hooks.specs import AnyVectorEnv, autoreset_mode_of, recipes_of
+from recorder._hooks.specs import AnyVectorEnv, autoreset_mode_of
 from recorder._storage.values import exact_json
 
 
@@ -54,7 +55,7 @@ class RecordEpisodes(VectorWrapper):
         self._finals = SameStepFinals(env.unwrapped, self._lump)
         self._done: Array = np.zeros(env.num_envs, bool)
         """Envs whose episode has ended and whose next has not begun."""
-        self._take_over(recipes_of(env))
+        self._take_over([recipe.as_stored() for recipe in recipes_of(env)])
 
     def reset(
         self, *, seed: Any = None, options: dict[str, Any] | None = None

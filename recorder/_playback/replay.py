@@ -1,6 +1,5 @@
 """Play an episode's actions again from its seed, and compare each step with what was stored."""
 
-import copy
 import zlib
 from collections import deque
 from collections.abc import Iterator
@@ -12,13 +11,13 @@ from gymnasium.error import DependencyNotInstalled
 
 from recorder._base.errors import InputError
 from recorder._envs.catalog import AnyEnv
-from recorder._envs.rebuild import CannotReplay, rebuild
+from recorder._envs.rebuild import CannotReplay
+from recorder._envs.recipe import Recipe, read_recipe
 from recorder._episodes.names import FINAL_DIGEST, OBSERVATION_DIGEST, find_column
 from recorder._storage.header import library_versions
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.values import exact_json
 
-RND_GENERATOR = "rng_at_episode_start"
 _REMEMBERS = " (an env or wrapper that remembers earlier episodes cannot be replayed)"
 
 
@@ -43,13 +42,13 @@ class Replayer:
     @contextmanager
     def env_for(self, episode: StoredEpisode, render_mode: str | None = None) -> Iterator[AnyEnv]:
         """An env on which to `play` the episode, or CannotReplay with what is missing."""
-        recipe = episode.recipe
-        key = (exact_json(recipe), render_mode)
+        recipe = read_recipe(episode.recipe)
+        key = (exact_json(episode.recipe), render_mode)
         try:
-            env = self._envs.pop(key, None) or rebuild(
-                recipe, allow_import=self._allow_import, render_mode=render_mode
+            env = self._envs.pop(key, None) or recipe.make(
+                allow_import=self._allow_import, render_mode=render_mode
             )
-            _check_ingredients(episode)
+            _check_ingredients(episode, recipe)
         except CannotReplay as error:
             raise CannotReplay(
                 f"Episode {episode.summary.id} cannot be replayed: {error}."
@@ -57,21 +56,14 @@ class Replayer:
         try:
             yield env
         finally:
-            if recipe["kind"] == "gymnasium":
-                env.close()
-            else:
+            if recipe.is_reusable:
                 self._envs[key] = env
+            else:
+                env.close()
 
 
-def _check_ingredients(episode: StoredEpisode) -> None:
-    if episode.recipe["kind"] == "rnd":
-        if not isinstance(episode.info.get(RND_GENERATOR), np.random.RandomState):
-            raise CannotReplay(f"its info has no {RND_GENERATOR}")
-    elif episode.summary.seed is None:
-        raise CannotReplay(
-            "it has no seed, since autoreset passes none; record with "
-            "make_vec(..., wrappers=[recorder.SeedEachEpisode])"
-        )
+def _check_ingredients(episode: StoredEpisode, recipe: Recipe) -> None:
+    recipe.check_start(episode.summary.seed, episode.info)
     if not find_column("actions", episode.columns):
         raise CannotReplay("it has no actions")
 
@@ -92,17 +84,15 @@ def play(episode: StoredEpisode, env: AnyEnv) -> Iterator[Any]:
 
 
 def _play(episode: StoredEpisode, env: AnyEnv) -> Iterator[Any]:
-    summary, recipe = episode.summary, episode.recipe
-    from_rnd = recipe["kind"] == "rnd"  # clipped rewards, and frames made grey in another way
+    summary, recipe = episode.summary, read_recipe(episode.recipe)
+    from_rnd = recipe.is_preprocessed_elsewhere
     actions, rewards, observations = (
         episode.rows(find_column(role, episode.columns), check=False)
         for role in ("actions", "rewards", "observations")
     )
     digests = episode.rows(OBSERVATION_DIGEST, check=False)
     with _env_errors("at its reset"):
-        observation, _ = env.reset(seed=summary.seed)
-    if from_rnd:
-        env.np_random = copy.deepcopy(episode.info[RND_GENERATOR])
+        observation = _reset(episode, recipe, env)
     score, terminated, truncated = 0.0, False, False
     for step in range(len(episode)):
         where = f"at step {step}"
@@ -111,7 +101,7 @@ def _play(episode: StoredEpisode, env: AnyEnv) -> Iterator[Any]:
                 f"{where}: the replay has ended, but the episode has {len(episode)} steps"
             )
         if not from_rnd and not _is_same(observation, next(observations), next(digests), env):
-            hint = _REMEMBERS if step == 0 and recipe["kind"] == "gymnasium" else ""
+            hint = _REMEMBERS if step == 0 and not recipe.is_reusable else ""
             raise Mismatch(f"{where}: the observation does not match{hint}")
         yield observation
         action = next(actions)
@@ -133,8 +123,7 @@ def _play(episode: StoredEpisode, env: AnyEnv) -> Iterator[Any]:
             observation, episode.final_observation(check=False), episode.info.get(FINAL_DIGEST), env
         ):
             raise Mismatch(f"{where}: the final observation does not match")
-        # A clock or the caller's own reset cuts an episode where the env itself would go on.
-        cut = summary.truncated and (recipe["kind"] == "gymnasium" or recipe["max_episode_seconds"])
+        cut = summary.truncated and recipe.may_be_cut_short
         found, expected = (
             (bool(terminated), bool(truncated or cut)),
             (summary.terminated, summary.truncated),
@@ -142,6 +131,13 @@ def _play(episode: StoredEpisode, env: AnyEnv) -> Iterator[Any]:
         if found != expected:
             raise Mismatch(f"{where}: (terminated, truncated) is {found}, but {expected} is stored")
     yield observation
+
+
+def _reset(episode: StoredEpisode, recipe: Recipe, env: AnyEnv) -> Any:
+    """Put `env` where the episode began, and return its first observation."""
+    observation, _ = env.reset(seed=episode.summary.seed)
+    recipe.after_reset(env, episode.info)
+    return observation
 
 
 @contextmanager

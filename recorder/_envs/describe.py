@@ -1,0 +1,115 @@
+"""Write down the recipe of an env that is about to be recorded."""
+
+import pickle
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+
+from recorder._envs.catalog import AnyEnv, EnvChoice, entry_point_name
+from recorder._envs.recipe import GymnasiumRecipe
+from recorder._envs.spaces import AnySpace, describe_space
+from recorder._storage.values import exact_json
+
+_TRANSPARENT = ("RecordEpisodeStatistics", "RecordEpisodes", "RecordVideo", "HumanRendering")
+"""Wrappers that change nothing that an agent sees."""
+_NOT_REPLAYED = (*_TRANSPARENT, "RecordEnv", "RenderCollection", "SeedEachEpisode")
+
+
+def recipe_of(env: AnyEnv | str) -> GymnasiumRecipe:
+    """The recipe of a single env. An id is made once, to learn its spaces.
+
+    >>> recipe = recipe_of("CartPole-v1")
+    >>> recipe.max_episode_steps, recipe.action_space["n"], recipe.missing
+    (500, 2, None)
+    """
+    if isinstance(env, str):
+        with _sparing_global_generators():
+            made = gymnasium.make(EnvChoice(id=env).spec().id)
+            made.close()
+        return recipe_of(made)
+    return _with_spec(_outline(env.observation_space, env.action_space, env.metadata), env.spec)
+
+
+def recipes_of(env: Any) -> list[GymnasiumRecipe]:
+    """The recipe of each env of a vector env."""
+    outline = _outline(env.single_observation_space, env.single_action_space, env.metadata)
+    base = env.unwrapped
+    if not isinstance(base, SyncVectorEnv | AsyncVectorEnv):
+        missing = (
+            f"{type(base).__name__} has no single envs to rebuild; record with "
+            'make_vec(..., vectorization_mode="sync")'
+        )
+        return [replace(outline, id=base.spec and base.spec.id, missing=missing)] * int(
+            env.num_envs
+        )
+    while isinstance(env, gymnasium.vector.VectorWrapper):
+        if (name := type(env).__name__) not in _TRANSPARENT:
+            missing = f"the vector wrapper {name} lay between the envs and the recorder"
+            outline = replace(outline, missing=missing)
+        env = env.env
+    if isinstance(base, SyncVectorEnv):
+        return [_with_spec(outline, single.spec) for single in base.envs]
+    return [_with_spec(outline, spec) for spec in _specs_of_workers(base)]
+
+
+def _outline(
+    observations: AnySpace, actions: AnySpace, metadata: dict[str, Any]
+) -> GymnasiumRecipe:
+    """All of a recipe but how to make the env."""
+    return GymnasiumRecipe(
+        observation_space=describe_space(observations),
+        action_space=describe_space(actions),
+        fps=metadata.get("render_fps"),
+        room_follows_action=True,
+    )
+
+
+def _with_spec(outline: GymnasiumRecipe, spec: EnvSpec | None) -> GymnasiumRecipe:
+    if spec is None:
+        missing = "the env has no spec that can be stored; make it with gymnasium.make"
+        return replace(outline, missing=missing)
+    recipe = replace(
+        outline,
+        id=spec.id,
+        entry_point=entry_point_name(spec),
+        kwargs={key: value for key, value in spec.kwargs.items() if key != "render_mode"},
+        max_episode_steps=spec.max_episode_steps,
+        wrappers=[
+            {"entry_point": wrapper.entry_point, "kwargs": wrapper.kwargs}
+            for wrapper in spec.additional_wrappers
+            if wrapper.name not in _NOT_REPLAYED
+        ],
+    )
+    if exact_json({"kwargs": recipe.kwargs, "wrappers": recipe.wrappers}) is None:
+        missing = "an argument of the env or a wrapper is code, not data"
+        return replace(outline, id=spec.id, missing=missing)
+    return recipe
+
+
+def _specs_of_workers(env: AsyncVectorEnv) -> list[EnvSpec | None]:
+    """The workers' specs. One that cannot be pickled kills its worker, so try on a spare env."""
+    try:
+        with _sparing_global_generators(), env.env_fns[0]() as spare:
+            pickle.dumps(spare.spec)
+            is_safe = spare.spec is not None and set(env.call("__str__")) == {str(spare)}
+    except (pickle.PicklingError, AttributeError, TypeError):
+        is_safe = False
+    return list(env.get_attr("spec")) if is_safe else [None] * env.num_envs
+
+
+@contextmanager
+def _sparing_global_generators() -> Iterator[None]:
+    """Undo what the body draws from Python's and numpy's generators, which training may use."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002

@@ -1,0 +1,212 @@
+"""Recipes: what a run knows about an env, and how to make that env again.
+
+A file holds a recipe as a dict. `read_recipe` turns it into the class of its `kind`.
+"""
+
+import copy
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Self
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from recorder._base.errors import MissingExtra
+from recorder._envs.atari import Atari
+from recorder._envs.catalog import AnyEnv, EnvChoice, atari_game, find_spec
+from recorder._envs.rebuild import CannotReplay, not_trusted, trusted_spec
+from recorder._envs.spaces import describe_space
+
+RND_GENERATOR = "rng_at_episode_start"
+_NO_RECIPE = "the run has no env recipe; launch.train, RecordEpisodes and import --env store one"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """What is known about an env. Each subclass also knows one way to make it.
+
+    >>> recipe = read_recipe({"kind": "launch", "id": "CartPole-v1", "max_episode_steps": 9})
+    >>> recipe.make().spec.max_episode_steps
+    9
+    >>> read_recipe(recipe.as_stored()) == recipe
+    True
+    """
+
+    kind: ClassVar[str | None] = None
+    is_reusable: ClassVar[bool] = True
+    """Whether a reset clears all state, so that one env may replay many episodes."""
+    is_preprocessed_elsewhere: ClassVar[bool] = False
+    """Whether other code clipped the rewards and made the frames, which ours then differ from."""
+
+    id: str | None = None
+    observation_space: dict[str, Any] | None = None
+    """As `describe_space` gives it."""
+    action_space: dict[str, Any] | None = None
+    fps: float | None = None
+    room_follows_action: bool = False
+    """Whether a row's `room` is the one after its action, as the wrappers record it."""
+    missing: str | None = None
+    """Why the env cannot be made again, if that was clear while recording."""
+
+    def as_stored(self) -> dict[str, Any]:
+        """The dict that a file holds."""
+        stored = {"kind": self.kind} | {f.name: getattr(self, f.name) for f in fields(self)}
+        for name in ("kind", "room_follows_action", "missing"):
+            if not stored[name]:
+                del stored[name]
+        return stored
+
+    def make(self, *, allow_import: bool = False, render_mode: str | None = None) -> AnyEnv:
+        """A new env, or CannotReplay with the reason."""
+        if allow_import and "" not in sys.path:
+            sys.path.append("")  # as under `python -m`: the user's own modules lie here
+        with self._attempt():
+            return self._make(allow_import, render_mode)
+
+    def portable_spec(self) -> EnvSpec:
+        """A spec from which other tools can make the env, or CannotReplay with the reason."""
+        with self._attempt():
+            spec = self._portable_spec()
+            spec.to_json()  # refuses a spec that holds code
+            return spec
+
+    def check_start(self, seed: int | None, info: Mapping[str, Any]) -> None:
+        """Raise CannotReplay unless an episode's seed and info say how it began."""
+        if seed is None:
+            raise CannotReplay(
+                "it has no seed, since autoreset passes none; record with "
+                "make_vec(..., wrappers=[recorder.SeedEachEpisode])"
+            )
+
+    def after_reset(self, env: AnyEnv, info: Mapping[str, Any]) -> None:
+        """Give `env` the state that the episode with this `info` had beyond its seed."""
+
+    @property
+    def may_be_cut_short(self) -> bool:
+        """Whether a clock or a caller may have truncated an episode where the env would go on."""
+        return True
+
+    def _make(self, allow_import: bool, render_mode: str | None) -> AnyEnv:
+        raise CannotReplay(_NO_RECIPE)
+
+    def _portable_spec(self) -> EnvSpec:
+        raise CannotReplay(_NO_RECIPE)
+
+    @contextmanager
+    def _attempt(self) -> Iterator[None]:
+        """Report whatever keeps the body from making the env as CannotReplay."""
+        if self.missing:
+            raise CannotReplay(self.missing)
+        try:
+            yield
+        except (CannotReplay, MissingExtra, gymnasium.error.DependencyNotInstalled):
+            raise
+        except ImportError as error:
+            raise CannotReplay(f"{error}; install it, or run this from its folder") from None
+        except Exception as error:  # the arguments come from the file, and the code from anywhere
+            cause = f"{type(error).__name__}: {error}"
+            raise CannotReplay(f"its env could not be made ({cause})") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GymnasiumRecipe(Recipe):
+    """A user's own env, as its Gymnasium spec describes it."""
+
+    kind = "gymnasium"
+    is_reusable = False
+
+    entry_point: str = ""
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    max_episode_steps: int | None = None
+    wrappers: list[dict[str, Any]] = field(default_factory=list)
+    """The `entry_point` and `kwargs` of each, innermost first."""
+
+    def _make(self, allow_import: bool, render_mode: str | None) -> AnyEnv:
+        options: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
+        return gymnasium.make(self._spec(allow_import), disable_env_checker=True, **options)
+
+    def _portable_spec(self) -> EnvSpec:
+        return self._spec(allow_import=False)
+
+    def _spec(self, allow_import: bool) -> EnvSpec:
+        named = EnvSpec(
+            str(self.id),
+            entry_point=self.entry_point,
+            kwargs=self.kwargs,
+            max_episode_steps=self.max_episode_steps,
+        )
+        return trusted_spec(named, self.wrappers, allow_import=allow_import)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainerRecipe(Recipe):
+    """An env of `launch.train`. Its fields are those of `EnvChoice`."""
+
+    kind = "launch"
+
+    sticky_actions: float = 0.25
+    max_episode_steps: int = 0
+    max_episode_seconds: float = 0.0
+
+    @classmethod
+    def of(cls, choice: EnvChoice, env: AnyEnv) -> Self:
+        """The recipe of an `env` that `choice` made."""
+        return cls(
+            id=choice.id,
+            sticky_actions=choice.sticky_actions,
+            max_episode_steps=choice.max_episode_steps,
+            max_episode_seconds=choice.max_episode_seconds,
+            observation_space=describe_space(env.observation_space),
+            action_space=describe_space(env.action_space),
+            fps=env.metadata.get("render_fps"),
+        )
+
+    @property
+    def may_be_cut_short(self) -> bool:
+        return bool(self.max_episode_seconds)
+
+    def _make(self, allow_import: bool, render_mode: str | None) -> AnyEnv:
+        return self._choice(allow_import).make(render_mode)
+
+    def _portable_spec(self) -> EnvSpec:
+        return self._choice(allow_import=False).stock_spec()
+
+    def _choice(self, allow_import: bool) -> EnvChoice:
+        """The env without its clock, which would end a replay at another step."""
+        env_id = str(self.id)
+        if ":" in env_id and not allow_import:
+            raise not_trusted(env_id)
+        return EnvChoice(
+            id=env_id, sticky_actions=self.sticky_actions, max_episode_steps=self.max_episode_steps
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RndRecipe(Recipe):
+    """The Atari game of an imported RND recording. Each episode's info holds its generator."""
+
+    kind = "rnd"
+    is_preprocessed_elsewhere = True
+
+    def check_start(self, seed: int | None, info: Mapping[str, Any]) -> None:
+        if not isinstance(info.get(RND_GENERATOR), np.random.RandomState):
+            raise CannotReplay(f"its info has no {RND_GENERATOR}")
+
+    def after_reset(self, env: AnyEnv, info: Mapping[str, Any]) -> None:
+        env.np_random = copy.deepcopy(info[RND_GENERATOR])
+
+    def _make(self, allow_import: bool, render_mode: str | None) -> AnyEnv:
+        return Atari(str(atari_game(find_spec(str(self.id)))))
+
+    def _portable_spec(self) -> EnvSpec:
+        raise CannotReplay("RND's own code preprocessed its frames")
+
+
+def read_recipe(stored: Mapping[str, Any]) -> Recipe:
+    """The recipe that a file's dict describes. An empty dict gives one that makes nothing."""
+    classes = (GymnasiumRecipe, TrainerRecipe, RndRecipe)
+    cls = next((cls for cls in classes if cls.kind == stored.get("kind")), Recipe)
+    return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
