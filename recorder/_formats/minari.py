@@ -29,8 +29,8 @@ def dataset_id(path: Path) -> str:
     return path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name
 
 
-def write_minari(folder: Path, name: str, episodes: Iterator[Steps]) -> None:
-    """Minari takes whole episodes, so one at a time is in memory."""
+def write_minari(folder: Path, name: str, episodes: Iterator[Steps]) -> int:
+    """Write a dataset, and return how many episodes it has. One at a time is in memory, whole."""
     minari = require("minari", "minari")
     buffer = require("minari.data_collector", "minari").EpisodeBuffer
     first = next(episodes)
@@ -56,6 +56,7 @@ def write_minari(folder: Path, name: str, episodes: Iterator[Steps]) -> None:
         )
         for steps in itertools.chain([first], episodes)
     )
+    return int(storage.total_episodes)
 
 
 def _env_spec(recipe: Recipe) -> EnvSpec | None:

@@ -14,8 +14,12 @@ from recorder._formats.steps import Steps
 _CHUNK_BYTES = 2**18
 
 
-def write_transitions(path: Path, episodes: Iterable[Steps]) -> None:
-    """A last step is `terminals` or `timeouts`, never both: d3rlpy refuses that."""
+def write_transitions(path: Path, episodes: Iterable[Steps]) -> int:
+    """Write the file, and return how many episodes it has.
+
+    A last step is `terminals` or `timeouts`, never both: d3rlpy refuses that.
+    """
+    count = 0
     with h5py.File(path, "w") as file:
         for steps in episodes:
             for rest, blocks in steps.leaves("observations").items():
@@ -32,6 +36,8 @@ def write_transitions(path: Path, episodes: Iterable[Steps]) -> None:
             last = np.arange(steps.count) == steps.count - 1
             _append(file, "terminals", last & steps.terminated)
             _append(file, "timeouts", last & (not steps.terminated))
+            count += 1
+    return count
 
 
 def _append(file: h5py.File, name: str, rows: Array) -> None:
