@@ -1,11 +1,14 @@
 """The page, in real Chromium."""
 
+import zlib
+
 import h5py
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from recorder import Recorder, open_run
+from recorder._storage.file_format import SUMMARY_DATASETS
 from support import add_episode, decode, keep_all, one_episode, record_env
 
 LENGTH, DOOR = 200, 137
@@ -141,6 +144,8 @@ def test_a_failed_replay_and_a_damaged_episode_get_plain_messages(page, serve, t
     record_env(tmp_path, "CartPole-v1")
     with h5py.File(tmp_path / "episodes_0.hdf5", "r+") as file:
         file["summaries/seed"][0] = 99
+        checksums = [zlib.adler32(file[path][()].tobytes()) for path in SUMMARY_DATASETS]
+        file["summaries"].attrs["adler32"] = np.array(checksums, "<u4")
         file["episode1/rewards"][0] = 5
     url = serve(tmp_path)
     page.goto(url + "#0:0")
