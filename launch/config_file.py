@@ -16,7 +16,7 @@ from launch.config import Config
 from recorder._base.errors import InputError
 
 MAX_BYTES = 64 * 2**10
-_TYPES = typing.get_type_hints(Config)
+SETTING_TYPES = typing.get_type_hints(Config)
 
 
 def presets() -> dict[str, Path]:
@@ -50,12 +50,12 @@ def config_from(settings: Mapping[str, Any]) -> Config:
         key = _plain(spelling)
         if isinstance(value, dict):
             raise InputError(f"[{spelling}] is a table, but settings have none: remove that line.")
-        if key not in _TYPES:
-            raise InputError(f"{spelling!r} is no setting.{_suggest(key, _TYPES, cutoff=0)}")
+        if key not in SETTING_TYPES:
+            raise InputError(f"{spelling!r} is no setting.{_suggest(key, SETTING_TYPES, cutoff=0)}")
         if key in values:
             raise InputError(f"{key} is set twice, once as {spelling!r}: remove one.")
         try:
-            values[key] = convert(value, _TYPES[key])
+            values[key] = convert(value, SETTING_TYPES[key])
         except ValueError as error:
             raise InputError(f"{key} is {value!r:.60}, {error}") from None
     return Config(**values)

@@ -1,8 +1,8 @@
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import pytest
 
-from launch.arguments import parse_arguments
+from launch.arguments import parse_arguments, print_help
 from launch.config import Config
 from launch.config_file import load_config, presets, to_toml
 from support import train
@@ -95,3 +95,13 @@ def test_a_mistake_gets_one_message_from_one_rank_and_writes_nothing(tmp_path, f
     (line,) = result.stderr.splitlines()
     assert hint in line
     assert not list(tmp_path.iterdir())
+
+
+def test_the_help_has_each_flag_with_its_meaning_and_default(capsys):
+    print_help()
+    text = " ".join(capsys.readouterr().out.split())
+    assert "--num-envs INT Envs on each rank, not in the whole job. (default: 8)" in text
+    assert "--policy {rnd,ppo,random} PPO with" in text
+    assert "--fsync, --no-fsync Wait for" in text
+    assert "--num_envs" not in text
+    assert text.count("(default: ") == len(fields(Config))
