@@ -17,7 +17,10 @@ from recorder._envs.catalog import AnyEnv
 
 
 class Agent(Protocol):
-    """All ranks call each method but `act` at once."""
+    """What chooses actions and learns from them.
+
+    Every method but `act` may communicate, so all ranks must call it at the same point.
+    """
 
     def act(self, observations: Array) -> Array:
         """One action for each env of this rank."""
@@ -36,7 +39,7 @@ class Agent(Protocol):
 
 
 class RandomAgent:
-    """Samples the action space."""
+    """An agent that samples the action space, and learns nothing."""
 
     def __init__(self, space: spaces.Space[Any], stream: Sequence[int]) -> None:
         self._space = copy.deepcopy(space)
@@ -61,9 +64,9 @@ class RandomAgent:
 def make_agent(config: Config, env: AnyEnv, world: World, stream: Sequence[int]) -> Agent:
     """The agent for `config.policy` on envs like `env`. This does not communicate."""
     observations, actions = env.observation_space, env.action_space
-    if not isinstance(observations, spaces.Box) or not isinstance(
-        actions, spaces.Box | spaces.Discrete
-    ):
+    can_observe = isinstance(observations, spaces.Box)
+    can_act = isinstance(actions, spaces.Box | spaces.Discrete)
+    if not (can_observe and can_act):
         raise InputError(
             f"env {config.env} has {type(observations).__name__} observations and "
             f"{type(actions).__name__} actions, expected Box, and Discrete or Box. "

@@ -20,7 +20,10 @@ VERSION = 1
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
-    """Novelty counts are not here: each recorder rebuilds them from its own summaries."""
+    """The state of a job after some number of steps.
+
+    The keep rules' counts are not here: each recorder rebuilds them from its own summaries.
+    """
 
     config: Config
     run_id: str

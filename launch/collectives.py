@@ -28,7 +28,8 @@ class World:
     """All ranks of the job. Without a communicator it is a job of one."""
 
     def __init__(self, mpi: Any = None) -> None:
-        self._mpi, self._comm = mpi, mpi and mpi.COMM_WORLD
+        self._mpi = mpi
+        self._comm = mpi and mpi.COMM_WORLD
         self.rank: int = self._comm.rank if mpi else 0
         self.size: int = self._comm.size if mpi else 1
         hosts = self.gather(os.uname().nodename)
@@ -56,13 +57,15 @@ class World:
         """Every rank's JSON `value`, on every rank."""
         if self.size == 1:
             return [value]
+        # Each rank sends one item of a JSON list, with its comma.
         mine = np.frombuffer(json.dumps(value).encode() + b",", np.uint8)
         sizes = np.empty(self.size, np.int64)
         size = np.array([len(mine)], np.int64)
         _wait(self._comm.Iallgather(size, sizes))
         joined = np.empty(sizes.sum(), np.uint8)
         _wait(self._comm.Iallgatherv(mine, [joined, sizes.tolist()]))
-        return list(json.loads(b"[" + joined.tobytes()[:-1] + b"]"))
+        items = joined.tobytes().removesuffix(b",")
+        return list(json.loads(b"[" + items + b"]"))
 
     @contextmanager
     def fail_together(self, status: int = 2) -> Iterator[None]:
@@ -75,8 +78,9 @@ class World:
             yield
         except USER_ERRORS as error:
             message = explain(error)
-        for failure in filter(None, self.gather(message)):
-            raise JobError(failure, status)
+        failures = [failure for failure in self.gather(message) if failure]
+        if failures:
+            raise JobError(failures[0], status)
 
     def abort(self) -> NoReturn:
         """Print the exception in hand, and end every rank: the others would wait for ever."""
@@ -87,7 +91,10 @@ class World:
 
 
 def _wait(request: Any) -> None:
-    """MPI's own wait spins, which starves the working ranks when they outnumber the cores."""
+    """Sleep until `request` is complete.
+
+    MPI's own wait spins, which starves the working ranks when they outnumber the cores.
+    """
     pause = 100e-6
     # A large message moves only during a Test, a piece at a time.
     while not any(request.Test() for _ in range(16)):
@@ -125,7 +132,10 @@ def join_world() -> World:
 
 
 def _before_mpi(message: str) -> JobError:
-    """A launcher kills all ranks once one exits, so give rank 0 the time to speak."""
+    """The error for a job whose ranks cannot talk to each other.
+
+    A launcher kills all ranks once one exits, so the others first give rank 0 time to print it.
+    """
     if launcher_place().rank:
         time.sleep(3)
     return JobError(message)

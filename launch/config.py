@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from recorder._base.errors import InputError
 from recorder._envs.catalog import EnvChoice
@@ -11,7 +11,7 @@ from recorder._envs.catalog import EnvChoice
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """The defaults are the `multiroom` preset."""
+    """The settings of one job. The defaults are the `multiroom` preset."""
 
     env: str = "MiniGrid-MultiRoom-N4-S5-v1"
     """A Gymnasium id, or module:id to import the module that registers it."""
@@ -93,10 +93,10 @@ class Config:
 
     def check(self) -> None:
         """Refuse an impossible value, naming its key."""
-        for keys, (low, high, expected) in _RANGES.items():
-            for key in keys.split():
-                if not low <= getattr(self, key) <= high:
-                    raise InputError(f"{key} is {getattr(self, key)}, expected {expected}.")
+        for key, allowed in _RANGES.items():
+            value = getattr(self, key)
+            if not allowed.low <= value <= allowed.high:
+                raise InputError(f"{key} is {value}, expected {allowed.words}.")
         if self.num_envs % self.num_lumps:
             divisors = [n for n in range(1, self.num_envs + 1) if self.num_envs % n == 0]
             nearest = min(divisors, key=lambda n: abs(n - self.num_lumps))
@@ -114,20 +114,41 @@ class Config:
             raise InputError(f"device is {self.device!r}, expected auto, cpu, cuda or cuda:N.")
 
 
-_TINY, _HUGE = math.ulp(0), 1e18
+class _Range(NamedTuple):
+    low: float
+    high: float
+    words: str
+
+
+_ONE_OR_MORE = _Range(1, 1e18, "1 to 1e18")
+_ZERO_OR_MORE = _Range(0, 1e18, "0 to 1e18")
+_ABOVE_ZERO = _Range(math.ulp(0), 1e18, "a number above 0")
+_SIZE = _Range(1, 2**20, "1 to 1,048,576")
+_FRACTION = _Range(0, 1, "0 to 1")
 _RANGES = {
-    "total_steps epochs minibatches": (1, _HUGE, "1 to 1e18"),
-    "num_envs num_lumps rollout_steps": (1, 2**20, "1 to 1,048,576"),
-    "seed": (0, 2**63 - 1, "0 to 2**63 - 1"),
-    "max_episode_steps max_episode_seconds warmup_steps checkpoint_seconds "
-    "entropy_weight extrinsic_weight intrinsic_weight": (0, _HUGE, "0 to 1e18"),
-    "learning_rate predictor_learning_rate clip_range score_multiple": (
-        _TINY,
-        _HUGE,
-        "a number above 0",
-    ),
-    "sticky_actions gae_lambda extrinsic_discount intrinsic_discount": (0, 1, "0 to 1"),
-    "predictor_proportion": (_TINY, 1, "above 0 and at most 1"),
+    "total_steps": _ONE_OR_MORE,
+    "epochs": _ONE_OR_MORE,
+    "minibatches": _ONE_OR_MORE,
+    "num_envs": _SIZE,
+    "num_lumps": _SIZE,
+    "rollout_steps": _SIZE,
+    "seed": _Range(0, 2**63 - 1, "0 to 2**63 - 1"),
+    "max_episode_steps": _ZERO_OR_MORE,
+    "max_episode_seconds": _ZERO_OR_MORE,
+    "warmup_steps": _ZERO_OR_MORE,
+    "checkpoint_seconds": _ZERO_OR_MORE,
+    "entropy_weight": _ZERO_OR_MORE,
+    "extrinsic_weight": _ZERO_OR_MORE,
+    "intrinsic_weight": _ZERO_OR_MORE,
+    "learning_rate": _ABOVE_ZERO,
+    "predictor_learning_rate": _ABOVE_ZERO,
+    "clip_range": _ABOVE_ZERO,
+    "score_multiple": _ABOVE_ZERO,
+    "sticky_actions": _FRACTION,
+    "gae_lambda": _FRACTION,
+    "extrinsic_discount": _FRACTION,
+    "intrinsic_discount": _FRACTION,
+    "predictor_proportion": _Range(math.ulp(0), 1, "above 0 and at most 1"),
 }
 
 MAY_CHANGE_ON_RESUME = ("total_steps", "device", "compression", "fsync", "checkpoint_seconds")

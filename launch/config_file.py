@@ -29,14 +29,16 @@ def presets() -> dict[str, Path]:
 
 def load_config(name_or_path: str) -> Config:
     """Read a preset or a file. Keys that it leaves out keep their defaults."""
-    path = presets().get(_plain(name_or_path).replace("_", "-"), Path(name_or_path).expanduser())
+    preset = _plain(name_or_path).replace("_", "-")
+    path = presets().get(preset, Path(name_or_path).expanduser())
     if not path.is_file():
         raise FileNotFoundError(
             f"--config {name_or_path} is neither a file nor a preset ({', '.join(presets())})."
             + _suggest(name_or_path, presets())
         )
     try:
-        if not (settings := _parse(path)):
+        settings = _parse(path)
+        if not settings:
             raise InputError("it has no settings. For the defaults, leave out --config.")
         return config_from(settings)
     except ValueError as error:
@@ -44,7 +46,7 @@ def load_config(name_or_path: str) -> Config:
 
 
 def config_from(settings: Mapping[str, Any]) -> Config:
-    """Check the keys and types of `settings`. Their letter case does not matter."""
+    """A config of `settings`, whose keys and types are checked. Letter case does not matter."""
     values: dict[str, Any] = {}
     for spelling, value in settings.items():
         key = _plain(spelling)
@@ -113,12 +115,17 @@ def _parse(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise InputError("it nests too deeply: a value is at most a list of numbers.") from None
     except tomllib.TOMLDecodeError as error:
-        at = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(at[1]) - 1] if at else text.rstrip().rpartition("\n")[2]
         raise InputError(
-            f"{error}, in {line.strip()[:80]!r}. "
+            f"{error}, in {_line_of(error, text)[:80]!r}. "
             'Expected TOML, such as env = "CartPole-v1", clip_range = 0.2 or fsync = true.'
         ) from None
+
+
+def _line_of(error: tomllib.TOMLDecodeError, text: str) -> str:
+    """The line that `error` is about. One that names no line is about the last."""
+    if named := re.search(r"at line (\d+)", str(error)):
+        return text.split("\n")[int(named[1]) - 1].strip()
+    return text.rstrip().split("\n")[-1].strip()
 
 
 def _plain(name: str) -> str:

@@ -1,10 +1,11 @@
 """The job from start to finish: collect, learn, record, report, checkpoint."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from launch.agents import RandomAgent, make_agent
 from launch.arguments import print_help
@@ -40,26 +41,29 @@ def run_job(world: World, stop: StopRequest, argv: Sequence[str]) -> int:
 
 
 class Job:
-    """Nothing is written until every rank has its envs and its agent."""
+    """One rank's part of a training job: its envs, agent, recorder and checkpoints.
+
+    Nothing is written until every rank has its envs and its agent.
+    """
 
     def __init__(
         self, world: World, stop: StopRequest, folder: Path, start: Checkpoint, cleanup: ExitStack
     ) -> None:
-        self._world, self._stop, self._folder, self._cleanup = world, stop, folder, cleanup
+        self._world = world
+        self._stop = stop
+        self._folder = folder
+        self._cleanup = cleanup
         self._config = config = start.config
         self._point = replace(start, attempt=start.attempt + 1, arrays={})
-        # numpy runs a stream's 32-bit words together, so the seed always takes two of them.
-        streams = [[use, self._point.attempt, world.rank] for use in (_ENVS, _AGENT, _WARM_UP)]
-        streams = [[*stream, *divmod(config.seed, 2**32)] for stream in streams]
         with world.fail_together():
             if config.compression == "zstd":
-                codec_named("zstd")
+                codec_named("zstd")  # to name a missing extra before anything is written
             choice = config.env_choice()
             with choice.make() as sample:
-                self.agent = make_agent(config, sample, world, streams[_AGENT])
+                self.agent = make_agent(config, sample, world, self._stream(_AGENT))
                 recipe = choice.recipe(sample)
-                self._explorer = RandomAgent(sample.action_space, streams[_WARM_UP])
-            self._lumps = Lumps(config, streams[_ENVS])
+                self._explorer = RandomAgent(sample.action_space, self._stream(_WARM_UP))
+            self._lumps = Lumps(config, self._stream(_ENVS))
             cleanup.callback(self._lumps.close)
         self.agent.start(start.arrays)
         if not start.attempt:
@@ -73,38 +77,60 @@ class Job:
 
     def train(self) -> str | None:
         """Work until the last step or a signal; return that signal's name."""
-        world, config, steps = self._world, self._config, self._point.steps
-        signal_name = self._warm_up() if steps == 0 and config.policy == "rnd" else None
-        reporter = None
-        if world.rank == 0:
-            envs = world.size * config.num_envs
-            print(f"{config.policy} on {envs} x {config.env} -> {self._folder}", flush=True)
-            reporter = Reporter(self._folder, steps, config.total_steps)
-            self._cleanup.callback(reporter.close)
+        world, config = self._world, self._config
+        steps = self._point.steps
+        signal_name = None
+        if steps == 0 and config.policy == "rnd":
+            signal_name = self._warm_up()
+        reporter = self._start_reporter() if world.rank == 0 else None
         while steps < config.total_steps and not signal_name:
             rollout = self._lumps.collect(self.agent.act)
             columns, metrics = self.agent.learn(rollout)
             steps += world.size * rollout.rewards.size
             with world.fail_together(status=1):
                 self.recording.record(rollout, columns)
-            due = time.monotonic() - self._saved_at >= config.checkpoint_seconds
-            mine = {**self.recording.take_report(), "signal": self._stop.signal_name, "due": due}
-            reports = world.gather(mine)
-            signal_name = next(filter(None, (report["signal"] for report in reports)), None)
-            if reports[0]["due"] or signal_name or steps >= config.total_steps:
+            reports = world.gather(self._report())
+            signal_name = _first_signal(report["signal"] for report in reports)
+            is_due = reports[0]["checkpoint_is_due"]  # rank 0's clock decides for all
+            if is_due or signal_name or steps >= config.total_steps:
                 self._save(replace(self._point, steps=steps))
             with world.fail_together(status=1):
                 if reporter:
                     reporter.report(steps, reports, metrics)
         return signal_name if steps < config.total_steps else None
 
+    def _stream(self, use: int) -> list[int]:
+        """The seed of one random stream, which no other rank, use or attempt shares."""
+        # numpy runs a stream's 32-bit words together, so the seed always takes two of them.
+        high, low = divmod(self._config.seed, 2**32)
+        return [use, self._point.attempt, self._world.rank, high, low]
+
     def _warm_up(self) -> str | None:
+        """Show the agent random play. Return the name of a signal that cut that short."""
         for _ in range(0, self._config.warmup_steps, self._config.rollout_steps):
             self.agent.warm_up(self._lumps.collect(self._explorer.act))
-            for signal_name in filter(None, self._world.gather(self._stop.signal_name)):
-                return str(signal_name)
+            signal_name = _first_signal(self._world.gather(self._stop.signal_name))
+            if signal_name:
+                return signal_name
         self._lumps.reset()  # so that every recorded episode is whole
         return None
+
+    def _start_reporter(self) -> Reporter:
+        config = self._config
+        envs = self._world.size * config.num_envs
+        print(f"{config.policy} on {envs} x {config.env} -> {self._folder}", flush=True)
+        reporter = Reporter(self._folder, self._point.steps, config.total_steps)
+        self._cleanup.callback(reporter.close)
+        return reporter
+
+    def _report(self) -> dict[str, Any]:
+        """What this rank tells the others after an update."""
+        unsaved_seconds = time.monotonic() - self._saved_at
+        return {
+            **self.recording.take_report(),
+            "signal": self._stop.signal_name,
+            "checkpoint_is_due": unsaved_seconds >= self._config.checkpoint_seconds,
+        }
 
     def _save(self, point: Checkpoint) -> None:
         arrays = self.agent.state()
@@ -114,6 +140,10 @@ class Job:
         self._saved_at = time.monotonic()
 
     def _close_quietly(self) -> None:
-        """After a failure: a disk that is still full must not hide the first message."""
+        """Close the recorder after a failure, whose message a full disk must not hide."""
         with suppress(OSError):
             self.recording.recorder.close()
+
+
+def _first_signal(names: Iterable[str | None]) -> str | None:
+    return next((name for name in names if name), None)

@@ -28,10 +28,14 @@ class Inputs:
 
     @classmethod
     def of(cls, env: AnyEnv) -> "Inputs":
-        """Pixels are byte images, with the channels or the stack on the first or the last axis."""
-        shape, is_bytes = env.observation_space.shape or (), env.observation_space.dtype == np.uint8
-        image = is_bytes and len(shape) == 3 and min(shape[1], max(shape[::2])) >= _SMALLEST_IMAGE
-        return cls("grid" if is_grid(env) else "pixels" if image else "vector", shape, is_bytes)
+        """The inputs for the observations of `env`."""
+        shape = env.observation_space.shape or ()
+        is_bytes = env.observation_space.dtype == np.uint8
+        if is_grid(env):
+            return cls("grid", shape, is_bytes)
+        if is_bytes and _is_image(shape):
+            return cls("pixels", shape, is_bytes)
+        return cls("vector", shape, is_bytes)
 
     @property
     def channels_last(self) -> bool:
@@ -41,8 +45,9 @@ class Inputs:
     def for_policy(self, observations: Tensor) -> Tensor:
         """`[n, ...]` observations as floats: one-hot for a grid, and bytes scaled to 0..1."""
         if self.kind == "grid":
+            objects, colours, _ = _GRID_CODES
             codes = observations.long()
-            codes = codes + codes.new_tensor([0, _GRID_CODES[0], sum(_GRID_CODES[:2])])
+            codes = codes + codes.new_tensor([0, objects, objects + colours])
             hot = torch.zeros(*codes.shape[:-1], sum(_GRID_CODES), device=codes.device)
             return hot.scatter_(-1, codes, 1.0).flatten(1)
         floats = observations.float() / 255 if self.is_bytes else observations.float()
@@ -59,7 +64,7 @@ class Inputs:
 
 
 class Policy(nn.Module):
-    """Actions, and one value each for the extrinsic and the intrinsic return."""
+    """The network that gives actions, and values for the extrinsic and the intrinsic return."""
 
     def __init__(self, inputs: Inputs, actions: spaces.Space[Any]) -> None:
         super().__init__()
@@ -74,11 +79,8 @@ class Policy(nn.Module):
             self.critic: nn.Module = _Residual(width)
         elif inputs.kind == "grid":
             width = 64
-            self.trunk, self.actor, self.critic = (
-                _mlp(shape[0], width),
-                nn.Identity(),
-                nn.Identity(),
-            )
+            self.trunk = _mlp(shape[0], width)
+            self.actor, self.critic = nn.Identity(), nn.Identity()
         else:
             # Rewards may have any scale, and large value errors would swamp a shared body.
             width = 64
@@ -96,6 +98,7 @@ class Policy(nn.Module):
         features = self.trunk(self._inputs.for_policy(observations))
         outputs = self.action_head(self.actor(features)).cpu().numpy()
         if self._discrete:
+            # With Gumbel noise added, the largest logit is a draw from their softmax.
             return np.asarray((outputs + random.gumbel(size=outputs.shape)).argmax(axis=1))
         noise = random.standard_normal(outputs.shape, np.float32)
         return np.asarray(outputs + noise * self.log_std.exp().cpu().numpy())
@@ -116,15 +119,19 @@ def rnd_networks(shape: tuple[int, ...]) -> tuple[nn.Module, nn.Module]:
 
     def network(extra_layers: int) -> nn.Module:
         if len(shape) == 3:
-            width, (layers, flat) = 512, _convolutions(shape, nn.LeakyReLU)
+            width = 512
+            layers, flat = _convolutions(shape, nn.LeakyReLU)
         else:
-            width, layers, flat = 64, [_dense(shape[0], 64), nn.LeakyReLU()], 64
+            width = flat = 64
+            layers = [_dense(shape[0], flat), nn.LeakyReLU()]
         layers.append(_dense(flat, width))
         for _ in range(extra_layers):
             layers += [nn.ReLU(), _dense(width, width)]
         return nn.Sequential(*layers)
 
-    return network(0).requires_grad_(False), network(2)
+    target = network(extra_layers=0).requires_grad_(False)
+    predictor = network(extra_layers=2)
+    return target, predictor
 
 
 class _Residual(nn.Module):
@@ -136,16 +143,23 @@ class _Residual(nn.Module):
         return features + torch.relu(self.layer(features))
 
 
+def _is_image(shape: tuple[int, ...]) -> bool:
+    """Whether `shape` is a large enough image, with channels on its first or its last axis."""
+    if len(shape) != 3:
+        return False
+    first, middle, last = shape
+    return min(middle, max(first, last)) >= _SMALLEST_IMAGE
+
+
 def _convolutions(shape: Any, activation: type[nn.Module]) -> tuple[list[nn.Module], int]:
     """The layers, and the size of their flat output."""
     layers: list[nn.Module] = []
     channels, height, width = shape
     for filters, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
         layers += [_initialised(nn.Conv2d(channels, filters, kernel, stride)), activation()]
-        channels, height, width = (
-            filters,
-            *((side - kernel) // stride + 1 for side in (height, width)),
-        )
+        channels = filters
+        height = (height - kernel) // stride + 1
+        width = (width - kernel) // stride + 1
     return [*layers, nn.Flatten()], channels * height * width
 
 

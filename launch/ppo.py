@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
 from launch.collectives import World
 from launch.config import Config
@@ -22,8 +23,27 @@ from recorder._envs.atari import Atari
 from recorder._envs.catalog import AnyEnv
 
 
+class Batch(NamedTuple):
+    """The rows that PPO learns from. Row `step * num_envs + env` is that step of that env."""
+
+    observations: Tensor
+    actions: Tensor
+    log_probs: Tensor
+    """Of each action, when it was taken."""
+    advantages: Tensor
+    returns: Tensor
+    """`[rows, heads]`: extrinsic, then intrinsic if there is a bonus."""
+
+    def take(self, rows: Tensor) -> "Batch":
+        """The batch of only these rows."""
+        return Batch(*(part[rows] for part in self))
+
+
 class PPO:
-    """With `policy = "ppo"` there is no bonus, and the intrinsic head lies idle."""
+    """The agent that learns, by proximal policy optimisation.
+
+    With `policy = "ppo"` there is no bonus, and the intrinsic value head lies idle.
+    """
 
     def __init__(self, config: Config, env: AnyEnv, world: World, stream: Sequence[int]) -> None:
         self._config, self._world = config, world
@@ -38,7 +58,9 @@ class PPO:
         self._rnd = RND(config, inputs, world, self._device) if config.policy == "rnd" else None
         model = nn.ModuleDict({"policy": self._policy})
         rates: dict[nn.Module, float] = {self._policy: config.learning_rate}
+        self._weights = {"extrinsic": config.extrinsic_weight}  # of each value head in use
         if self._rnd:
+            self._weights["intrinsic"] = config.intrinsic_weight
             model["rnd"] = self._rnd
             rates[self._rnd.predictor] = config.predictor_learning_rate
         self._optimizer = SharedAdam(model.to(self._device), rates, world)
@@ -59,42 +81,24 @@ class PPO:
             self._rnd.observe(rollout)
 
     def learn(self, rollout: Rollout) -> tuple[dict[str, Array], dict[str, float]]:
-        config = self._config
-        actions, self._samples = np.stack(self._samples), []
-        log_probs, entropy, value = self._evaluate(rollout.observations, actions)
-
+        actions = np.stack(self._samples)
+        self._samples = []
+        log_probs, entropy, values = self._evaluate(rollout.observations, actions)
         columns = {"entropy": entropy}
-        rewards = np.sign(rollout.rewards) if self._sign_rewards else rollout.rewards
-        heads: dict[str, tuple[Array, Array | None, float, float]] = {
-            "extrinsic": (
-                rewards,
-                rollout.dones,
-                config.extrinsic_discount,
-                config.extrinsic_weight,
-            )
-        }
         if self._rnd:
             raw, bonus = self._rnd.bonus(rollout)
             self._rnd.observe(rollout)
             columns |= {"intrinsic_rewards": raw, "intrinsic_rewards_normalized": bonus}
-            heads["intrinsic"] = (bonus, None, config.intrinsic_discount, config.intrinsic_weight)
-        advantage = np.zeros(rewards.shape, np.float32)
-        for index, (name, (reward, dones, discount, weight)) in enumerate(heads.items()):
-            estimate = advantages(reward, value[..., index], dones, discount, config.gae_lambda)
-            columns[f"values_{name}"] = value[:-1, :, index]
-            columns[f"advantages_{name}"] = estimate
-            columns[f"returns_{name}"] = estimate + value[:-1, :, index]
-            advantage += weight * estimate
-        if config.normalize_advantages:
-            moments = PooledMoments()
-            moments.update(advantage.ravel(), self._world)
-            advantage = ((advantage - moments.mean) / moments.std).astype(np.float32)
+        columns |= self._estimates(rollout, values, columns.get("intrinsic_rewards_normalized"))
 
-        returns = np.stack([columns[f"returns_{name}"] for name in heads], axis=-1)
-        batch = (rollout.observations[:-1], actions, log_probs, advantage, returns)
+        advantage = self._combined_advantage(columns)
+        returns = np.stack([columns[f"returns_{head}"] for head in self._weights], axis=-1)
+        arrays = (rollout.observations[:-1], actions, log_probs, advantage, returns)
+        batch = Batch(*(self._tensor(array).flatten(0, 1) for array in arrays))
         views = self._rnd.standardised(rollout) if self._rnd else None
-        metrics = self._train([self._tensor(part).flatten(0, 1) for part in batch], views)
-        return columns, metrics | {name: float(c.mean()) for name, c in columns.items()}
+        losses = self._train(batch, views)
+        means = {name: float(column.mean()) for name, column in columns.items()}
+        return columns, losses | means
 
     def state(self) -> dict[str, Array]:
         return self._optimizer.state() | (self._rnd.statistics() if self._rnd else {})
@@ -110,51 +114,96 @@ class PPO:
     @torch.no_grad()
     def _evaluate(self, observations: Array, actions: Array) -> tuple[Array, Array, Array]:
         """The log-probability and entropy of each step, and the values of every observation."""
-        padded = np.concatenate([actions, actions[-1:]])
-        parts = []
-        batches = (self._tensor(x).flatten(0, 1).split(BATCH) for x in (observations, padded))
-        for seen, taken in zip(*batches, strict=True):
-            distribution, values = self._policy(seen)
-            parts.append((distribution.log_prob(taken), distribution.entropy(), values))
-        log_probs, entropy, values = (
-            torch.cat(part).unflatten(0, observations.shape[:2]).cpu().numpy()
-            for part in zip(*parts, strict=True)
-        )
-        return log_probs[:-1], entropy[:-1], values
+        padded = np.concatenate([actions, actions[-1:]])  # the last observation has no action yet
+        all_seen = self._tensor(observations).flatten(0, 1)
+        all_taken = self._tensor(padded).flatten(0, 1)
+        log_probs, entropies, values = [], [], []
+        for seen, taken in zip(all_seen.split(BATCH), all_taken.split(BATCH), strict=True):
+            distribution, value = self._policy(seen)
+            log_probs.append(distribution.log_prob(taken))
+            entropies.append(distribution.entropy())
+            values.append(value)
 
-    def _train(self, batch: list[Tensor], views: Tensor | None) -> dict[str, float]:
+        def by_step(parts: list[Tensor]) -> Array:
+            return np.asarray(torch.cat(parts).unflatten(0, observations.shape[:2]).cpu())
+
+        return by_step(log_probs)[:-1], by_step(entropies)[:-1], by_step(values)
+
+    def _estimates(self, rollout: Rollout, values: Array, bonus: Array | None) -> dict[str, Array]:
+        """The values, advantages and returns of each head, as columns."""
+        config = self._config
+        columns = {}
+
+        def add(head: str, rewards: Array, value: Array, dones: Any, discount: float) -> None:
+            advantage = advantages(rewards, value, dones, discount, config.gae_lambda)
+            columns[f"values_{head}"] = value[:-1]
+            columns[f"advantages_{head}"] = advantage
+            columns[f"returns_{head}"] = advantage + value[:-1]
+
+        rewards = np.sign(rollout.rewards) if self._sign_rewards else rollout.rewards
+        add("extrinsic", rewards, values[..., 0], rollout.dones, config.extrinsic_discount)
+        if bonus is not None:
+            add("intrinsic", bonus, values[..., 1], None, config.intrinsic_discount)
+        return columns
+
+    def _combined_advantage(self, columns: dict[str, Array]) -> Array:
+        """The weighted sum of the heads' advantages, which the policy follows."""
+        total = np.zeros_like(columns["advantages_extrinsic"])
+        for head, weight in self._weights.items():
+            total += weight * columns[f"advantages_{head}"]
+        if not self._config.normalize_advantages:
+            return total
+        moments = PooledMoments()
+        moments.update(total.ravel(), self._world)
+        return np.asarray((total - moments.mean) / moments.std, np.float32)
+
+    def _train(self, batch: Batch, views: Tensor | None) -> dict[str, float]:
         """Run the epochs; return the losses of the last minibatch."""
         config = self._config
         for _ in range(config.epochs):
-            order = self._tensor(self._random.permutation(len(batch[0])))
+            order = self._tensor(self._random.permutation(len(batch.actions)))
             for rows in order.tensor_split(config.minibatches):
-                losses = self._losses(*(part[rows] for part in batch))
-                if self._rnd and views is not None:
-                    # The rows are in random order, so the first few are a random share.
-                    share = rows[: math.ceil(config.predictor_proportion * len(rows))]
-                    losses["predictor_loss"] = self._rnd.error(views[share]).mean()
-                self._optimizer.step(torch.stack(list(losses.values())).sum())
+                losses = self._losses(batch, views, rows)
+                self._optimizer.step(_total(losses))
         return {name: loss.item() for name, loss in losses.items()}
 
-    def _losses(
-        self, observations: Tensor, actions: Tensor, old: Tensor, advantage: Tensor, returns: Tensor
-    ) -> dict[str, Tensor]:
-        distribution, values = self._policy(observations)
-        ratio = (distribution.log_prob(actions) - old).exp()
-        clipped = ratio.clamp(1 - self._config.clip_range, 1 + self._config.clip_range)
-        errors = values[:, : returns.shape[1]] - returns
-        return {
-            "policy_loss": -torch.minimum(ratio * advantage, clipped * advantage).mean(),
-            "value_loss": 0.5 * errors.square().mean(dim=0).sum(),
-            "entropy_loss": -self._config.entropy_weight * distribution.entropy().mean(),
-        }
+    def _losses(self, batch: Batch, views: Tensor | None, rows: Tensor) -> dict[str, Tensor]:
+        """The losses of the policy and of RND's predictor, on some rows of `batch`."""
+        minibatch = batch.take(rows)
+        distribution, values = self._policy(minibatch.observations)
+        losses = ppo_losses(distribution, values, minibatch, self._config)
+        if self._rnd and views is not None:
+            # The rows are in random order, so the first few are a random share.
+            share = rows[: math.ceil(self._config.predictor_proportion * len(rows))]
+            losses["predictor_loss"] = self._rnd.error(views[share]).mean()
+        return losses
 
     def _tensor(self, array: Any) -> Tensor:
         return torch.as_tensor(array, device=self._device)
 
 
+def ppo_losses(
+    distribution: Distribution, values: Tensor, batch: Batch, config: Config
+) -> dict[str, Tensor]:
+    """PPO's three losses, given what the policy now makes of the batch's observations."""
+    ratio = (distribution.log_prob(batch.actions) - batch.log_probs).exp()
+    clipped = ratio.clamp(1 - config.clip_range, 1 + config.clip_range)
+    gains = torch.minimum(ratio * batch.advantages, clipped * batch.advantages)
+    heads = batch.returns.shape[1]
+    errors = values[:, :heads] - batch.returns
+    return {
+        "policy_loss": -gains.mean(),
+        "value_loss": 0.5 * errors.square().mean(dim=0).sum(),
+        "entropy_loss": -config.entropy_weight * distribution.entropy().mean(),
+    }
+
+
+def _total(losses: dict[str, Tensor]) -> Tensor:
+    return torch.stack(list(losses.values())).sum()
+
+
 def choose_device(name: str, local_rank: int) -> torch.device:
-    """The ranks of a host take its GPUs in turn."""
+    """The device that the setting `name` means. The ranks of a host take its GPUs in turn."""
     gpus = torch.cuda.device_count()
     if name == "cpu" or (name == "auto" and not gpus):
         return torch.device("cpu")

@@ -19,7 +19,7 @@ _RECENT_EPISODES = 100
 
 
 class Reporter:
-    """Adds up the ranks' reports after each update."""
+    """The job's progress display, which adds up the ranks' reports after each update."""
 
     def __init__(self, folder: Path, steps: int, total_steps: int) -> None:
         self._first_steps, self._total = steps, total_steps
@@ -37,10 +37,12 @@ class Reporter:
         """Show the state after `steps`. The score is the mean of the last 100 episodes or so."""
         now = time.monotonic()
         rate = (steps - self._first_steps) / (now - self._started)
-        seen, kept = (sum(rank[key] for rank in ranks) for key in ("seen", "kept"))
+        seen = sum(rank["seen"] for rank in ranks)
+        kept = sum(rank["kept"] for rank in ranks)
         rooms = len({room for rank in ranks for room in rank["rooms"]})
         score = self._recent_score(ranks)
-        left = timedelta(seconds=round(min(max(self._total - steps, 0) / rate, 1e12)))
+        seconds_left = max(self._total - steps, 0) / rate
+        left = timedelta(seconds=round(min(seconds_left, 1e12)))  # more would overflow
         line = (
             f"{steps:,}/{self._total:,} steps, {rate:,.0f}/s, {left} left | "
             f"score {'-' if score is None else f'{score:.4g}'} | rooms {rooms} | "
@@ -52,7 +54,8 @@ class Reporter:
             print(line, flush=True)
             self._printed_at = now
         curves = {"episodes/seen": seen, "episodes/kept": kept, "episodes/rooms_found": rooms}
-        curves |= {} if score is None else {"episodes/score": score}
+        if score is not None:
+            curves["episodes/score"] = score
         curves |= {f"learner/{name}": value for name, value in metrics.items()}
         self._write_curves(steps, {**curves, "speed/steps_per_second": rate})
 
@@ -71,7 +74,10 @@ class Reporter:
         return sum(total for total, _ in recent) / count if count else None
 
     def _write_curves(self, steps: int, curves: dict[str, float]) -> None:
-        """TensorBoard's usual writer has a thread, in which a full disk would go unreported."""
+        """Append one point of each curve for TensorBoard, if that is installed.
+
+        Its usual writer has a thread, in which a full disk would go unreported.
+        """
         if importlib.util.find_spec("tensorboard") is None:
             return
         from tensorboard.compat.proto.event_pb2 import Event
@@ -109,6 +115,6 @@ def _program(python: Path, name: str) -> str:
     path = python.with_name(name)
     if not path.exists() or shutil.which(name) == str(path):
         return name
-    return shlex.quote(
-        str(path.relative_to(Path.cwd()) if Path.cwd() in path.parents[1:] else path)
-    )
+    if Path.cwd() in path.parents[1:]:
+        path = path.relative_to(Path.cwd())
+    return shlex.quote(str(path))

@@ -9,7 +9,7 @@ import numpy as np
 
 from launch.checkpoint import Checkpoint
 from launch.rollout import Rollout
-from recorder import EpisodeSummary, Novelty, Recorder
+from recorder import EpisodeEnd, EpisodeSummary, Novelty, Recorder
 from recorder._base.arrays import Array
 from recorder._episodes.names import FINAL_DIGEST, OBSERVATION_DIGEST
 
@@ -42,16 +42,8 @@ class Recording:
         if self._config.record_observations:
             buffers = {"observations": observations}
         else:
-            digests = [[zlib.crc32(frame) for frame in step] for step in _as_bytes(observations)]
-            buffers = {OBSERVATION_DIGEST: np.array(digests, np.uint32)}
-            ends = [
-                replace(
-                    end,
-                    final_observation=None,
-                    info={FINAL_DIGEST: zlib.crc32(end.final_observation.tobytes())},
-                )
-                for end in ends
-            ]
+            buffers = {OBSERVATION_DIGEST: _checksums(observations)}
+            ends = [_with_checksum(end) for end in ends]
         buffers |= {"actions": rollout.actions, "rewards": rollout.rewards}
         if rollout.rooms is not None:
             buffers["room"] = rollout.rooms
@@ -76,5 +68,13 @@ class Recording:
         return self._novelty(summary) or self._config.keep == "all"
 
 
-def _as_bytes(observations: Array) -> Array:
-    return observations.reshape(*observations.shape[:2], -1).view(np.uint8)
+def _checksums(observations: Array) -> Array:
+    """The CRC-32 of each of `[steps, envs, ...]` observations."""
+    as_bytes = observations.reshape(*observations.shape[:2], -1).view(np.uint8)
+    return np.array([[zlib.crc32(each) for each in step] for step in as_bytes], np.uint32)
+
+
+def _with_checksum(end: EpisodeEnd) -> EpisodeEnd:
+    """`end` with a CRC-32 in place of its final observation."""
+    checksum = zlib.crc32(end.final_observation.tobytes())
+    return replace(end, final_observation=None, info={FINAL_DIGEST: checksum})

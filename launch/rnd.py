@@ -13,7 +13,10 @@ from recorder._base.arrays import Array
 
 
 class RND(nn.Module):
-    """The bonus of a step is the predictor's mean squared error on the observation after it."""
+    """A fixed random network, a predictor of it, and the statistics that scale them.
+
+    The bonus of a step is the predictor's mean squared error on the observation after it.
+    """
 
     def __init__(self, config: Config, inputs: Inputs, world: World, device: torch.device) -> None:
         super().__init__()
@@ -40,9 +43,8 @@ class RND(nn.Module):
 
     def standardised(self, rollout: Rollout) -> Tensor:
         """The next observation of each step, as the two networks see it."""
-        mean, std = (
-            x.astype(np.float32) for x in (self._observations.mean, self._observations.std)
-        )
+        mean = self._observations.mean.astype(np.float32)
+        std = self._observations.std.astype(np.float32)
         scaled = (self._views(rollout).astype(np.float32) - mean) / std
         return torch.as_tensor(scaled, device=self._device).clamp_(-5, 5)
 

@@ -16,9 +16,10 @@ from recorder._envs.catalog import AnyEnv
 
 @dataclass(frozen=True)
 class Rollout:
-    """`[steps, envs, ...]` arrays. `observations` has one more step: where the next begins."""
+    """What one rank's envs did between two updates, as `[steps, envs, ...]` arrays."""
 
     observations: Array
+    """This has one more step than the others: where the next rollout begins."""
     actions: Array
     rewards: Array
     dones: Array
@@ -28,7 +29,11 @@ class Rollout:
 
 
 class Lumps:
-    """Same-step autoreset makes every row a transition, so the learner needs no mask."""
+    """This rank's envs, as `num_lumps` vector envs of equal size.
+
+    They reset in the step that ends an episode, so every row is a transition, and the learner
+    needs no mask.
+    """
 
     def __init__(self, config: Config, stream: Sequence[int]) -> None:
         """Each env draws its episodes' seeds from `stream` and its own number."""
@@ -36,22 +41,19 @@ class Lumps:
         def make(index: int) -> AnyEnv:
             return SeedEachEpisode(config.env_choice().make(), seed=[*stream, index])
 
-        size = config.num_envs // config.num_lumps
-        self._lumps: dict[int, Any] = {
-            first: SyncVectorEnv(
-                [partial(make, first + index) for index in range(size)],
-                copy=False,
-                autoreset_mode=AutoresetMode.SAME_STEP,
-            )
-            for first in range(0, config.num_envs, size)
-        }
-        lump, shape = self._lumps[0], (config.rollout_steps, config.num_envs)
-        space, moves = lump.single_observation_space, lump.single_action_space
-        self._observations = np.zeros((shape[0] + 1, shape[1], *space.shape), space.dtype)
-        self._actions = np.zeros((*shape, *moves.shape), moves.dtype)
-        self._rewards, self._dones = np.zeros(shape), np.zeros(shape, bool)
-        self._rooms = np.zeros((shape[0] + 1, shape[1]), np.int64)
-        self._seeds = [0] * config.num_envs
+        steps, envs = config.rollout_steps, config.num_envs
+        size = envs // config.num_lumps
+        self._lumps: dict[int, Any] = {}  # by the number of their first env
+        for first in range(0, envs, size):
+            makers = [partial(make, index) for index in range(first, first + size)]
+            lump = SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
+            self._lumps[first] = lump
+        self._observations = _buffer(steps + 1, envs, lump.single_observation_space)
+        self._actions = _buffer(steps, envs, lump.single_action_space)
+        self._rewards = np.zeros((steps, envs))
+        self._dones = np.zeros((steps, envs), bool)
+        self._rooms = np.zeros((steps + 1, envs), np.int64)
+        self._seeds = [0] * envs
         self._has_rooms = False
         self.reset()
 
@@ -66,38 +68,53 @@ class Lumps:
 
     def collect(self, act: Callable[[Array], Array]) -> Rollout:
         """Play one rollout. Its arrays are reused by the next."""
-        observations, rooms, ends = self._observations, self._rooms, []
-        observations[0], rooms[0] = observations[-1], rooms[-1]
-        for t, actions in enumerate(self._actions):
-            actions[...] = act(observations[t])
-            for first, lump in self._lumps.items():
-                envs = slice(first, first + lump.num_envs)
-                seen, rewards, terminated, truncated, info = lump.step(actions[envs].copy())
-                observations[t + 1, envs], self._rewards[t, envs] = seen, rewards
-                self._dones[t, envs] = done = terminated | truncated
-                rooms[t + 1, envs] = _rooms(info, rooms[t, envs])
-                for index in done.nonzero()[0].tolist():
-                    last_room = _rooms(info["final_info"], rooms[t, envs])[index]
-                    end = EpisodeEnd(
-                        env=first + index,
-                        stop=t + 1,
-                        terminated=terminated[index],
-                        truncated=truncated[index],
-                        final_observation=np.array(info["final_obs"][index], observations.dtype),
-                        rooms=[last_room] if self._has_rooms else [],
-                        seed=self._seeds[first + index],
-                    )
-                    ends.append(end)
-                    self._seeds[first + index] = int(info["seed"][index])
-        known_rooms = rooms[:-1] if self._has_rooms else None
-        return Rollout(observations, self._actions, self._rewards, self._dones, known_rooms, ends)
+        self._observations[0] = self._observations[-1]
+        self._rooms[0] = self._rooms[-1]
+        ends = []
+        for t in range(len(self._actions)):
+            self._actions[t] = act(self._observations[t])
+            for first in self._lumps:
+                ends += self._step(first, t)
+        rooms = self._rooms[:-1] if self._has_rooms else None
+        return Rollout(self._observations, self._actions, self._rewards, self._dones, rooms, ends)
 
     def close(self) -> None:
         """Close the envs."""
         for lump in self._lumps.values():
             lump.close()
 
+    def _step(self, first: int, t: int) -> list[EpisodeEnd]:
+        """Fill row `t` for the lump that begins at env `first`. Return the episodes that end."""
+        lump = self._lumps[first]
+        envs = slice(first, first + lump.num_envs)
+        actions = self._actions[t, envs].copy()  # an env may change them
+        observations, rewards, terminated, truncated, info = lump.step(actions)
+        dones = terminated | truncated
+        self._observations[t + 1, envs] = observations
+        self._rewards[t, envs] = rewards
+        self._dones[t, envs] = dones
+        self._rooms[t + 1, envs] = _rooms(info, self._rooms[t, envs])
+        ends = []
+        for index in dones.nonzero()[0].tolist():
+            last_room = _rooms(info["final_info"], self._rooms[t, envs])[index]
+            end = EpisodeEnd(
+                env=first + index,
+                stop=t + 1,
+                terminated=terminated[index],
+                truncated=truncated[index],
+                final_observation=np.array(info["final_obs"][index], self._observations.dtype),
+                rooms=[last_room] if self._has_rooms else [],
+                seed=self._seeds[first + index],
+            )
+            ends.append(end)
+            self._seeds[first + index] = int(info["seed"][index])
+        return ends
+
+
+def _buffer(steps: int, envs: int, space: Any) -> Array:
+    return np.zeros((steps, envs, *space.shape), space.dtype)
+
 
 def _rooms(info: Mapping[str, Any], before: Array) -> Array:
-    """An env that names no room has stayed where it was."""
+    """The room of each env after a step. An env that names no room has stayed where it was."""
     return np.where(info["_room"], info["room"], before) if "room" in info else before

@@ -62,5 +62,6 @@ def discounted_sums(rewards: Array, running: Array, discount: float) -> Array:
     """Each env's discounted sum of past `[steps, envs]` rewards. `running` carries it on."""
     sums = np.empty(rewards.shape)
     for t, reward in enumerate(rewards):
-        running[...] = sums[t] = running * discount + reward
+        sums[t] = running * discount + reward
+        running[...] = sums[t]
     return sums

@@ -7,7 +7,7 @@ EXIT_STOPPED = 75
 
 
 class StopRequest:
-    """`signal_name` is set once SIGTERM, SIGUSR1 or Ctrl-C has arrived."""
+    """A handler of SIGTERM, SIGUSR1 and Ctrl-C, which sets `signal_name` once one has arrived."""
 
     def __init__(self) -> None:
         self.signal_name: str | None = None
