@@ -12,6 +12,7 @@ from launch.arguments import print_help
 from launch.checkpoint import FILE_NAME, Checkpoint
 from launch.collectives import World
 from launch.config_file import to_toml
+from launch.counts import Counts
 from launch.plan import plan_job
 from launch.progress import Reporter, next_steps
 from launch.recording import Recording
@@ -71,6 +72,7 @@ class Job:
         with world.fail_together():
             self.recording = Recording(folder, start, world.rank, recipe)
             cleanup.callback(self._close_quietly)
+            self._counts = Counts(config.num_envs, self.recording.rooms_found())
         with world.fail_together(status=1):
             write_atomically(folder / "config.toml", to_toml(config).encode())
         self._save(self._point)
@@ -89,6 +91,7 @@ class Job:
             steps += world.size * rollout.rewards.size
             with world.fail_together(status=1):
                 self.recording.record(rollout, columns)
+            self._counts.add(rollout)
             reports = world.gather(self._report())
             signal_name = _first_signal(report["signal"] for report in reports)
             is_due = reports[0]["checkpoint_is_due"]  # rank 0's clock decides for all
@@ -127,7 +130,9 @@ class Job:
         """What this rank tells the others after an update."""
         unsaved_seconds = time.monotonic() - self._saved_at
         return {
-            **self.recording.take_report(),
+            **self._counts.take_report(),
+            "seen": self.recording.recorder.total_episodes,
+            "kept": self.recording.recorder.kept_episodes,
             "signal": self._stop.signal_name,
             "checkpoint_is_due": unsaved_seconds >= self._config.checkpoint_seconds,
         }

@@ -9,21 +9,20 @@ import numpy as np
 
 from launch.checkpoint import Checkpoint
 from launch.rollout import Rollout
-from recorder import EpisodeEnd, EpisodeSummary, Novelty, Recorder
+from recorder import EpisodeEnd, EpisodeSummary, Novelty, Recorder, open_run
 from recorder._base.arrays import Array
 from recorder._episodes.names import FINAL_DIGEST, OBSERVATION_DIGEST
+from recorder._storage.file_format import rank_path
 
 
 class Recording:
-    """This rank's recorder, and the counts that progress reports need."""
+    """This rank's recorder, with the columns and keep rules that the config asks for."""
 
     def __init__(self, folder: Path, start: Checkpoint, rank: int, recipe: dict[str, Any]) -> None:
         self._config = config = start.config
         self._novelty = Novelty(
             score_multiple=config.score_multiple, always_rooms=config.always_rooms
         )
-        self._rooms: set[int] = set()
-        self._score_sum, self._count = 0.0, 0
         self.recorder = Recorder(
             folder,
             config.num_envs,
@@ -34,7 +33,7 @@ class Recording:
             compression=None if config.compression == "none" else config.compression,
             fsync=config.fsync,
         )
-        self._score_sum, self._count = 0.0, 0  # the summaries of a resumed run are old news
+        self._path = rank_path(folder, rank)
 
     def record(self, rollout: Rollout, learned: dict[str, Array]) -> None:
         """Record a rollout, with the per-step numbers that the learner made of it."""
@@ -49,22 +48,12 @@ class Recording:
             buffers["room"] = rollout.rooms
         self.recorder.record(buffers | learned, layout="time_major", ends=ends)
 
-    def take_report(self) -> dict[str, Any]:
-        """This rank's counts, with the scores since the last report."""
-        report = {
-            "score_sum": self._score_sum,
-            "count": self._count,
-            "rooms": sorted(self._rooms),
-            "seen": self.recorder.total_episodes,
-            "kept": self.recorder.kept_episodes,
-        }
-        self._score_sum, self._count = 0.0, 0
-        return report
+    def rooms_found(self) -> set[int]:
+        """The rooms of the episodes that are in this rank's file already."""
+        with open_run(self._path) as run:
+            return set().union(*run.table()["rooms"])
 
     def _keep(self, summary: EpisodeSummary) -> str | bool:
-        self._rooms |= summary.rooms
-        self._score_sum += summary.score
-        self._count += 1
         return self._novelty(summary) or self._config.keep == "all"
 
 
