@@ -61,7 +61,9 @@ class RandomAgent:
         """It has no state."""
 
 
-def make_agent(config: Config, env: AnyEnv, world: World, stream: Sequence[int]) -> Agent:
+def make_agent(
+    config: Config, env: AnyEnv, world: World, stream: Sequence[int], networks: int
+) -> Agent:
     """The agent for `config.policy` on envs like `env`. This does not communicate."""
     observations, actions = env.observation_space, env.action_space
     can_observe = isinstance(observations, spaces.Box)
@@ -77,4 +79,4 @@ def make_agent(config: Config, env: AnyEnv, world: World, stream: Sequence[int])
     require("torch", "train")
     from launch.ppo import PPO
 
-    return PPO(config, env, world, stream)
+    return PPO(config, env, world, stream, networks)

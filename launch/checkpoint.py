@@ -15,7 +15,9 @@ from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 
 FILE_NAME = "checkpoint.npz"
-VERSION = 1
+VERSION = 2
+NETWORKS = 2
+"""The version of the networks that a new job gets. See `launch.networks.ARCHITECTURES`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,11 +33,14 @@ class Checkpoint:
     steps: int = 0
     attempt: int = 0
     """How often the job has started. Seeds derive from it, and it is saved before any is used."""
+    networks: int = NETWORKS
+    """The version of the networks, which a run keeps for good."""
     arrays: dict[str, Array] = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
         """The file's contents."""
-        facts = {name: getattr(self, name) for name in ("run_id", "num_ranks", "steps", "attempt")}
+        names = ("run_id", "num_ranks", "steps", "attempt", "networks")
+        facts = {name: getattr(self, name) for name in names}
         header = json.dumps({"version": VERSION, "config": asdict(self.config), **facts})
         buffer = io.BytesIO()
         arrays: dict[str, Any] = {"header": header, **self.arrays}
@@ -49,6 +54,8 @@ class Checkpoint:
             arrays = dict(np.load(io.BytesIO(data), allow_pickle=False))
             header = json.loads(str(arrays.pop("header")))
             version = header.pop("version")
+            if version == 1:
+                header["networks"] = 1
             if version <= VERSION:
                 return cls(config=config_from(header.pop("config")), arrays=arrays, **header)
         except Exception as error:  # zipfile, numpy and json each have their own types

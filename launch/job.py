@@ -61,7 +61,7 @@ class Job:
                 codec_named("zstd")  # to name a missing extra before anything is written
             choice = config.env_choice()
             with choice.make() as sample:
-                self.agent = make_agent(config, sample, world, self._stream(_AGENT))
+                self.agent = make_agent(config, sample, world, self._stream(_AGENT), start.networks)
                 recipe = choice.recipe(sample)
                 self._explorer = RandomAgent(sample.action_space, self._stream(_WARM_UP))
             self._lumps = Lumps(config, self._stream(_ENVS))

@@ -1,7 +1,9 @@
 """The policy with its two value heads, and RND's pair of networks, for three kinds of input."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +18,22 @@ from recorder._envs.catalog import AnyEnv, is_grid
 BATCH = 512  # observations in one forward pass outside training
 _SMALLEST_IMAGE = 36  # what the three convolutions need
 _GRID_CODES = (11, 6, 3)  # MiniGrid's objects, colours and states
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What differs between the versions of the networks. A checkpoint names its version."""
+
+    leaky_slope: float
+    """Of the activations in RND's target and predictor."""
+    policy_kernel: int
+    """The side of the kernel in the policy's third convolution."""
+
+
+ARCHITECTURES = {
+    1: Architecture(leaky_slope=0.01, policy_kernel=3),
+    2: Architecture(leaky_slope=0.2, policy_kernel=4),  # as in RND's own code
+}
 
 
 @dataclass(frozen=True)
@@ -66,13 +84,15 @@ class Inputs:
 class Policy(nn.Module):
     """The network that gives actions, and values for the extrinsic and the intrinsic return."""
 
-    def __init__(self, inputs: Inputs, actions: spaces.Space[Any]) -> None:
+    def __init__(
+        self, inputs: Inputs, actions: spaces.Space[Any], architecture: Architecture
+    ) -> None:
         super().__init__()
         self._inputs = inputs
         shape = inputs.for_policy(torch.zeros(1, *inputs.shape)).shape[1:]
         if inputs.kind == "pixels":
             width = 448
-            convolutions, flat = _convolutions(shape, nn.ReLU)
+            convolutions, flat = _convolutions(shape, nn.ReLU, architecture.policy_kernel)
             dense = [_dense(flat, 256), nn.ReLU(), _dense(256, width), nn.ReLU()]
             self.trunk: nn.Module = nn.Sequential(*convolutions, *dense)
             self.actor: nn.Module = _Residual(width)
@@ -114,16 +134,17 @@ class Policy(nn.Module):
         return Independent(normal, 1, validate_args=False), values
 
 
-def rnd_networks(shape: tuple[int, ...]) -> tuple[nn.Module, nn.Module]:
+def rnd_networks(shape: tuple[int, ...], architecture: Architecture) -> tuple[nn.Module, nn.Module]:
     """A random target, and a predictor with more dense layers, for inputs of `shape`."""
+    leaky = partial(nn.LeakyReLU, architecture.leaky_slope)
 
     def network(extra_layers: int) -> nn.Module:
         if len(shape) == 3:
             width = 512
-            layers, flat = _convolutions(shape, nn.LeakyReLU)
+            layers, flat = _convolutions(shape, leaky, last_kernel=3)
         else:
             width = flat = 64
-            layers = [_dense(shape[0], flat), nn.LeakyReLU()]
+            layers = [_dense(shape[0], flat), leaky()]
         layers.append(_dense(flat, width))
         for _ in range(extra_layers):
             layers += [nn.ReLU(), _dense(width, width)]
@@ -151,11 +172,14 @@ def _is_image(shape: tuple[int, ...]) -> bool:
     return min(middle, max(first, last)) >= _SMALLEST_IMAGE
 
 
-def _convolutions(shape: Any, activation: type[nn.Module]) -> tuple[list[nn.Module], int]:
+def _convolutions(
+    shape: Any, activation: Callable[[], nn.Module], last_kernel: int
+) -> tuple[list[nn.Module], int]:
     """The layers, and the size of their flat output."""
     layers: list[nn.Module] = []
     channels, height, width = shape
-    for filters, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
+    for filters, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, last_kernel, 1)):
+        kernel = min(kernel, height, width)  # an image under 44 pixels leaves the last only 3
         layers += [_initialised(nn.Conv2d(channels, filters, kernel, stride)), activation()]
         channels = filters
         height = (height - kernel) // stride + 1

@@ -12,7 +12,7 @@ from torch.distributions import Distribution
 
 from launch.collectives import World
 from launch.config import Config
-from launch.networks import BATCH, Inputs, Policy
+from launch.networks import ARCHITECTURES, BATCH, Inputs, Policy
 from launch.optimizer import SharedAdam
 from launch.rnd import RND
 from launch.rollout import Rollout
@@ -45,7 +45,10 @@ class PPO:
     With `policy = "ppo"` there is no bonus, and the intrinsic value head lies idle.
     """
 
-    def __init__(self, config: Config, env: AnyEnv, world: World, stream: Sequence[int]) -> None:
+    def __init__(
+        self, config: Config, env: AnyEnv, world: World, stream: Sequence[int], networks: int
+    ) -> None:
+        """`networks` is the version of the networks to make."""
         self._config, self._world = config, world
         self._space: Any = env.action_space
         self._sign_rewards = isinstance(env.unwrapped, Atari)
@@ -54,8 +57,11 @@ class PPO:
         torch.set_num_threads(1)
         torch.manual_seed(int(self._random.integers(2**63)))
         inputs = Inputs.of(env)
-        self._policy = Policy(inputs, self._space)
-        self._rnd = RND(config, inputs, world, self._device) if config.policy == "rnd" else None
+        architecture = ARCHITECTURES[networks]
+        self._policy = Policy(inputs, self._space, architecture)
+        self._rnd = None
+        if config.policy == "rnd":
+            self._rnd = RND(config, inputs, architecture, world, self._device)
         model = nn.ModuleDict({"policy": self._policy})
         rates: dict[nn.Module, float] = {self._policy: config.learning_rate}
         self._weights = {"extrinsic": config.extrinsic_weight}  # of each value head in use

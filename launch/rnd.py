@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from launch.collectives import World
 from launch.config import Config
-from launch.networks import BATCH, Inputs, rnd_networks
+from launch.networks import BATCH, Architecture, Inputs, rnd_networks
 from launch.rollout import Rollout
 from launch.statistics import PooledMoments, discounted_sums
 from recorder._base.arrays import Array
@@ -18,12 +18,19 @@ class RND(nn.Module):
     The bonus of a step is the predictor's mean squared error on the observation after it.
     """
 
-    def __init__(self, config: Config, inputs: Inputs, world: World, device: torch.device) -> None:
+    def __init__(
+        self,
+        config: Config,
+        inputs: Inputs,
+        architecture: Architecture,
+        world: World,
+        device: torch.device,
+    ) -> None:
         super().__init__()
         self._inputs, self._world, self._device = inputs, world, device
         self._discount = config.intrinsic_discount
         shape = inputs.for_rnd(np.zeros((1, *inputs.shape))).shape[1:]
-        self.target, self.predictor = rnd_networks(shape)
+        self.target, self.predictor = rnd_networks(shape, architecture)
         self._observations, self._returns = PooledMoments(shape), PooledMoments()
         self._running_return = np.zeros(config.num_envs)
 
