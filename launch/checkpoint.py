@@ -14,10 +14,13 @@ from recorder import FormatError
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 
-FILE_NAME = "checkpoint.npz"
 VERSION = 2
 NETWORKS = 2
 """The version of the networks that a new job gets. See `launch.networks.ARCHITECTURES`."""
+
+
+class DamagedCheckpoint(FormatError):
+    """A checkpoint cannot be used, though an earlier one may be."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,10 +62,22 @@ class Checkpoint:
             if version <= VERSION:
                 return cls(config=config_from(header.pop("config")), arrays=arrays, **header)
         except Exception as error:  # zipfile, numpy and json each have their own types
-            raise FormatError(f"{path}: it is damaged or no checkpoint ({error}).") from None
+            raise DamagedCheckpoint(f"{path}: it is damaged or no checkpoint ({error}).") from None
         raise FormatError(
             f"{path}: its version {version} is newer than {VERSION}. Upgrade recorder."
         )
+
+    def check_arrays(self, expected: dict[str, Array]) -> None:
+        """Refuse arrays that an agent whose state is like `expected` could not load."""
+        if not self.arrays:
+            return
+        for name, array in expected.items():
+            found = self.arrays[name].shape if name in self.arrays else None
+            if found != array.shape:
+                raise InputError(
+                    f"The checkpoint does not fit {self.config.env} as it is now: {name} has the "
+                    f"shape {found}, expected {array.shape}. Have the env's spaces changed?"
+                )
 
     def check_fits(self, config: Config, num_ranks: int) -> None:
         """Refuse to carry on as a different job."""

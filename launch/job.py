@@ -9,16 +9,17 @@ from typing import Any
 
 from launch.agents import RandomAgent, make_agent
 from launch.arguments import print_help
-from launch.checkpoint import FILE_NAME, Checkpoint
+from launch.checkpoint import Checkpoint
+from launch.checkpoint_files import CheckpointWriter
 from launch.collectives import World
 from launch.config_file import to_toml
 from launch.counts import Counts
+from launch.folder import RunFolder
 from launch.plan import plan_job
 from launch.progress import Reporter, next_steps
 from launch.recording import Recording
 from launch.rollout import Lumps
 from launch.stopping import EXIT_STOPPED, StopRequest
-from recorder._base.files import write_atomically
 from recorder._episodes.codecs import codec_named
 
 _ENVS, _AGENT, _WARM_UP = range(3)  # the random streams of one rank
@@ -66,15 +67,25 @@ class Job:
                 self._explorer = RandomAgent(sample.action_space, self._stream(_WARM_UP))
             self._lumps = Lumps(config, self._stream(_ENVS))
             cleanup.callback(self._lumps.close)
-        self.agent.start(start.arrays)
-        if not start.attempt:
-            self._save(start)  # from here on, a killed job can be resumed
+        expected = self.agent.state()
         with world.fail_together():
+            start.check_arrays(expected)
+        self.agent.start(start.arrays)
+        arrays = self.agent.state()
+        with world.fail_together(status=1):
+            self._files = RunFolder(folder, world.rank)
+            cleanup.callback(self._files.close)
+            self._checkpoints = CheckpointWriter(self._files)
+            if world.rank == 0 and not start.attempt:
+                # From here on, a killed job can be resumed.
+                self._checkpoints.save_last(replace(start, arrays=arrays))
+        with world.fail_together():
+            self._files.check()  # the recorder would make the folder again
             self.recording = Recording(folder, start, world.rank, recipe)
             cleanup.callback(self._close_quietly)
             self._counts = Counts(config.num_envs, self.recording.rooms_found())
         with world.fail_together(status=1):
-            write_atomically(folder / "config.toml", to_toml(config).encode())
+            self._files.write("config.toml", to_toml(config).encode())
         self._save(self._point)
 
     def train(self) -> str | None:
@@ -90,6 +101,7 @@ class Job:
             columns, metrics = self.agent.learn(rollout)
             steps += world.size * rollout.rewards.size
             with world.fail_together(status=1):
+                self._files.check()
                 self.recording.record(rollout, columns)
             self._counts.add(rollout)
             reports = world.gather(self._report())
@@ -98,6 +110,7 @@ class Job:
             if is_due or signal_name or steps >= config.total_steps:
                 self._save(replace(self._point, steps=steps))
             with world.fail_together(status=1):
+                self._files.check()
                 if reporter:
                     reporter.report(steps, reports, metrics)
         return signal_name if steps < config.total_steps else None
@@ -141,7 +154,7 @@ class Job:
         arrays = self.agent.state()
         with self._world.fail_together(status=1):
             if self._world.rank == 0:
-                write_atomically(self._folder / FILE_NAME, replace(point, arrays=arrays).to_bytes())
+                self._checkpoints.save(replace(point, arrays=arrays))
         self._saved_at = time.monotonic()
 
     def _close_quietly(self) -> None:

@@ -1,7 +1,5 @@
 """Settle what the job will do, on all ranks alike, before anything is written or started."""
 
-import re
-import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from launch.arguments import Arguments, parse_arguments
-from launch.checkpoint import FILE_NAME, Checkpoint
+from launch.checkpoint import Checkpoint
+from launch.checkpoint_files import LAST, has_checkpoint, read_checkpoint
 from launch.collectives import World
-from launch.config import Config
 from launch.config_file import load_config
+from launch.folder import is_taken, new_folder
 from recorder._storage.file_format import rank_path
 
 
@@ -27,9 +26,9 @@ def plan_job(world: World, argv: Sequence[str]) -> tuple[Path, Checkpoint]:
         if world.rank == 0:
             start = _starting_point(arguments, overrides, world.size)
             data = start.to_bytes()
-            out = arguments.out or new_folder(start.config)
+            out = arguments.out or new_folder(start.config.env)
     folder = Path(world.gather(str(out))[0])
-    start = Checkpoint.from_bytes(world.broadcast_bytes(data), folder / FILE_NAME)
+    start = Checkpoint.from_bytes(world.broadcast_bytes(data), folder / LAST)
     with world.fail_together():
         if not arguments.resume and is_taken(folder):
             raise FileExistsError(
@@ -48,7 +47,7 @@ def _starting_point(arguments: Arguments, overrides: dict[str, Any], num_ranks: 
     """The checkpoint to resume, or an empty one for a new job."""
     earlier = None
     if arguments.resume and arguments.out:
-        earlier = _read_checkpoint(arguments.out)
+        earlier = _checkpoint_to_resume(arguments.out)
     if earlier and not arguments.config:
         base = earlier.config
     else:
@@ -61,22 +60,9 @@ def _starting_point(arguments: Arguments, overrides: dict[str, Any], num_ranks: 
     return replace(earlier, config=config)
 
 
-def _read_checkpoint(folder: Path) -> Checkpoint:
-    path = folder / FILE_NAME
-    if not path.is_file():
-        raise FileNotFoundError(f"{path} is missing, so there is nothing to resume: drop --resume.")
-    return Checkpoint.from_bytes(path.read_bytes(), path)
-
-
-def is_taken(folder: Path) -> bool:
-    """Whether `folder` is a file, or has something in it."""
-    return folder.is_file() or (folder.is_dir() and any(folder.iterdir()))
-
-
-def new_folder(config: Config) -> Path:
-    """A name under `runs/` for a new run.
-
-    Its random part keeps apart the jobs of a sweep that start in the same second.
-    """
-    name = re.sub(r"\W+", "-", config.env.rpartition("/")[2]).lower()
-    return Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+def _checkpoint_to_resume(folder: Path) -> Checkpoint:
+    if not has_checkpoint(folder):
+        raise FileNotFoundError(
+            f"{folder / LAST} is missing, so there is nothing to resume: drop --resume."
+        )
+    return read_checkpoint(folder)

@@ -1,0 +1,70 @@
+"""A run's two checkpoints on disk: the last one, and the one before it."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from launch.checkpoint import Checkpoint, DamagedCheckpoint
+from launch.folder import RunFolder
+
+LAST = "checkpoint.npz"
+PREVIOUS = "checkpoint.previous.npz"
+
+
+class CheckpointWriter:
+    """Saves the checkpoints of one attempt at a job.
+
+    The previous file is written from memory, so a last file that has been damaged never takes
+    its place. The first save fills both files, because a fallback to an earlier attempt would
+    use this one's seeds again.
+    """
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._last: bytes | None = None
+
+    def save(self, point: Checkpoint) -> None:
+        """Make `point` the last checkpoint, and the last one the previous."""
+        data = point.to_bytes()
+        self._folder.write(PREVIOUS, self._last or data)
+        self._folder.write(LAST, data)
+        self._last = data
+
+    def save_last(self, point: Checkpoint) -> None:
+        """Replace only the last checkpoint, which takes half the time."""
+        self._folder.write(LAST, point.to_bytes())
+
+
+def has_checkpoint(folder: Path) -> bool:
+    """Whether either file is there, sound or not."""
+    return (folder / LAST).is_file() or (folder / PREVIOUS).is_file()
+
+
+def read_checkpoint(folder: Path) -> Checkpoint:
+    """The last checkpoint. If that is lost or damaged, the previous one, with a printed note."""
+    try:
+        return _read(folder / LAST)
+    except DamagedCheckpoint as error:
+        problem = error
+    if not (folder / PREVIOUS).is_file():
+        raise problem
+    try:
+        point = _read(folder / PREVIOUS)
+    except DamagedCheckpoint as error:
+        raise DamagedCheckpoint(f"{problem} {error}") from None
+    note = f"note: {problem} Using {PREVIOUS}, from step {point.steps:,}."
+    print(note, file=sys.stderr, flush=True)
+    return point
+
+
+def _read(path: Path) -> Checkpoint:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise DamagedCheckpoint(f"{path}: it cannot be read ({error.strerror}).") from None
+    point = Checkpoint.from_bytes(data, path)
+    for name, array in point.arrays.items():
+        if not np.isfinite(array).all():
+            raise DamagedCheckpoint(f"{path}: {name} is not finite, so its job had diverged.")
+    return point
