@@ -8,12 +8,10 @@ from tyro.conf import Positional
 
 from recorder._base.errors import FormatError, InputError
 from recorder._cli.output import counted, progress
-from recorder._playback.clips import TEXT_SUFFIXES, VideoOptions
+from recorder._playback.clips import SUFFIXES, VideoOptions
 from recorder._playback.replay import Replayer
 from recorder._storage.run_index import RunIndex, open_index
 from recorder._storage.selection import Selection
-
-_SUFFIXES = (".mp4", *TEXT_SUFFIXES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +32,7 @@ class Command:
     def __call__(self) -> int:
         run = open_index(self.run, skip_damaged=True)
         replayer = Replayer(allow_import=self.allow_import)
-        if (self.id is None) == (self.out.suffix.lower() in _SUFFIXES):
+        if (self.id is None) == (self.out.suffix.lower() in SUFFIXES):
             raise InputError(
                 f"--out is {self.out}, expected an .mp4 or .cast file with an episode id, "
                 "and a folder without one."

@@ -1,1 +1,1 @@
-"""VideoOptions at episodes again: replay, rollout hashes, frames, video and plots."""
+"""Look at episodes again: replay, rollout hashes, frames, video and plots."""

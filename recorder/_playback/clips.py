@@ -14,10 +14,11 @@ from recorder._playback.video import SIDE, write_asciicast, write_mp4
 from recorder._storage.stored_episode import StoredEpisode
 
 TEXT_SUFFIXES = (".cast", ".json")
+SUFFIXES = (".mp4", *TEXT_SUFFIXES)
 
 
 class Clip(NamedTuple):
-    """What was written."""
+    """A video or an asciicast that has been written, and what it shows."""
 
     path: Path
     frames: int
@@ -33,6 +34,8 @@ class VideoOptions:
 
     view: View = "auto"
     """game: full colour, through replay. agent: its observations. auto: the game if it replays."""
+    camera: str | None = None
+    """The column of pictures to show, such as wrist/depth. The default prefers RGB."""
     curves: Sequence[str] = ()
     """Columns to draw beside the frames, under a moving cursor."""
     fps: float | None = None
@@ -42,6 +45,8 @@ class VideoOptions:
 
     def write(self, episode: StoredEpisode, path: Path, replayer: Replayer) -> Clip:
         """Write the episode to `path`. An asciicast gets the suffix .cast if it has another."""
+        if path.suffix.lower() not in SUFFIXES:
+            raise InputError(f"path is {path}, expected a name that ends in .mp4 or .cast.")
         fps = fps_of(episode) if self.fps is None else self.fps
         wants_text = path.suffix.lower() in TEXT_SUFFIXES
 
@@ -57,5 +62,11 @@ class VideoOptions:
             return Clip(path, write_mp4(path, shown, fps), fps, frames.view, False, frames.note)
 
         return with_frames(
-            episode, encode, replayer, view=self.view, channels=self.channels, text=wants_text
+            episode,
+            encode,
+            replayer,
+            view=self.view,
+            camera=self.camera,
+            channels=self.channels,
+            text=wants_text,
         )
