@@ -1,9 +1,20 @@
 """`Episode`: one kept episode, as users see it."""
 
-from collections.abc import Iterator
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
+from recorder._base.arrays import Array
+from recorder._playback.clips import VideoOptions
+from recorder._playback.frames import Frames, View, with_frames
+from recorder._playback.images import Channels
+from recorder._playback.notebook import episode_html
+from recorder._playback.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
+
+logger = logging.getLogger("recorder")
 
 
 class Episode:
@@ -52,6 +63,10 @@ class Episode:
         shapes = ", ".join(f"{path}: {row.dtype}{[len(self), *row.shape]}" for path, row in types)
         return f"<Episode {self.summary.id}, score {self.summary.score:g}; {shapes}>"
 
+    def _repr_html_(self) -> str:
+        """A notebook cell plays the episode."""
+        return episode_html(self._stored, repr(self))
+
     @property
     def columns(self) -> tuple[str, ...]:
         """The path of every array, in the order recorded."""
@@ -70,3 +85,49 @@ class Episode:
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> Any:
         """`episode[name][start:stop]`, decoding only the chunks that it needs."""
         return self._stored.read(name, start, stop)
+
+    def frames(
+        self,
+        *,
+        view: View = "auto",
+        camera: str | None = None,
+        channels: Channels = "auto",
+        allow_import: bool = False,
+    ) -> Array:
+        """The episode as `[frames, height, width, 3]` bytes, or as its screens if it has only text.
+
+        The options are those of `recorder video`.
+        """
+
+        def stack(frames: Frames) -> Array:
+            _warn_of_fallback(frames.note)
+            return frames.stacked()
+
+        replayer = Replayer(allow_import=allow_import)
+        return with_frames(
+            self._stored, stack, replayer, view=view, camera=camera, channels=channels
+        )
+
+    def video(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        view: View = "auto",
+        camera: str | None = None,
+        curves: str | Sequence[str] = (),
+        fps: float | None = None,
+        channels: Channels = "auto",
+        allow_import: bool = False,
+    ) -> Path:
+        """Write an .mp4, or a .cast of text, as `recorder video` does. Return the file's path."""
+        names = [curves] if isinstance(curves, str) else curves
+        options = VideoOptions(view=view, camera=camera, curves=names, fps=fps, channels=channels)
+        replayer = Replayer(allow_import=allow_import)
+        clip = options.write(self._stored, Path(path).expanduser(), replayer)
+        _warn_of_fallback(clip.note)
+        return clip.path
+
+
+def _warn_of_fallback(note: str | None) -> None:
+    if note:
+        logger.warning("Showing the agent's view. %s", note)

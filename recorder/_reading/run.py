@@ -11,6 +11,7 @@ from recorder._base.arrays import Array
 from recorder._base.cached import cached
 from recorder._base.errors import NotFound
 from recorder._episodes.summary import EpisodeSummary
+from recorder._playback.notebook import run_html
 from recorder._reading.episode import Episode
 from recorder._storage.journal.sessions import close_session
 from recorder._storage.run_index import RunIndex, open_index
@@ -81,6 +82,10 @@ class Run(Sequence[Episode]):
         index = self._index
         kept = f"{len(self)} of {len(index.table)} episodes kept"
         return f"<Run {str(index.path)!r}: {kept}, {len(index.files)} ranks>"
+
+    def _repr_html_(self) -> str:
+        """A notebook cell shows the kept episodes as a table."""
+        return run_html(self._index.table, self._index.table.kept, repr(self))
 
     @property
     def metadata(self) -> dict[str, Any]:

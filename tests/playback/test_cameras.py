@@ -1,0 +1,109 @@
+"""Pictures as robots have them, and `Episode.frames` and `Episode.video`."""
+
+import sys
+
+import numpy as np
+import pytest
+
+from drawing_envs import bars, needs_osmesa, record_counter
+from support import decode, one_episode, record_env, run
+
+RAMP = np.tile(np.linspace(0, 1, 16), (3, 16, 1))
+RGB = np.random.default_rng(0).integers(0, 256, (3, 16, 16, 3), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("name", "stored"),
+    [
+        ("observations", RAMP * 2 - 1),
+        ("observations", RAMP * 3.7 + 0.3),
+        ("observations", (RAMP * 3000 + 500).astype(np.uint16)[..., None]),
+        ("observations", (RAMP * 15).round().astype(np.int32)),
+        ("observations", RAMP * 0.02 + 0.98),
+        ("observations", np.stack([RAMP * 4.4 - 2.1] * 3, axis=1)),
+        ("depth", RAMP * 0.5 + 0.2),
+    ],
+    ids=["-1 to 1", "metres", "millimetres", "labels", "depth buffer", "standardised", "by name"],
+)
+def test_values_are_scaled_to_their_range(tmp_path, name, stored):
+    frames = one_episode(tmp_path, {name: stored}).frames()
+    assert frames.shape == (3, 16, 16, 3)
+    assert np.abs(frames - 255 * RAMP[..., None]).max() <= 1
+
+
+def test_the_range_is_the_whole_episodes_and_holes_do_not_spoil_it(tmp_path):
+    depth = np.full((100, 8, 8), 2.0, np.float32)
+    depth[90], depth[0, 0, :2] = 6.0, (np.nan, np.inf)
+    episode = one_episode(tmp_path, {"obs": depth}, final_observation=np.full((8, 8), 7.0, "f4"))
+    frames = episode.frames()[..., 0]
+    assert frames[0, 0, :3].tolist() == [0, 255, 0]
+    assert frames[[90, 100], 0, 0].tolist() == [204, 255]
+
+
+def test_rgb_is_preferred_and_a_camera_can_be_named(tmp_path, cli):
+    depth = (RAMP * 4000).astype(np.int16)
+    cameras = {"base": {"depth": depth, "rgb": RGB}, "wrist": {"depth": depth, "rgb": 255 - RGB}}
+    episode = one_episode(tmp_path, {"observations": cameras, "saliency": RGB // 2})
+    assert (episode.frames() == RGB).all()
+    assert (episode.frames(camera="wrist") == 255 - RGB).all()
+    assert (episode.frames(camera="saliency") == RGB // 2).all()
+    out = tmp_path / "depth.mp4"
+    cli("video", tmp_path, "0:0", "--out", out, "--camera", "wrist/depth")
+    assert np.abs(decode(out)[0][::32, ::32, 0] - 255 * RAMP[0]).max() < 6
+    said = cli("video", tmp_path, "0:0", "--out", out, "--camera", "head", status=2).err
+    assert "no camera 'head', only observations/base/rgb, observations/wrist/rgb" in said
+
+
+def test_frames_and_video_show_the_game_or_the_agents_view(tmp_path):
+    episode = record_counter(tmp_path)[0]
+    expected = np.array([bars(step) for step in range(6)])[..., None]
+    assert np.array_equal(episode.frames(), expected * [1, 0, 0])
+    assert np.array_equal(episode.frames(view="agent"), expected * [1, 1, 1])
+    assert len(decode(episode.video(str(tmp_path / "a.mp4"), curves="rewards"))) == 6
+    with pytest.raises(ValueError, match="view is 'rgb', expected one of auto, game, agent"):
+        episode.frames(view="rgb")
+    with pytest.raises(ValueError, match=r"expected a name that ends in \.mp4"):
+        episode.video(tmp_path / "a.gif")
+
+
+@pytest.mark.parametrize(
+    ("render", "reason"),
+    [
+        ("raises", "cannot draw frame 0 (RuntimeError: no screen here)."),
+        ("late", "cannot draw frame 3 (RuntimeError: no screen here)."),
+        ("none", "cannot draw frame 0 (render() returned None)."),
+    ],
+)
+def test_a_failing_renderer_gives_the_stored_frames_or_one_line(
+    tmp_path, cli, caplog, render, reason
+):
+    episode, out = record_counter(tmp_path, render=render)[0], tmp_path / "a.mp4"
+    assert np.array_equal(episode.frames(), episode.frames(view="agent"))
+    assert reason in caplog.text
+    assert "6 frames of the agent view" in cli("video", tmp_path, "0:0", "--out", out).out
+    said = cli("video", tmp_path, "0:0", "--out", out, "--view", "game", status=2).err
+    assert said == f"error: The env of episode 0:0 {reason}\n"
+
+
+def hopper_video(folder, backend):
+    record_env(folder, "Hopper-v5", steps=4, num_envs=1, max_episode_steps=3)
+    command = [sys.executable, "-m", "recorder", "video", folder, "0:0", "--out", folder / "a.mp4"]
+    return run(command, env={"MUJOCO_GL": backend, "DISPLAY": "", "WAYLAND_DISPLAY": ""})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["glfw", "misspelt"])
+def test_mujoco_without_opengl_names_its_setting_in_one_line(tmp_path, backend):
+    result = hopper_video(tmp_path, backend)
+    assert result.returncode == 2
+    (line,) = result.stderr.splitlines()
+    assert "MUJOCO_GL" in line
+
+
+@pytest.mark.slow
+@needs_osmesa
+def test_mujoco_renders_without_a_display(tmp_path):
+    assert "4 frames of the game view" in hopper_video(tmp_path, "osmesa").stdout
+    frames = np.array(decode(tmp_path / "a.mp4"))
+    assert frames.shape == (4, 480, 480, 3)
+    assert frames.std() > 20
