@@ -36,8 +36,6 @@ class Recipe:
     """
 
     kind: ClassVar[str | None] = None
-    is_reusable: ClassVar[bool] = True
-    """Whether a reset clears all state, so that one env may replay many episodes."""
     is_preprocessed_elsewhere: ClassVar[bool] = False
     """Whether other code clipped the rewards and made the frames, which ours then differ from."""
 
@@ -61,15 +59,13 @@ class Recipe:
 
     def make(self, *, allow_import: bool = False, render_mode: str | None = None) -> AnyEnv:
         """A new env, or CannotReplay with the reason."""
-        if allow_import and "" not in sys.path:
-            sys.path.append("")  # as under `python -m`: the user's own modules lie here
-        with self._attempt():
+        with self._attempt(allow_import):
             return self._make(allow_import, render_mode)
 
-    def portable_spec(self) -> EnvSpec:
+    def portable_spec(self, *, allow_import: bool = False) -> EnvSpec:
         """A spec from which other tools can make the env, or CannotReplay with the reason."""
-        with self._attempt():
-            spec = self._portable_spec()
+        with self._attempt(allow_import):
+            spec = self._portable_spec(allow_import)
             spec.to_json()  # refuses a spec that holds code
             return spec
 
@@ -92,14 +88,16 @@ class Recipe:
     def _make(self, allow_import: bool, render_mode: str | None) -> AnyEnv:
         raise CannotReplay(_NO_RECIPE)
 
-    def _portable_spec(self) -> EnvSpec:
+    def _portable_spec(self, allow_import: bool) -> EnvSpec:
         raise CannotReplay(_NO_RECIPE)
 
     @contextmanager
-    def _attempt(self) -> Iterator[None]:
+    def _attempt(self, allow_import: bool) -> Iterator[None]:
         """Report whatever keeps the body from making the env as CannotReplay."""
         if self.missing:
             raise CannotReplay(self.missing)
+        if allow_import and "" not in sys.path:
+            sys.path.append("")  # as under `python -m`: the user's own modules lie here
         try:
             yield
         except (CannotReplay, MissingExtra, gymnasium.error.DependencyNotInstalled):
@@ -116,7 +114,6 @@ class GymnasiumRecipe(Recipe):
     """A user's own env, as its Gymnasium spec describes it."""
 
     kind = "gymnasium"
-    is_reusable = False
 
     entry_point: str = ""
     kwargs: dict[str, Any] = field(default_factory=dict)
@@ -128,8 +125,8 @@ class GymnasiumRecipe(Recipe):
         options: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
         return gymnasium.make(self._spec(allow_import), disable_env_checker=True, **options)
 
-    def _portable_spec(self) -> EnvSpec:
-        return self._spec(allow_import=False)
+    def _portable_spec(self, allow_import: bool) -> EnvSpec:
+        return self._spec(allow_import)
 
     def _spec(self, allow_import: bool) -> EnvSpec:
         named = EnvSpec(
@@ -171,8 +168,8 @@ class TrainerRecipe(Recipe):
     def _make(self, allow_import: bool, render_mode: str | None) -> AnyEnv:
         return self._choice(allow_import).make(render_mode)
 
-    def _portable_spec(self) -> EnvSpec:
-        return self._choice(allow_import=False).stock_spec()
+    def _portable_spec(self, allow_import: bool) -> EnvSpec:
+        return self._choice(allow_import).stock_spec()
 
     def _choice(self, allow_import: bool) -> EnvChoice:
         """The env without its clock, which would end a replay at another step."""
@@ -201,7 +198,7 @@ class RndRecipe(Recipe):
     def _make(self, allow_import: bool, render_mode: str | None) -> AnyEnv:
         return Atari(str(atari_game(find_spec(str(self.id)))))
 
-    def _portable_spec(self) -> EnvSpec:
+    def _portable_spec(self, allow_import: bool) -> EnvSpec:
         raise CannotReplay("RND's own code preprocessed its frames")
 
 

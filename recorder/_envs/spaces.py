@@ -62,6 +62,21 @@ def _is_text(space: AnySpace) -> bool:
     return space.dtype is not None and space.dtype.kind == "U"
 
 
+def leaf_spaces(space: AnySpace, path: str = "") -> dict[str, AnySpace]:
+    """The spaces inside any Dicts and Tuples, by path.
+
+    >>> leaf_spaces(spaces.Dict(hand=spaces.Tuple([spaces.Discrete(2)])))
+    {'/hand/0': Discrete(2)}
+    """
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return {path: space}
+    parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+    leaves: dict[str, AnySpace] = {}
+    for key, part in parts:
+        leaves |= leaf_spaces(part, f"{path}/{key}")
+    return leaves
+
+
 def describe_space(space: AnySpace) -> dict[str, Any]:
     """A space that `SpaceColumns` accepts, as data."""
     if isinstance(space, spaces.Dict):
@@ -73,7 +88,8 @@ def describe_space(space: AnySpace) -> dict[str, Any]:
         low, high = _bound(space.low), _bound(space.high)
         return {"type": "Box", "low": low, "high": high, "shape": [*space.shape], "dtype": dtype}
     if isinstance(space, spaces.Discrete):
-        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        unusual = {} if dtype == "int64" else {"dtype": dtype}  # older Gymnasiums take none
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **unusual}
     if isinstance(space, spaces.MultiDiscrete):
         nvec, start = space.nvec.tolist(), space.start.tolist()
         return {"type": "MultiDiscrete", "nvec": nvec, "start": start, "dtype": dtype}

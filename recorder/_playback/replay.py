@@ -1,135 +1,163 @@
-"""Play an episode's actions again from its seed, and compare each step with what was stored."""
+"""Play an episode's actions again from its start, and compare each step with what was stored."""
 
-import zlib
+import enum
+import hashlib
+import itertools
+import operator
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
-from recorder._base.errors import InputError
+from recorder._base.errors import FormatError, InputError
+from recorder._envs.atari import Atari
 from recorder._envs.catalog import AnyEnv
 from recorder._envs.rebuild import CannotReplay
 from recorder._envs.recipe import Recipe, read_recipe
-from recorder._episodes.names import FINAL_DIGEST, OBSERVATION_DIGEST, find_column
-from recorder._storage.header import library_versions
+from recorder._episodes.names import OBSERVATION_DIGEST, find_column
+from recorder._playback.causes import NOT_DETERMINISTIC, likely_cause, version_drift
+from recorder._playback.comparing import Difference, ObservationCheck, RewardDifference, is_equal
+from recorder._playback.hashes import feed
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.values import exact_json
-
-_REMEMBERS = " (an env or wrapper that remembers earlier episodes cannot be replayed)"
 
 
 class Mismatch(InputError):
     """A replay differs from the stored episode."""
 
 
+class Compared(enum.Enum):
+    """What a replay can compare. Only observations, or their checksums, show that it is exact."""
+
+    OBSERVATIONS = "observations"
+    CHECKSUMS = "checksums of observations"
+    REWARDS = "rewards"
+    SCORE = "scores"
+    ENDING = "endings"
+
+
 class Replayer:
-    """Keeps the trainer's envs between episodes, since a seed resets all of their state."""
+    """Makes the envs for replays. It keeps our Atari envs for the next one, as they load slowly."""
 
     def __init__(self, *, allow_import: bool = False) -> None:
-        self._allow_import = allow_import
-        self._envs: dict[tuple[str | None, str | None], AnyEnv] = {}
+        self.allow_import = allow_import
+        self._games: dict[str | None, AnyEnv] = {}
 
     def check(self, episode: StoredEpisode) -> None:
-        """Raise Mismatch unless the episode replays exactly."""
-        with self.env_for(episode) as env:
-            deque(play(episode, env), maxlen=0)
-        # A corrupt action may replay the same, so check its checksum too.
-        episode.verify(find_column("actions", episode.columns))
+        """Raise Mismatch unless the episode replays as it is stored."""
+        try:
+            with self.env_for(episode) as env:
+                deque(_play(episode, env), maxlen=0)
+        except Difference as difference:
+            is_deterministic = self._trace(episode, difference) == self._trace(episode, difference)
+            raise _mismatch(episode, difference, is_deterministic=is_deterministic) from None
+        _verify_actions(episode)
+
+    def restore(
+        self, episode: StoredEpisode, step: int, render_mode: str | None = None
+    ) -> tuple[AnyEnv, Any]:
+        """An env that has played `step` steps, which the caller owns, and its observation."""
+        if not 0 <= operator.index(step) <= len(episode):
+            raise InputError(
+                f"step is {step}, expected 0 to {len(episode)}, "
+                f"the length of episode {episode.summary.id}."
+            )
+        env = self._env(episode, render_mode)
+        try:
+            _verify_actions(episode)
+            return env, next(itertools.islice(play(episode, env), step, None))
+        except BaseException:
+            env.close()
+            raise
 
     @contextmanager
     def env_for(self, episode: StoredEpisode, render_mode: str | None = None) -> Iterator[AnyEnv]:
         """An env on which to `play` the episode, or CannotReplay with what is missing."""
-        recipe = read_recipe(episode.recipe)
-        key = (exact_json(episode.recipe), render_mode)
+        env = self._env(episode, render_mode)
         try:
-            env = self._envs.pop(key, None) or recipe.make(
-                allow_import=self._allow_import, render_mode=render_mode
+            yield env
+        finally:
+            if isinstance(env.unwrapped, Atari):  # any other may remember this episode
+                self._games[exact_json(episode.recipe)] = env
+            else:
+                env.close()
+
+    def _env(self, episode: StoredEpisode, render_mode: str | None) -> AnyEnv:
+        recipe = read_recipe(episode.recipe)
+        try:
+            env = self._games.pop(exact_json(episode.recipe), None) or recipe.make(
+                allow_import=self.allow_import, render_mode=render_mode
             )
-            _check_ingredients(episode, recipe)
+            recipe.check_start(episode.summary.seed, episode.info)
+            if not find_column("actions", episode.columns):
+                raise CannotReplay("it has no actions")
         except CannotReplay as error:
             raise CannotReplay(
                 f"Episode {episode.summary.id} cannot be replayed: {error}."
             ) from None
-        try:
-            yield env
-        finally:
-            if recipe.is_reusable:
-                self._envs[key] = env
-            else:
-                env.close()
+        return env
+
+    def _trace(self, episode: StoredEpisode, until: Difference) -> bytes:
+        """A hash of all that a new env gives, up to the step of a difference."""
+        trace = hashlib.sha256()
+        with self.env_for(episode) as env, suppress(Exception):  # the env may have raised there
+            feed(trace, _reset(episode, read_recipe(episode.recipe), env))
+            for action in itertools.islice(_actions(episode), until.step + 1):
+                feed(trace, env.step(action)[:4])
+        return trace.digest()
 
 
-def _check_ingredients(episode: StoredEpisode, recipe: Recipe) -> None:
-    recipe.check_start(episode.summary.seed, episode.info)
-    if not find_column("actions", episode.columns):
-        raise CannotReplay("it has no actions")
+def compared_in(episode: StoredEpisode) -> set[Compared]:
+    """What a replay of this episode compares."""
+    summary = episode.summary
+    has = {Compared.REWARDS: find_column("rewards", episode.columns) is not None}
+    if read_recipe(episode.recipe).is_preprocessed_elsewhere:
+        has[Compared.SCORE] = True
+    else:
+        has[Compared.OBSERVATIONS] = find_column("observations", episode.columns) is not None
+        has[Compared.CHECKSUMS] = OBSERVATION_DIGEST in episode
+        has[Compared.ENDING] = (summary.terminated, summary.truncated) != (None, None)
+    return {what for what, is_there in has.items() if is_there}
 
 
 def play(episode: StoredEpisode, env: AnyEnv) -> Iterator[Any]:
     """Yield the T + 1 observations, with `env` standing at each. Raise Mismatch on a difference."""
     try:
         yield from _play(episode, env)
-    except Mismatch as error:
-        stored, ours = episode.header.versions, library_versions()
-        drift = [
-            f"{name} was {version} and is now {ours.get(name, 'absent')}"
-            for name, version in stored.items()
-            if ours.get(name) != version
-        ]
-        versions = f" Versions differ: {'; '.join(drift)}." if drift else ""
-        raise Mismatch(f"Episode {episode.summary.id} differs {error}.{versions}") from None
+    except Difference as difference:
+        raise _mismatch(episode, difference) from None
 
 
 def _play(episode: StoredEpisode, env: AnyEnv) -> Iterator[Any]:
-    summary, recipe = episode.summary, read_recipe(episode.recipe)
-    from_rnd = recipe.is_preprocessed_elsewhere
-    actions, rewards, observations = (
-        episode.rows(find_column(role, episode.columns), check=False)
-        for role in ("actions", "rewards", "observations")
-    )
-    digests = episode.rows(OBSERVATION_DIGEST, check=False)
-    with _env_errors("at its reset"):
+    recipe, length = read_recipe(episode.recipe), len(episode)
+    is_raw = not recipe.is_preprocessed_elsewhere
+    observations = ObservationCheck(episode, env.observation_space)
+    rewards = episode.rows(find_column("rewards", episode.columns), check=False)
+    with _env_errors(0):
         observation = _reset(episode, recipe, env)
     score, terminated, truncated = 0.0, False, False
-    for step in range(len(episode)):
-        where = f"at step {step}"
+    for step, (action, stored) in enumerate(zip(_actions(episode), rewards, strict=True)):
         if terminated or truncated:
-            raise Mismatch(
-                f"{where}: the replay has ended, but the episode has {len(episode)} steps"
-            )
-        if not from_rnd and not _is_same(observation, next(observations), next(digests), env):
-            hint = _REMEMBERS if step == 0 and not recipe.is_reusable else ""
-            raise Mismatch(f"{where}: the observation does not match{hint}")
+            raise Difference(step, f"the replay has ended, but the episode has {length} steps")
+        if is_raw:
+            observations.compare(step, observation)
         yield observation
-        action = next(actions)
-        with _env_errors(where):
+        with _env_errors(step):
             observation, reward, terminated, truncated, _ = env.step(action)
-        score += float(reward)
-        stored = next(rewards)
-        if stored is not None and not _equal(
-            np.sign(float(reward)) if from_rnd else reward, stored
-        ):
-            raise Mismatch(f"{where}: the reward is {reward}, but {stored} is stored")
-
-    where = f"at step {len(episode)}, its end"
-    if from_rnd:
-        if score != summary.score:
-            raise Mismatch(f"{where}: the score is {score}, but {summary.score} is stored")
-    else:
-        if not _is_same(
-            observation, episode.final_observation(check=False), episode.info.get(FINAL_DIGEST), env
-        ):
-            raise Mismatch(f"{where}: the final observation does not match")
-        cut = summary.truncated and recipe.may_be_cut_short
-        found, expected = (
-            (bool(terminated), bool(truncated or cut)),
-            (summary.terminated, summary.truncated),
-        )
-        if found != expected:
-            raise Mismatch(f"{where}: (terminated, truncated) is {found}, but {expected} is stored")
+        if not is_raw:
+            score += float(reward)
+            reward = np.sign(float(reward))
+        if stored is not None and not is_equal(reward, stored):
+            what = f"the reward is {reward}, but {stored} is stored"
+            raise RewardDifference(step, what, found=reward, stored=stored)
+    if is_raw:
+        observations.compare(length, observation)
+        _compare_ending(episode, recipe, bool(terminated), bool(truncated))
+    elif score != episode.summary.score:
+        raise Difference(length, f"the score is {score}, but {episode.summary.score} is stored")
     yield observation
 
 
@@ -140,31 +168,50 @@ def _reset(episode: StoredEpisode, recipe: Recipe, env: AnyEnv) -> Any:
     return observation
 
 
+def _actions(episode: StoredEpisode) -> Iterator[Any]:
+    """The episode's actions, as its env got them."""
+    return episode.rows(find_column("actions", episode.columns), check=False)
+
+
+def _verify_actions(episode: StoredEpisode) -> None:
+    """A damaged action may replay the same, so check the column's checksum too."""
+    episode.verify(find_column("actions", episode.columns))
+
+
+def _compare_ending(
+    episode: StoredEpisode, recipe: Recipe, terminated: bool, truncated: bool
+) -> None:
+    """Raise Difference if a flag that the episode knows is not the replay's."""
+    summary = episode.summary
+    found = (terminated, truncated or bool(summary.truncated and recipe.may_be_cut_short))
+    stored = (summary.terminated, summary.truncated)
+    if any(theirs not in (None, ours) for ours, theirs in zip(found, stored, strict=True)):
+        what = f"(terminated, truncated) is {found}, but {stored} is stored"
+        raise Difference(len(episode), what)
+
+
 @contextmanager
-def _env_errors(where: str) -> Iterator[None]:
+def _env_errors(step: int) -> Iterator[None]:
     try:
         yield
-    except (ImportError, DependencyNotInstalled):
+    except (ImportError, DependencyNotInstalled, FormatError):
         raise
     except Exception as error:
-        raise Mismatch(f"{where}: the env raised {type(error).__name__}: {error}") from None
+        raise Difference(step, f"the env raised {type(error).__name__}: {error}") from None
 
 
-def _is_same(observation: Any, stored: Any, digest: Any, env: AnyEnv) -> bool:
-    if digest is not None:
-        return bool(
-            zlib.crc32(np.asarray(observation, env.observation_space.dtype).tobytes()) == digest
-        )
-    return stored is None or _equal(observation, stored)
-
-
-def _equal(found: Any, stored: Any) -> bool:
-    """Whether `found` has the stored bytes, once batching has given it the stored dtype."""
-    if isinstance(stored, dict):
-        return all(_equal(found[key], part) for key, part in stored.items())
-    if isinstance(stored, tuple):
-        return all(_equal(found[index], part) for index, part in enumerate(stored))
-    stored = np.asarray(stored)
-    if stored.dtype.kind == "U":
-        return bool(found == stored)
-    return bool(np.asarray(found).astype(stored.dtype).tobytes() == stored.tobytes())
+def _mismatch(
+    episode: StoredEpisode, difference: Difference, *, is_deterministic: bool = True
+) -> Mismatch:
+    """The error for a difference, with its likely cause."""
+    cause = likely_cause(difference) if is_deterministic else NOT_DETERMINISTIC
+    try:
+        episode.verify()
+    except FormatError as error:
+        cause = str(error).rstrip(".")
+    at_end = ", its end" if difference.step == len(episode) else ""
+    message = f"Episode {episode.summary.id} differs at step {difference.step}{at_end}"
+    message += f": {difference}. Likely cause: {cause}."
+    if drift := version_drift(episode):
+        message += f" Versions differ: {'; '.join(drift)}."
+    return Mismatch(message)

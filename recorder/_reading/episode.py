@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from recorder._base.arrays import Array
+from recorder._envs.catalog import AnyEnv
 from recorder._playback.clips import VideoOptions
 from recorder._playback.frames import Frames, View, with_frames
 from recorder._playback.images import Channels
@@ -85,6 +86,17 @@ class Episode:
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> Any:
         """`episode[name][start:stop]`, decoding only the chunks that it needs."""
         return self._stored.read(name, start, stop)
+
+    def restore(
+        self, step: int = 0, *, render_mode: str | None = None, allow_import: bool = False
+    ) -> tuple[AnyEnv, Any]:
+        """A new env that has played the first `step` actions, and the observation of row `step`.
+
+        It works by replay, and raises ValueError if the episode cannot be replayed or a step on
+        the way differs. Close the env when you are done. `allow_import` imports the modules that
+        the run names for its env, which runs their code.
+        """
+        return Replayer(allow_import=allow_import).restore(self._stored, step, render_mode)
 
     def frames(
         self,
