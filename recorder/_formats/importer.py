@@ -21,6 +21,7 @@ from recorder._episodes.nesting import check_name, check_storable
 from recorder._episodes.packing import PackedColumn, PackedEpisode, Packer, pack_array
 from recorder._episodes.summary import EpisodeSummary
 from recorder._formats import monitor, pickles, rnd_hdf5, rollouts, traces
+from recorder._formats.foreign import foreign_dataset
 from recorder._formats.sources import OldEpisode, Source, natural_order, reading
 from recorder._storage.copying import new_run
 from recorder._storage.header import Header
@@ -41,6 +42,11 @@ _RENAMED: dict[str, tuple[OldFormat, Any]] = {
     **dict.fromkeys((".pk", ".pkl", ".pickle"), ("rnd", pickles.read)),
     **dict.fromkeys((".hdf5", ".h5"), ("rnd-hdf5", rnd_hdf5.read)),
 }
+_WHAT_WE_IMPORT = (
+    "`recorder import` reads the files of older recorders: RND's videos_N.pk and videos_N.hdf5, "
+    "large-scale-curiosity's envN_I.pk, a gym-recording or gym Monitor folder with its manifest, "
+    "and a Rollout's .mp4 and .json."
+)
 _COMMIT_EVERY = 64
 _CODEC = codec_named("gzip")
 
@@ -56,13 +62,12 @@ def find_sources(path: Path, wanted: OldFormat | None) -> tuple[OldFormat, list[
         raise InputError(f"{path} has files of {' and '.join(found)}: choose one with --format.")
     for name, sources in found.items():
         return name, sorted(sources, key=operator.attrgetter("rank"))
+    if what := foreign_dataset(path):
+        raise InputError(f"{path} is {what}, which cannot be imported. {_WHAT_WE_IMPORT}")
     if path.is_file() and path.suffix.lower() in _RENAMED:
         name, read = _RENAMED[path.suffix.lower()]
         return wanted or name, [Source(path=path, rank=0, read=read)]
-    raise InputError(
-        f"{path} has no {wanted or 'older'} recording. Expected videos_N.pk, videos_N.hdf5, "
-        "envN_I.pk, a gym-recording or Monitor manifest, or a Rollout's .mp4 and .json."
-    )
+    raise InputError(f"{path} has no {wanted or 'older'} recording. {_WHAT_WE_IMPORT}")
 
 
 def import_sources(
