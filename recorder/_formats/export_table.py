@@ -1,6 +1,5 @@
 """The table of export formats, and how each one is written."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, Literal
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 from recorder._formats import minari, monitor, rollouts, transitions
-from recorder._formats.steps import Steps, column_for, same_form, steps_of
+from recorder._formats.steps import Steps, column_for, steps_of
 from recorder._playback.clips import VideoOptions
 from recorder._playback.frames import Frames, with_frames
 from recorder._playback.replay import Replayer
@@ -34,6 +33,10 @@ class ExportJob:
     drop_last_step: bool
     videos: bool
 
+    def steps(self) -> Iterator[Steps]:
+        """The episodes as offline RL sees them."""
+        return steps_of(self.episodes, self.replayer, drop_last_step=self.drop_last_step)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Exporter:
@@ -49,21 +52,11 @@ class Exporter:
 
 def _write_minari(path: Path, job: ExportJob) -> int:
     name = minari.dataset_id(job.out)
-    return minari.write_minari(path, name, _steps_of_one_env(job))
+    return minari.write_minari(path, name, job.steps(), allow_import=job.replayer.allow_import)
 
 
 def _write_transitions(path: Path, job: ExportJob) -> int:
-    return transitions.write_transitions(path, _steps_of_one_env(job))
-
-
-def _steps_of_one_env(job: ExportJob) -> Iterator[Steps]:
-    rest = steps_of(job.episodes, drop_last_step=job.drop_last_step)
-    first = next(rest, None)
-    if first is None:
-        raise InputError("No step is left after dropping the last one of each episode.")
-    for steps in itertools.chain([first], rest):
-        same_form(first, steps)
-        yield steps
+    return transitions.write_transitions(path, job.steps())
 
 
 def _write_rollouts(folder: Path, job: ExportJob) -> int:

@@ -33,7 +33,7 @@ class Export:
     videos: bool = False
     """monitor: also write a video of each kept episode."""
     allow_import: bool = False
-    """Import the modules that the run names for its env, to replay it. That runs their code."""
+    """Import the modules that the run names for its env. That runs their code."""
 
     def write(self, run: RunIndex, filters: Selection, track: Track) -> int:
         """Return how many episodes were written. Monitor's stats take the dropped ones too."""

@@ -1,22 +1,31 @@
 """A Minari dataset, written by Minari itself."""
 
-import itertools
+import json
+import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.envs.registration import EnvSpec
 
+from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 from recorder._base.extras import require
 from recorder._envs.rebuild import CannotReplay
 from recorder._envs.recipe import Recipe, read_recipe
-from recorder._envs.spaces import AnySpace, build_space, text_space
-from recorder._episodes.nesting import map_leaves, under
-from recorder._formats.steps import Steps, column_for
+from recorder._envs.spaces import AnySpace, build_space
+from recorder._episodes.names import OBSERVATION_DIGEST, find_column
+from recorder._episodes.nesting import under, unflatten
+from recorder._formats.fitting import FittedSpace, tuple_paths
+from recorder._formats.steps import Leaves, Steps
+
+logger = logging.getLogger("recorder")
+
+STEP_MASK = "_step"
+"""The key of the infos that is false in row 0, which Minari keeps for the reset."""
 
 
 def dataset_id(path: Path) -> str:
@@ -29,67 +38,123 @@ def dataset_id(path: Path) -> str:
     return path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name
 
 
-def write_minari(folder: Path, name: str, episodes: Iterator[Steps]) -> int:
+def write_minari(folder: Path, name: str, episodes: Iterable[Steps], *, allow_import: bool) -> int:
     """Write a dataset, and return how many episodes it has. One at a time is in memory, whole."""
     minari = require("minari", "minari")
-    buffer = require("minari.data_collector", "minari").EpisodeBuffer
-    first = next(episodes)
-    recipe = read_recipe(first.episode.recipe)
     folder.mkdir()
+    unknown = spaces.Discrete(1)  # only the last episode settles the spaces and the env
     storage = require("minari.dataset.minari_storage", "minari").MinariStorage.new(
         folder / "data",
-        observation_space=_space(first, "observations", recipe.observation_space),
-        action_space=_space(first, "actions", recipe.action_space),
-        env_spec=_env_spec(recipe),
+        observation_space=unknown,
+        action_space=unknown,
         jpeg_encoding=False,  # the default changes pixels, and fails on stacked frames
     )
     storage.update_metadata({"dataset_id": name, "minari_version": minari.__version__})
-    storage.update_episodes(
-        buffer(
-            seed=steps.episode.summary.seed,
-            observations=_whole(steps, "observations"),
-            actions=_whole(steps, "actions"),
-            rewards=_whole(steps, "rewards"),
-            terminations=(np.arange(steps.count) == steps.count - 1) & steps.terminated,
-            truncations=(np.arange(steps.count) == steps.count - 1) & steps.truncated,
-            infos={},
-        )
-        for steps in itertools.chain([first], episodes)
-    )
+    dataset = _Dataset()
+    storage.update_episodes(map(dataset.buffer_of, episodes))
+    metadata = folder / "data" / "metadata.json"
+    described = json.loads(metadata.read_text()) | dataset.spaces() | dataset.env(allow_import)
+    metadata.write_text(json.dumps(described))
     return int(storage.total_episodes)
 
 
-def _env_spec(recipe: Recipe) -> EnvSpec | None:
-    try:
-        return recipe.portable_spec()
-    except (CannotReplay, ImportError):
-        return None
+class _Dataset:
+    """Turns episodes into Minari's buffers, and learns from them how to describe the whole."""
+
+    def __init__(self) -> None:
+        self._recipes: list[Recipe] = []
+        self._spaces: dict[str, FittedSpace] = {}
+        self._tuples: dict[str, list[str]] = {}
+
+    def buffer_of(self, steps: Steps) -> Any:
+        """An episode as Minari takes it."""
+        recipe = read_recipe(steps.episode.recipe)
+        if not self._recipes:
+            self._begin(steps, "observations", recipe.observation_space)
+            self._begin(steps, "actions", recipe.action_space)
+        env = replace(recipe, observation_space=None, action_space=None, room_follows_action=False)
+        if len(self._recipes) < 2 and env not in self._recipes:
+            self._recipes.append(env)
+        is_last = np.arange(steps.count) == steps.count - 1
+        return require("minari.data_collector", "minari").EpisodeBuffer(
+            seed=steps.episode.summary.seed,
+            observations=self._column(steps, "observations"),
+            actions=self._column(steps, "actions"),
+            rewards=_rewards(steps),
+            terminations=is_last & steps.terminated,
+            truncations=is_last & steps.truncated,
+            infos=_infos(steps),
+        )
+
+    def spaces(self) -> dict[str, str]:
+        """Minari's metadata for the two spaces, with a warning for each that had to change."""
+        serialize = require("minari.serialization", "minari").serialize_space
+        metadata = {}
+        for role, fitted in self._spaces.items():
+            if fitted.misfits:
+                logger.warning(
+                    "The stored %s do not fit the env's space: %s. "
+                    "The dataset has a space that holds them, and so differs from its env.",
+                    role,
+                    "; ".join(f"{role}{path} {why}" for path, why in fitted.misfits.items()),
+                )
+            metadata[f"{role[:-1]}_space"] = serialize(fitted.space(self._tuples[role]))
+        return metadata
+
+    def env(self, allow_import: bool) -> dict[str, str]:
+        """Minari's metadata for the env; none, with a warning, if it cannot be made again."""
+        try:
+            if len(self._recipes) > 1:
+                raise CannotReplay("its episodes come from different envs")
+            return {"env_spec": self._recipes[0].portable_spec(allow_import=allow_import).to_json()}
+        except (CannotReplay, ImportError) as error:
+            logger.warning(
+                "The dataset names no env, so its recover_environment() will fail: %s.", error
+            )
+            return {}
+
+    def _begin(self, steps: Steps, role: str, description: dict[str, Any] | None) -> None:
+        recorded: AnySpace | None = build_space(description) if description else None
+        self._spaces[role] = FittedSpace(recorded)
+        name = find_column(role, steps.episode.columns)
+        if name is None or (role == "observations" and OBSERVATION_DIGEST in steps.episode):
+            self._tuples[role] = tuple_paths(recorded)
+        else:
+            tuples = steps.episode.contents.tuples
+            self._tuples[role] = [path[len(name) :] for path in under(tuples, name)]
+
+    def _column(self, steps: Steps, role: str) -> Any:
+        leaves = steps.whole(role)
+        self._spaces[role].show(leaves)
+        return unflatten(_with_text_as_lists(leaves), self._tuples[role], "")
 
 
-def _whole(steps: Steps, role: str) -> Any:
-    return map_leaves(lambda a: a.tolist() if a.dtype.kind == "U" else a, steps.whole(role))
+def _rewards(steps: Steps) -> Array:
+    leaves = steps.whole("rewards")
+    if "" not in leaves:
+        raise InputError(
+            f"The rewards of episode {steps.episode.summary.id} are nested, but Minari takes one "
+            "array: use --format transitions."
+        )
+    return leaves[""]
 
 
-def _space(steps: Steps, role: str, stored: dict[str, Any] | None) -> AnySpace:
-    """The recorded space, or else the widest one that fits the arrays."""
-    if stored:
-        return build_space(stored)
+def _infos(steps: Steps) -> dict[str, Any]:
+    """Every other column. As in Gymnasium, row t + 1 is about step t; row 0 holds zeros."""
     episode = steps.episode
-    name = column_for(role, episode)
-    leaves = {path: _widest(*episode.types[path]) for path in under(episode.columns, name)}
-    return _nested(episode.nest(leaves, name))
+    roles = [find_column(role, episode.columns) for role in ("observations", "actions", "rewards")]
+    paths = [p for p in episode.columns if p.partition("/")[0] not in (*roles, OBSERVATION_DIGEST)]
+    if not paths:
+        return {}
+    names = {path.partition("/")[0] for path in paths}
+    leaves = {f"/{STEP_MASK}": np.arange(steps.count + 1) > 0}
+    for path in paths:
+        short = path.removeprefix("infos/")
+        key = path if short.partition("/")[0] in names else short
+        rows = episode.read(path)[: steps.count]
+        leaves[f"/{key}"] = np.concatenate([np.zeros_like(rows[:1]), rows])
+    return dict(unflatten(_with_text_as_lists(leaves), (), ""))
 
 
-def _widest(dtype: np.dtype[Any], shape: tuple[int, ...]) -> AnySpace:
-    if dtype.kind == "U":
-        return text_space()
-    low, high = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
-    if dtype.kind in "iu":
-        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return spaces.Box(low, high, shape, dtype.type)
-
-
-def _nested(tree: dict[str, Any] | tuple[Any, ...] | AnySpace) -> AnySpace:
-    if isinstance(tree, dict):
-        return spaces.Dict({key: _nested(part) for key, part in tree.items()})
-    return spaces.Tuple(map(_nested, tree)) if isinstance(tree, tuple) else tree
+def _with_text_as_lists(leaves: Leaves) -> dict[str, Any]:
+    return {path: a.tolist() if a.dtype.kind == "U" else a for path, a in leaves.items()}

@@ -8,12 +8,36 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
-from recorder._episodes.names import as_final, find_column
-from recorder._episodes.nesting import under
+from recorder._episodes.names import FINAL_DIGEST, OBSERVATION_DIGEST, as_final, find_column
+from recorder._playback.recovering import replayed_observations
+from recorder._playback.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
 
+Leaves = dict[str, Array]
+"""Rows of the arrays of one column, by their paths below it: `""`, or such as `/image`."""
 
-@dataclass(frozen=True)
+
+class CommonForm:
+    """Refuses to put episodes of different envs into one dataset."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, tuple[str | None, Any]] = {}
+
+    def check(self, episode: StoredEpisode, role: str, block: Leaves) -> None:
+        """Raise InputError unless `block` has the dtypes and shapes of the first of its role."""
+        form = {
+            path: ("U" if rows.dtype.kind == "U" else rows.dtype, rows.shape[1:])
+            for path, rows in block.items()
+        }
+        first_id, first_form = self._first.setdefault(role, (episode.summary.id, form))
+        if form != first_form:
+            raise InputError(
+                f"Episodes {first_id} and {episode.summary.id} differ in the dtype or shape of "
+                f"their {role}: export one --rank at a time."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Steps:
     """The first `count` steps of an episode: all, or all but one that has no next observation."""
 
@@ -21,39 +45,58 @@ class Steps:
     count: int
     terminated: bool
     truncated: bool
+    replayer: Replayer
+    form: CommonForm
 
-    def leaves(self, role: str) -> dict[str, Iterator[Array]]:
-        """The blocks of each array of a role, by its path below the column (`""` or `/image`).
+    def blocks(self, role: str) -> Iterator[Leaves]:
+        """A role's rows in pieces: `count + 1` observations, or `count` actions or rewards."""
+        rows = self.count + (role == "observations")
+        if role == "observations" and _needs_replay(self.episode):
+            blocks = replayed_observations(self.episode, self.replayer)
+        else:
+            blocks = _stored(self.episode, role)
+        for block in blocks:
+            if role != "rewards":
+                self.form.check(self.episode, role, block)
+            yield {path: array[:rows] for path, array in block.items()}
+            rows -= len(next(iter(block.values())))
 
-        Observations have `count + 1` rows, and the others `count`.
-        """
-        name = column_for(role, self.episode)
-        last = self.episode.final_leaves() if role == "observations" else {}
-        rows = len(self.episode) if role == "observations" else self.count
-        blocks = {}
-        for path in under(self.episode.columns, name):
-            if last and as_final(path) not in last:
-                raise InputError(
-                    f"The final observation of episode {self.episode.summary.id} lacks {path}."
-                )
-            blocks[path[len(name) :]] = self._blocks(path, rows, last.get(as_final(path)))
-        return blocks
+    def whole(self, role: str) -> Leaves:
+        """`blocks`, joined."""
+        return _joined(self.blocks(role))
 
-    def whole(self, role: str) -> Any:
-        """`leaves`, joined and nested as they were recorded."""
-        name = column_for(role, self.episode)
-        arrays = {
-            name + rest: np.concatenate([*blocks]) for rest, blocks in self.leaves(role).items()
-        }
-        return self.episode.nest(arrays, name)
 
-    def _blocks(self, path: str, rows: int, last: Array | None) -> Iterator[Array]:
-        for leaves in self.episode.blocks(path):
-            block = leaves[path]
-            yield block[:rows]
-            rows -= len(block)
-        if last is not None:
-            yield last[None] if last.dtype.kind == "U" else last[None].astype(block.dtype)
+def whole_column(episode: StoredEpisode, role: str) -> Any:
+    """A role's stored rows, nested as they were recorded. Observations end with the final one."""
+    name = column_for(role, episode)
+    leaves = _joined(_stored(episode, role))
+    return episode.nest({name + path: rows for path, rows in leaves.items()}, name)
+
+
+def _joined(blocks: Iterable[Leaves]) -> Leaves:
+    every = list(blocks)
+    return {path: np.concatenate([block[path] for block in every]) for path in every[0]}
+
+
+def _stored(episode: StoredEpisode, role: str) -> Iterator[Leaves]:
+    name = column_for(role, episode)
+    for block in episode.blocks(name):
+        yield {path[len(name) :]: rows for path, rows in block.items()}
+    if role == "observations" and (final := episode.final_leaves()):
+        yield {path[len(name) :]: _final_row(episode, path, final) for path in episode.paths(name)}
+
+
+def _final_row(episode: StoredEpisode, path: str, final: dict[str, Array]) -> Array:
+    """The row that follows the last one of an observation's array."""
+    if as_final(path) not in final:
+        raise InputError(f"The final observation of episode {episode.summary.id} lacks {path}.")
+    row = final[as_final(path)][None]
+    return row if row.dtype.kind == "U" else row.astype(episode.types[path].dtype)
+
+
+def _needs_replay(episode: StoredEpisode) -> bool:
+    """Whether checksums stand in for the observations, or for a part of them."""
+    return OBSERVATION_DIGEST in episode
 
 
 def column_for(role: str, episode: StoredEpisode) -> str:
@@ -67,38 +110,41 @@ def column_for(role: str, episode: StoredEpisode) -> str:
     return name
 
 
-def steps_of(episodes: Iterable[StoredEpisode], *, drop_last_step: bool) -> Iterator[Steps]:
-    """An ending that is unknown or dropped counts as truncated, so that learners bootstrap."""
+def steps_of(
+    episodes: Iterable[StoredEpisode], replayer: Replayer, *, drop_last_step: bool
+) -> Iterator[Steps]:
+    """The steps of each episode that has any.
+
+    An ending that is unknown or dropped counts as truncated, so that learners bootstrap.
+    """
+    form, is_empty = CommonForm(), True
     for episode in episodes:
-        summary = episode.summary
-        column_for("observations", episode)
-        if episode.final_paths:
-            terminated = bool(summary.terminated)
-            yield Steps(episode, len(episode), terminated, summary.truncated or not terminated)
-        elif not drop_last_step:
-            raise InputError(
-                f"Episode {summary.id} has no final observation, and this format needs the "
-                "observation after every step. --drop-last-step leaves out the last step of "
-                "such episodes."
+        count, terminated = len(episode), bool(episode.summary.terminated)
+        truncated = episode.summary.truncated or not terminated
+        if not _has_final_observation(episode):
+            if not drop_last_step:
+                raise InputError(
+                    f"Episode {episode.summary.id} has no final observation, and this format "
+                    "needs the observation after every step. --drop-last-step leaves out the "
+                    "last step of such episodes."
+                )
+            count, terminated, truncated = count - 1, False, True
+        if count:
+            is_empty = False
+            yield Steps(
+                episode=episode,
+                count=count,
+                terminated=terminated,
+                truncated=truncated,
+                replayer=replayer,
+                form=form,
             )
-        elif len(episode) > 1:
-            yield Steps(episode, len(episode) - 1, terminated=False, truncated=True)
+    if is_empty:
+        raise InputError("No step is left after dropping the last one of each episode.")
 
 
-def same_form(first: Steps, other: Steps) -> None:
-    """Refuse to put episodes of different envs into one dataset."""
-    forms = [_form(each.episode) for each in (first, other)]
-    if forms[0] != forms[1]:
-        raise InputError(
-            f"Episodes {first.episode.summary.id} and {other.episode.summary.id} differ in the "
-            "dtype or shape of their observations or actions: export one --rank at a time."
-        )
-
-
-def _form(episode: StoredEpisode) -> Any:
-    form = []
-    for role in ("observations", "actions"):
-        for path in episode.paths(column_for(role, episode)):
-            dtype, shape = episode.types[path]
-            form.append((path.partition("/")[2], "U" if dtype.kind == "U" else dtype, shape))
-    return form
+def _has_final_observation(episode: StoredEpisode) -> bool:
+    if _needs_replay(episode):
+        return FINAL_DIGEST in episode.info
+    column_for("observations", episode)  # lacking them all is the greater fault
+    return bool(episode.final_paths)

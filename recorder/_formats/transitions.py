@@ -14,25 +14,26 @@ from recorder._formats.steps import Steps
 _CHUNK_BYTES = 2**18
 
 
-def write_transitions(path: Path, episodes: Iterable[Steps]) -> int:
+def write_transitions(target: Path, episodes: Iterable[Steps]) -> int:
     """Write the file, and return how many episodes it has.
 
     A last step is `terminals` or `timeouts`, never both: d3rlpy refuses that.
     """
     count = 0
-    with h5py.File(path, "w") as file:
+    with h5py.File(target, "w") as file:
         for steps in episodes:
-            for rest, blocks in steps.leaves("observations").items():
-                previous = None
-                for block in blocks:
-                    rows = block if previous is None else np.concatenate([previous, block])
-                    _append(file, f"observations{rest}", rows[:-1])
-                    _append(file, f"next_observations{rest}", rows[1:])
-                    previous = rows[-1:]
+            previous: dict[str, Array] = {}
+            for block in steps.blocks("observations"):
+                for path, rows in block.items():
+                    if path in previous:
+                        rows = np.concatenate([previous[path], rows])
+                    _append(file, f"observations{path}", rows[:-1])
+                    _append(file, f"next_observations{path}", rows[1:])
+                    previous[path] = rows[-1:]
             for role in ("actions", "rewards"):
-                for rest, blocks in steps.leaves(role).items():
-                    for block in blocks:
-                        _append(file, role + rest, block)
+                for block in steps.blocks(role):
+                    for path, rows in block.items():
+                        _append(file, role + path, rows)
             last = np.arange(steps.count) == steps.count - 1
             _append(file, "terminals", last & steps.terminated)
             _append(file, "timeouts", last & (not steps.terminated))
@@ -53,6 +54,10 @@ def _append(file: h5py.File, name: str, rows: Array) -> None:
     dataset = file[name]
     if not np.can_cast(rows.dtype, dataset.dtype):
         raise InputError(f"{name} is {dataset.dtype} in one episode and {rows.dtype} in another.")
+    if shape != dataset.shape[1:]:
+        raise InputError(
+            f"{name} has shape {dataset.shape[1:]} in one episode, {shape} in another."
+        )
     if len(rows):
         dataset.resize(len(dataset) + len(rows), axis=0)
         dataset[-len(rows) :] = rows

@@ -9,7 +9,7 @@ from typing import Any
 
 from recorder._formats import traces
 from recorder._formats.sources import beside, natural_order
-from recorder._formats.steps import Steps
+from recorder._formats.steps import whole_column
 from recorder._storage.run_index import open_index
 
 logger = logging.getLogger("recorder")
@@ -63,5 +63,4 @@ def _run_episodes(directory: str | os.PathLike[str]) -> Iterator[tuple[Any, ...]
         if not warned and not episode.final_paths:
             warned = True
             logger.warning("%s has episodes without a final observation: they give T.", directory)
-        steps = Steps(episode, len(episode), terminated=False, truncated=False)
-        yield tuple(steps.whole(role) for role in ("observations", "actions", "rewards"))
+        yield tuple(whole_column(episode, role) for role in ("observations", "actions", "rewards"))
