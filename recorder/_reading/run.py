@@ -10,8 +10,11 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._base.cached import cached
 from recorder._base.errors import NotFound
+from recorder._envs.recipe import read_recipe
+from recorder._envs.spaces import AnySpace, build_space
 from recorder._episodes.summary import EpisodeSummary
 from recorder._playback.notebook import run_html
+from recorder._reading.batches import shuffled_batches
 from recorder._reading.episode import Episode
 from recorder._storage.journal.sessions import close_session
 from recorder._storage.run_index import RunIndex, open_index
@@ -92,6 +95,45 @@ class Run(Sequence[Episode]):
         """What the lowest rank's recorder was given as `metadata`."""
         return self._index.metadata
 
+    @property
+    def num_envs(self) -> int | None:
+        """How many envs the whole job had; None if a rank is absent or the run was imported."""
+        return self._index.num_envs
+
+    @cached
+    def observation_space(self) -> AnySpace | None:
+        """That of one env; None if the run does not know it, or if its envs differ in it."""
+        return _common([read_recipe(each).observation_space for each in self._index.recipes()])
+
+    @cached
+    def action_space(self) -> AnySpace | None:
+        """That of one env; None if the run does not know it, or if its envs differ in it."""
+        return _common([read_recipe(each).action_space for each in self._index.recipes()])
+
+    def batches(
+        self,
+        columns: Sequence[str],
+        batch_size: int,
+        *,
+        window: int | None = None,
+        seed: int | None = None,
+        shard: tuple[int, int] = (0, 1),
+    ) -> Iterator[dict[str, Any]]:
+        """One shuffled pass over the rows of the kept episodes, as dicts of `[batch, ...]` arrays.
+
+        Every row comes once, and the last batch may be short. Memory stays bounded.
+
+        Args:
+            columns: Names or paths. `next_observations`, `terminated` and `truncated` count too.
+            batch_size: The rows, or windows, in a batch.
+            window: Give every run of this many rows inside an episode, as `[batch, window, ...]`.
+            seed: Makes the order repeatable.
+            shard: `(i, n)` gives part i of n. The parts never overlap, whatever their seeds.
+        """
+        rows = self._index.table.kept
+        options: dict[str, Any] = {"window": window, "seed": seed, "shard": shard}
+        return shuffled_batches(self._index, rows, columns, batch_size, **options)
+
     @cached
     def summaries(self) -> list[EpisodeSummary]:
         """Every finished episode, kept or not, by rank and then in the order judged."""
@@ -107,3 +149,9 @@ class Run(Sequence[Episode]):
         table = self._index.table
         row = table.discoveries.get(room)
         return None if row is None else table.summary(row)
+
+
+def _common(descriptions: list[dict[str, Any] | None]) -> AnySpace | None:
+    """The space that all of these describe, if they agree."""
+    first = descriptions[0]
+    return build_space(first) if first and all(each == first for each in descriptions) else None

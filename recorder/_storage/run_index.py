@@ -48,6 +48,22 @@ class RunIndex:
         """What the lowest rank's recorder was given as `metadata`."""
         return self.first_header.metadata
 
+    @property
+    def num_envs(self) -> int | None:
+        """How many envs the whole job had, or None if that is unknown."""
+        headers = [file.header for file in self.files.values()]
+        size = max(max(header.num_ranks, header.rank + 1) for header in headers)
+        if size > len(headers) or "imported_from" in self.metadata:
+            return None
+        return sum(header.num_envs for header in headers)
+
+    def recipes(self) -> list[dict[str, Any]]:
+        """The stored descriptions of the run's envs. One is empty for a rank that has none."""
+        recipes = []
+        for file in self.files.values():
+            recipes += [lump["recipe"] for lump in file.header.lumps] or [file.header.recipe(0, 0)]
+        return recipes
+
     def episodes(self, rows: Array | None = None) -> Iterator[StoredEpisode]:
         """The kept episodes in these rows of `table`, or all."""
         rows = self.table.kept if rows is None else rows

@@ -1,0 +1,159 @@
+"""One shuffled pass over the rows of many episodes, in bounded memory.
+
+Reading a single row would inflate its whole chunk. So episodes are cut into *pieces* of about a
+chunk, and the pass goes in rounds: a pool takes random pieces, and then gives out their rows in
+random order.
+"""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from recorder._base.arrays import Array
+from recorder._base.errors import InputError
+from recorder._episodes.block import whole_number
+from recorder._episodes.packing import CHUNK_BYTES, MAX_CHUNK_ROWS
+from recorder._reading.pieces import PieceReader
+from recorder._storage.run_index import RunIndex
+from recorder._storage.stored_episode import StoredEpisode
+
+POOL_BYTES = 160 * 2**20
+_POOL_PIECES = 2048
+"""With small rows, this limit keeps the wait for a round's first batch short."""
+_OPEN_EPISODES = 4096
+
+
+def shuffled_batches(
+    run: RunIndex,
+    rows: Array,
+    columns: str | Sequence[str],
+    batch_size: int,
+    *,
+    window: int | None,
+    seed: Any,
+    shard: tuple[int, int],
+) -> Iterator[dict[str, Any]]:
+    """The batches of the kept episodes in these `rows` of the table. See `Run.batches`."""
+    names = [columns] if isinstance(columns, str) else list(columns)
+    _check_arguments(names, batch_size, window, shard)
+    if not len(rows):
+        return iter(())
+    pieces = _Pieces(run, rows, names, window or 1)
+    # Shards split the pieces without the seed, so that they stay apart whatever seeds they get.
+    mine = np.random.default_rng(0).permutation(pieces.count)[shard[0] :: shard[1]]
+    random = np.random.default_rng(seed)
+    random.shuffle(mine)
+    return _batches(pieces, mine, batch_size, window, random)
+
+
+class _Pieces:
+    """The episodes, cut into numbered pieces. Each window begins in exactly one of them."""
+
+    def __init__(self, run: RunIndex, rows: Array, names: list[str], window: int) -> None:
+        @functools.lru_cache(maxsize=_OPEN_EPISODES)
+        def episode(index: int) -> StoredEpisode:
+            return next(run.episodes(rows[index : index + 1]))
+
+        self._episode, self._window = episode, window
+        self.reader = PieceReader(names, episode(0))
+        self.overlap = window - 1 + self.reader.looks_ahead
+        """How many rows a piece holds beyond those at which its windows begin."""
+        row_bytes = max(self.reader.stored_bytes, 1)
+        self._size = _piece_size(row_bytes, self.overlap)
+        self._windows = np.maximum(run.table.columns["length"][rows] - window + 1, 0)
+        self._firsts = np.concatenate([[0], np.cumsum(-(-self._windows // self._size))])
+        self.count = int(self._firsts[-1])
+        self.most_rows = max(min(self._size, int(self._windows.max())) + self.overlap, 1)
+        self.per_round = min(max(POOL_BYTES // (self.most_rows * row_bytes), 1), _POOL_PIECES)
+
+    def read(self, piece: int) -> tuple[StoredEpisode, dict[str, Array], int]:
+        """A piece's episode, its arrays, and how many windows begin in it."""
+        index = int(np.searchsorted(self._firsts, piece, side="right")) - 1
+        start = (piece - int(self._firsts[index])) * self._size
+        count = min(self._size, int(self._windows[index]) - start)
+        episode = self._episode(index)
+        return episode, self.reader.read(episode, start, start + count + self._window - 1), count
+
+
+def _piece_size(row_bytes: int, overlap: int) -> int:
+    """How many windows begin in a piece: a chunk's rows, or more if pieces overlap much."""
+    chunk_rows = min(2 ** int(math.log2(max(CHUNK_BYTES // row_bytes, 1))), MAX_CHUNK_ROWS)
+    return chunk_rows * max(2, overlap // (2 * chunk_rows)) if overlap else chunk_rows
+
+
+class _Pool:
+    """The pieces of one round, one after another. Every round reuses its arrays."""
+
+    def __init__(self, pieces: _Pieces) -> None:
+        self._pieces = pieces
+        self.arrays: dict[str, Array] = {}
+
+    def fill(self, numbers: Array) -> Array:
+        """Load these pieces, and return the rows at which their windows begin."""
+        starts, used = [], 0
+        for number in np.sort(numbers).tolist():  # in the order in which they lie on the disk
+            episode, leaves, count = self._pieces.read(number)
+            for path, rows in leaves.items():
+                self._array_for(episode, path, rows)[used : used + len(rows)] = rows
+            starts.append(np.arange(used, used + count))
+            used += count + self._pieces.overlap
+        return np.concatenate(starts)
+
+    def _array_for(self, episode: StoredEpisode, path: str, rows: Array) -> Array:
+        """The array of `path`, widened if these rows have longer text or a wider dtype."""
+        if path not in self.arrays:
+            capacity = min(self._pieces.per_round, self._pieces.count) * self._pieces.most_rows
+            self.arrays[path] = np.zeros((capacity, *rows.shape[1:]), rows.dtype)
+        array = self.arrays[path]
+        is_same_kind = (array.dtype.kind in "SU") == (rows.dtype.kind in "SU")
+        if array.shape[1:] != rows.shape[1:] or not is_same_kind:
+            raise InputError(
+                f"{path} is {rows.dtype}{list(rows.shape[1:])} in episode {episode.summary.id}, "
+                f"but {array.dtype}{list(array.shape[1:])} in another: select one kind of episode."
+            )
+        self.arrays[path] = array.astype(np.promote_types(array.dtype, rows.dtype), copy=False)
+        return self.arrays[path]
+
+
+def _batches(
+    pieces: _Pieces, order: Array, size: int, window: int | None, random: np.random.Generator
+) -> Iterator[dict[str, Any]]:
+    pool, reader = _Pool(pieces), pieces.reader
+    parts: list[dict[str, Array]] = []  # a batch has several if it spans rounds
+    missing = size
+    # Rounds of equal size, since a small last one would be badly mixed.
+    num_rounds = math.ceil(len(order) / pieces.per_round)
+    for numbers in np.array_split(order, num_rounds) if num_rounds else ():
+        starts = random.permutation(pool.fill(numbers))
+        while len(starts):
+            taken, starts = starts[:missing], starts[missing:]
+            rows = taken if window is None else taken[:, None] + np.arange(window)
+            parts.append(reader.gather(pool.arrays, rows))
+            missing -= len(taken)
+            if not missing:
+                yield reader.nest(_joined(parts))
+                parts, missing = [], size
+    if parts:
+        yield reader.nest(_joined(parts))
+
+
+def _joined(parts: list[dict[str, Array]]) -> dict[str, Array]:
+    if len(parts) == 1:
+        return parts[0]
+    return {path: np.concatenate([part[path] for part in parts]) for path in parts[0]}
+
+
+def _check_arguments(
+    names: list[str], batch_size: int, window: int | None, shard: tuple[int, int]
+) -> None:
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InputError(f"columns is {names}, expected names such as ['observations', 'actions'].")
+    for label, value in (("batch_size", batch_size), ("window", 1 if window is None else window)):
+        if whole_number(value, label) < 1:
+            raise InputError(f"{label} is {value}, expected 1 or more.")
+    is_pair = isinstance(shard, Sequence) and len(shard) == 2
+    if not (is_pair and 0 <= whole_number(shard[0], "shard") < whole_number(shard[1], "shard")):
+        raise InputError(f"shard is {shard}, expected (i, n) for part i of n, with 0 <= i < n.")

@@ -1,0 +1,85 @@
+"""Read a few neighbouring rows of several columns, among them those that `batches` derives."""
+
+import numpy as np
+
+from recorder._base.arrays import Array
+from recorder._base.errors import InputError
+from recorder._episodes.names import as_final, find_column
+from recorder._episodes.nesting import unflatten
+from recorder._storage.stored_episode import StoredEpisode
+
+NEXT = "next_observations"
+_FLAGS = ("terminated", "truncated")
+
+
+class PieceReader:
+    """Reads the same columns from any episode. The first episode says which arrays they have."""
+
+    def __init__(self, names: list[str], first: StoredEpisode) -> None:
+        self._names = names
+        self._tuples = set(first.contents.tuples)
+        self._stored: list[str] = []
+        self._flags: list[str] = []
+        self._following: dict[str, str] = {}
+        """For each array of the next observations, its path among the observations."""
+        for name in names:
+            if name in _FLAGS and name not in first:
+                self._flags.append(name)
+            elif name.partition("/")[0] == NEXT and name not in first:
+                self._add_following(name, first)
+            else:
+                self._stored += first.paths(name)
+        self._paths = list(dict.fromkeys([*self._stored, *self._following.values()]))
+        self.stored_bytes = sum(first.types[path].nbytes for path in self._paths)
+        """How much one row of the stored arrays takes."""
+
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether a row needs the one that follows it."""
+        return bool(self._following)
+
+    def read(self, episode: StoredEpisode, start: int, stop: int) -> dict[str, Array]:
+        """The arrays of these rows. Those that next observations come from have one row more."""
+        leaves = {}
+        for path in self._paths:
+            is_followed = path in self._following.values()
+            leaves[path] = episode.read(path, start, stop + is_followed)
+            if is_followed and stop == len(episode):
+                leaves[path] = _with_final_row(episode, path, leaves[path])
+        for flag in self._flags:
+            leaves[flag] = np.zeros(stop - start, bool)
+            leaves[flag][-1] = stop == len(episode) and _ending(episode)[flag]
+        return leaves
+
+    def gather(self, pool: dict[str, Array], rows: Array) -> dict[str, Array]:
+        """By path, these rows of what `read` gave, with the next observations among them."""
+        leaves = {path: pool[path][rows] for path in (*self._stored, *self._flags)}
+        return leaves | {path: pool[source][rows + 1] for path, source in self._following.items()}
+
+    def nest(self, leaves: dict[str, Array]) -> dict[str, Array]:
+        """What `gather` gave, under the names that were asked for."""
+        return {name: unflatten(leaves, self._tuples, name) for name in self._names}
+
+    def _add_following(self, name: str, first: StoredEpisode) -> None:
+        column = find_column("observations", first.columns) or "observations"
+        for path in first.paths(column + name.removeprefix(NEXT)):
+            self._following[NEXT + path.removeprefix(column)] = path
+        levels = [path for path in first.contents.tuples if path.partition("/")[0] == column]
+        self._tuples |= {NEXT + path.removeprefix(column) for path in levels}
+
+
+def _with_final_row(episode: StoredEpisode, path: str, rows: Array) -> Array:
+    final = episode.final_leaves().get(as_final(path))
+    if final is None:
+        raise InputError(
+            f"Episode {episode.summary.id} has no final observation, so its last row has no "
+            f"{NEXT}: ask for observations with window=2, or select other episodes."
+        )
+    last = final if final.dtype.kind == "U" else final.astype(rows.dtype)
+    return np.concatenate([rows, last[None]])
+
+
+def _ending(episode: StoredEpisode) -> dict[str, bool]:
+    """As in exports, an unknown ending counts as truncated, so that learners bootstrap."""
+    terminated = bool(episode.summary.terminated)
+    return {"terminated": terminated, "truncated": episode.summary.truncated or not terminated}
