@@ -44,7 +44,7 @@ def settings_of(run: RunIndex) -> dict[str, Any]:
 
 
 def _dotted(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, Mapping):
             flat |= _dotted(value, f"{prefix}{key}.")
