@@ -29,6 +29,11 @@ class Block(NamedTuple):
     envs: int
     first_env: int
     layout: str | None
+    given: dict[str, Array] | None = None
+    """Only wrappers set this: for each column that an env may leave out, the rows that have it.
+
+    Such a block is fitted to the recorder's columns, where any other has to match them.
+    """
 
     def flags(self, value: Any, name: str) -> Array:
         """`value` as a boolean `[steps, envs]` array. Zeros and ones of any dtype will do."""

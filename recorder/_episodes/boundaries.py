@@ -1,4 +1,4 @@
-"""Bring the three ways of giving episode boundaries into one checked, ordered list."""
+"""Bring the three ways of giving episode boundaries into one checked form."""
 
 import operator
 from collections.abc import Mapping
@@ -6,50 +6,70 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 from recorder._episodes.block import Block, whole_number
+from recorder._episodes.ends import NO_ENDS, Details, Ends
 from recorder._episodes.names import FINAL_OBSERVATION
 from recorder._episodes.nesting import Flat, check_storable, flatten
 from recorder._episodes.schema import Schema
 from recorder._episodes.summary import EpisodeEnd
 
 
-class Boundary(NamedTuple):
-    """An `EpisodeEnd` whose values are known to be good. `env` counts within the block."""
+class _CheckedEnd(NamedTuple):
+    """An `EpisodeEnd` whose values are known to be good."""
 
     env: int
     stop: int
-    terminated: bool | None = None
-    truncated: bool | None = None
-    final: Flat | None = None
-    score: float | None = None
-    rooms: tuple[int, ...] = ()
-    seed: int | None = None
-    info: Mapping[str, Any] | None = None
-    room_at_reset: int | None = None
+    terminated: bool | None
+    truncated: bool | None
+    seed: int | None
+    score: float | None
+    rooms: tuple[int, ...]
+    details: Details
 
 
-def find_boundaries(block: Block, schema: Schema, ends: Any, starts: Any) -> list[Boundary]:
-    """The block's boundaries env by env, each env's in time order."""
+def find_ends(block: Block, schema: Schema, ends: Any, starts: Any) -> Ends:
+    """The ends that the arguments of `record` describe."""
     if starts is not None:
         if ends is not None:
             raise InputError("Both `ends` and `starts` are given, expected one: drop the other.")
         return _from_flags(block.flags(starts, "starts"), offset=0)
     if ends is None:
-        return []
+        return NO_ENDS
     if isinstance(ends, EpisodeEnd):
         raise TypeError("`ends` is one EpisodeEnd, expected a list of them: pass ends=[end].")
     if isinstance(ends, list | tuple) and (not ends or isinstance(ends[0], EpisodeEnd)):
-        return sorted((_checked(end, block, schema) for end in ends), key=operator.itemgetter(0, 1))
+        return _from_list([_checked(end, block, schema) for end in ends])
     return _from_flags(block.flags(ends, "ends"), offset=1)
 
 
-def _from_flags(flags: Any, offset: int) -> list[Boundary]:
-    envs, rows = np.divmod(np.flatnonzero(flags.T), max(len(flags), 1))
-    return list(map(Boundary, envs.tolist(), (rows + offset).tolist()))
+def _from_flags(flags: Array, offset: int) -> Ends:
+    places = np.flatnonzero(flags.T)
+    if len(flags) == offset == 1:
+        return Ends(places)
+    envs, rows = np.divmod(places, max(len(flags), 1))
+    return Ends(envs, rows + offset)
 
 
-def _checked(end: EpisodeEnd, block: Block, schema: Schema) -> Boundary:
+def _from_list(ends: list[_CheckedEnd]) -> Ends:
+    if not ends:
+        return NO_ENDS
+    ends.sort(key=operator.attrgetter("env", "stop"))
+    envs, stops, terminated, truncated, seeds, scores, rooms, details = zip(*ends, strict=True)
+    return Ends(
+        np.array(envs),
+        np.array(stops),
+        terminated,
+        truncated,
+        seeds,
+        scores,
+        last_rooms=rooms if any(rooms) else None,
+        details=details.__getitem__,
+    )
+
+
+def _checked(end: EpisodeEnd, block: Block, schema: Schema) -> _CheckedEnd:
     if not isinstance(end, EpisodeEnd):
         raise TypeError(f"`ends` holds {end!r}, expected only EpisodeEnd objects.")
     env = whole_number(end.env, "EpisodeEnd.env")
@@ -74,16 +94,16 @@ def _checked(end: EpisodeEnd, block: Block, schema: Schema) -> Boundary:
         score = None if end.score is None else float(end.score)
     except (TypeError, ValueError):
         raise TypeError(f"EpisodeEnd.score is {end.score!r}, expected one number.") from None
-    return Boundary(
+    final = None if end.final_observation is None else _final(end.final_observation, schema)
+    return _CheckedEnd(
         env,
         stop,
         None if end.terminated is None else bool(end.terminated),
         None if end.truncated is None else bool(end.truncated),
-        None if end.final_observation is None else _final(end.final_observation, schema),
+        seed,
         score,
         _rooms(end.rooms),
-        seed,
-        end.info,
+        Details(final, end.info),
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 FINAL_OBSERVATION = "final_observation"
 ROOM = "room"
 ROOM_KNOWN = "_room"
+INFOS = "infos/"
 OBSERVATION_DIGEST = "observation_crc32"
 FINAL_DIGEST = "final_observation_crc32"
 

@@ -58,11 +58,16 @@ class Packer:
     """
 
     def __init__(
-        self, dtype: np.dtype[Any], row_shape: tuple[int, ...], codec: Codec, store: ChunkStore
+        self,
+        dtype: np.dtype[Any],
+        row_shape: tuple[int, ...],
+        codec: Codec,
+        store: ChunkStore,
+        chunk_bytes: int = CHUNK_BYTES,
     ) -> None:
         self._dtype, self._row_shape = dtype, row_shape
         self._codec, self._store = codec, store
-        rows_that_fit = CHUNK_BYTES // (dtype.itemsize * math.prod(row_shape))
+        rows_that_fit = chunk_bytes // (dtype.itemsize * math.prod(row_shape))
         # A power of two divides the usual rollout lengths.
         self._chunk_rows = min(MAX_CHUNK_ROWS, 1 << max(rows_that_fit.bit_length() - 1, 0))
         self._tail = self._new_tail(0)

@@ -1,6 +1,7 @@
 """The names, dtypes and row shapes that the first call fixes for all later ones."""
 
 import math
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,9 +26,12 @@ class ColumnType(NamedTuple):
 
 
 class Schema:
-    """The columns of a recorder. Large ones are packed as they arrive; small ones go on a tape."""
+    """The columns of a recorder. Large ones are packed as they arrive, small ones only later."""
 
-    def __init__(self, types: dict[str, ColumnType], tuples: tuple[str, ...]) -> None:
+    def __init__(
+        self, types: dict[str, ColumnType], tuples: tuple[str, ...], small: Collection[str] = ()
+    ) -> None:
+        """The columns in `small` count as small, however wide they have become."""
         self.types, self.tuples = types, tuples
         for path, column in types.items():
             check_storable(column.dtype, column.shape, f"buffers[{path!r}]")
@@ -46,7 +50,7 @@ class Schema:
         self.large = [
             path
             for path, column in types.items()
-            if column.nbytes >= LARGE_ROW_BYTES and path != self.rewards
+            if column.nbytes >= LARGE_ROW_BYTES and path != self.rewards and path not in small
         ]
         self.small = [path for path in types if path not in self.large]
 
@@ -55,6 +59,20 @@ class Schema:
         """The schema of a `[steps, envs, ...]` block."""
         types = {path: ColumnType(a.dtype, a.shape[2:]) for path, a in block.leaves.items()}
         return cls(types, block.tuples)
+
+    def with_columns(self, changed: dict[str, ColumnType]) -> "Schema":
+        """This schema, with columns widened or added."""
+        return Schema({**self.types, **changed}, self.tuples, self.small)
+
+    def matches(self, block: Flat) -> bool:
+        """Whether a block has exactly these columns, as nearly every block does."""
+        types = self.types
+        if len(block.leaves) != len(types) or block.tuples != self.tuples:
+            return False
+        for path, array in block.leaves.items():
+            if types.get(path) != (array.dtype, array.shape[2:]):
+                return False
+        return True
 
     def check(self, block: Flat) -> dict[str, ColumnType]:
         """Refuse a block that differs. Return the text columns that must widen to hold it."""

@@ -1,42 +1,49 @@
 """The recent small columns of one lump, held whole, so that a call costs one copy a column."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.undo import Undo
-from recorder._episodes.names import ROOM, ROOM_KNOWN
 from recorder._episodes.schema import Schema
+from recorder._episodes.spill import Chunk, ChunkStore
 
-TAPE_BYTES = 64 * 2**20
-"""The most that the tapes of one rank take together, unless a single block is larger."""
-MAX_TAPE_STEPS = 2**16
+BUFFER_BYTES = 64 * 2**20
+"""The most that the step buffers of one rank take together, unless a single block is larger."""
+MAX_STEPS = 2**16
 _FIRST_STEPS = 512
+_PIECE_BYTES = 2**17
 
 
-class EpisodeTotals(NamedTuple):
-    """What a summary needs from the rows of an episode so far."""
+class Piece(NamedTuple):
+    """Rows of one env that have left a step buffer. Neighbouring envs share its chunk."""
 
-    length: int = 0
-    score: float = 0.0
-    rooms: Mapping[int, int] = {}
-    """Each room's first row."""
+    chunk: Chunk
+    dtype: np.dtype[Any]
+    """It has a field for each column."""
+    start: int
+    stop: int
+
+    def load(self) -> Array:
+        """The rows."""
+        return np.frombuffer(self.chunk.load(), self.dtype)[self.start : self.stop]
 
 
 class StepBuffer:
     """`[capacity, envs, ...]` arrays, filled up to `position`.
 
     The running episode of env j has the rows from `starts[j]` on. Nothing is sliced per env
-    until an episode ends or the tape is full.
+    until an episode is kept or the buffer is full.
     """
 
     def __init__(self, schema: Schema, envs: int, rank_envs: int, *, env_major: bool) -> None:
         """`env_major` lays the memory out as such blocks have it, so that they copy quickly."""
         self._schema, self._env_major = schema, env_major
         step_bytes = rank_envs * (1 + sum(schema.types[path].nbytes for path in schema.small))
-        self._limit = min(MAX_TAPE_STEPS, TAPE_BYTES // step_bytes)
+        self._limit = min(MAX_STEPS, BUFFER_BYTES // step_bytes)
         self._capacity = 0
         self._columns = {
             path: np.empty((0, envs, *column.shape), column.dtype)
@@ -45,15 +52,15 @@ class StepBuffer:
         }
         self._mask: Array | None = None
         self.position = 0
-        self.starts = [0] * envs
+        self.starts = np.zeros(envs, np.intp)
 
     def make_room(self, steps: int) -> bool:
         """Drop the rows before every running episode, and grow. False if that is not enough."""
         if self.position + steps <= self._capacity:
             return True
-        first = min(self.starts)
+        first = int(self.starts.min())
         live = self.position - first
-        if live and 2 * live + steps > self._limit:  # the tape would be moved too often
+        if live and 2 * live + steps > self._limit:  # the rows would be moved too often
             return False
         wanted = min(self._limit, max(_FIRST_STEPS, 3 * (live + steps)))
         capacity = max(self._capacity, steps, wanted)
@@ -68,7 +75,7 @@ class StepBuffer:
             undo.remember_attributes(self)
             self._columns = {path: rewound(column) for path, column in self._columns.items()}
             self._mask = None if self._mask is None else rewound(self._mask)
-            self.starts = [start - first for start in self.starts]
+            self.starts = self.starts - first
             self.position, self._capacity = live, capacity
         return True
 
@@ -87,35 +94,27 @@ class StepBuffer:
         rows = self._columns[path][start:stop, env]
         return rows if self._mask is None else rows[self._mask[start:stop, env]]
 
-    def tally(
-        self, before: EpisodeTotals, env: int, start: int, stop: int, *, add: bool = True
-    ) -> EpisodeTotals:
-        """`before`, with one env's transitions between two positions counted in.
-
-        Without `add`, the score stays as it was.
-        """
-        length, score, rooms = before
-        if add and self._schema.rewards:
-            rewards = self.rows(self._schema.rewards, env, start, stop)
-            if count := len(rewards):
-                # Adding in order, not pairwise, makes the score the same for every block size.
-                terms = np.append(np.float64(score), rewards) if length else rewards.ravel()
-                score = np.add.accumulate(terms, dtype=float).item(-1) + 0.0  # never -0
-        elif self._mask is None:
-            count = stop - start
-        else:
-            count = int(np.count_nonzero(self._mask[start:stop, env]))
-        if not count:
-            return before
-        if self._schema.has_rooms:
-            values = self.rows(ROOM, env, start, stop).ravel()
-            rows = np.arange(length, length + count)
-            if ROOM_KNOWN in self._columns:
-                known = self.rows(ROOM_KNOWN, env, start, stop).ravel() != 0
-                values, rows = values[known], rows[known]
-            found, first = np.unique(values.astype(np.int64), return_index=True)
-            rooms = {**dict(zip(found.tolist(), rows[first].tolist(), strict=True)), **rooms}
-        return EpisodeTotals(length + count, score, rooms)
+    def pieces(self, store: ChunkStore) -> Iterator[tuple[int, Piece]]:
+        """Copy the rows of the running episodes into `store`. Yields each env that has any."""
+        first = int(self.starts.min())
+        dtype = np.dtype([(path, *self._schema.types[path]) for path in self._columns])
+        env_bytes = (self.position - first) * dtype.itemsize
+        if not env_bytes:
+            return
+        is_running = np.arange(first, self.position) >= self.starts[:, None]
+        if self._mask is not None:
+            is_running &= self._mask[first : self.position].T
+        group = max(1, _PIECE_BYTES // env_bytes)
+        for low in range(0, len(self.starts), group):
+            chosen = is_running[low : low + group]
+            edges = [0, *np.cumsum(chosen.sum(axis=1)).tolist()]
+            rows = np.empty(edges[-1], dtype)
+            for path, column in self._columns.items():
+                rows[path] = column[first : self.position, low : low + group].swapaxes(0, 1)[chosen]
+            chunk = store.hold(rows.tobytes())
+            for env, (start, stop) in enumerate(itertools.pairwise(edges), low):
+                if start < stop:
+                    yield env, Piece(chunk, dtype, start, stop)
 
     def _like(self, old: Array, capacity: int) -> Array:
         _, envs, *row = old.shape

@@ -1,7 +1,8 @@
 """What a caller says about the end of an episode, and what we say about the whole of it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, make_dataclass
+from itertools import repeat
 from typing import Any
 
 UNFINISHED = "unfinished"
@@ -10,7 +11,11 @@ UNFINISHED = "unfinished"
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class EpisodeEnd:
-    """One episode boundary, with whatever the caller knows about the episode that it ends."""
+    """One episode boundary, with whatever the caller knows about the episode that it ends.
+
+    >>> EpisodeEnd(env=3, terminated=True, score=400, info={"lives": 0}).score
+    400
+    """
 
     env: int
     """Counted from the call's `first_env`."""
@@ -30,7 +35,15 @@ class EpisodeEnd:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class EpisodeSummary:
-    """The facts about one finished episode, kept or not. None means unknown."""
+    """The facts about one finished episode, kept or not. None means unknown.
+
+    A keep rule is any function of one:
+
+    >>> def is_long(summary):
+    ...     return summary.length > 100
+    >>> is_long(EpisodeSummary(length=500, score=1.0))
+    True
+    """
 
     id: str | None = None
     """`"rank:number"` once kept; None for a dropped episode, and while the keep rule judges."""
@@ -53,3 +66,24 @@ class EpisodeSummary:
 
 
 KeepRule = Callable[[EpisodeSummary], bool | str | None]
+
+_NAMES = [each.name for each in fields(EpisodeSummary)]
+_Draft: Any = make_dataclass("_Draft", _NAMES, slots=True)
+"""`EpisodeSummary` unfrozen. Filling one in and then changing its class takes a fifth as long."""
+
+_DICTS = ("room_steps",)
+
+
+def make_summaries(**columns: Iterable[Any] | None) -> list[EpisodeSummary]:
+    """Many summaries, from the values of each field. `rooms` follows from `room_steps`."""
+    if room_steps := columns.get("room_steps"):
+        columns["rooms"] = map(frozenset, room_steps)
+    else:
+        columns["rooms"] = repeat(frozenset())
+    for name in _DICTS:
+        columns[name] = columns.get(name) or iter(dict, None)
+    unknown = repeat(None)
+    summaries = list(map(_Draft, *[columns.get(name) or unknown for name in _NAMES]))
+    for summary in summaries:
+        summary.__class__ = EpisodeSummary
+    return summaries

@@ -8,9 +8,11 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._envs.spaces import SpaceColumns
-from recorder._episodes.boundaries import Boundary
+from recorder._episodes.block import Block
+from recorder._episodes.ends import Details, Ends
 from recorder._episodes.names import ROOM, as_final
 from recorder._episodes.nesting import Flat
+from recorder._hooks.intake import no_rows
 
 
 class LumpState:
@@ -19,10 +21,11 @@ class LumpState:
     def __init__(
         self, columns: SpaceColumns, first_env: int, num_envs: int, info_keys: Sequence[str]
     ) -> None:
-        self.columns, self.first_env, self.info_keys = columns, first_env, tuple(info_keys)
+        self.columns, self.envs = columns, range(first_env, first_env + num_envs)
+        self.info_keys: Sequence[str] = tuple(info_keys)
         self.observations: dict[str, Array] = {}
         """Our copy of what the envs last returned; empty before the first reset."""
-        self.closed = False
+        self.is_closed = False
         self._seeds: list[int | None] = [None] * num_envs
         self._rooms: list[int | None] = [None] * num_envs
         self._final_tuples = tuple(map(as_final, columns.tuples))
@@ -40,23 +43,30 @@ class LumpState:
         """The last observation of one env, by column."""
         return {path: batch[index, ...] for path, batch in self.observations.items()}
 
-    def end(self, index: int, final: dict[str, Array], terminated: Any, truncated: Any) -> Boundary:
-        """The end of one env's episode, with the step that is being recorded."""
-        leaves = {as_final(path): array for path, array in final.items()}
-        return Boundary(
-            env=index,
-            stop=1,
-            terminated=bool(terminated),
-            truncated=bool(truncated),
-            final=Flat(leaves, self._final_tuples) if leaves else None,
-            seed=self._seeds[index],
-            room_at_reset=self._rooms[index],
+    def ends(
+        self, envs: list[int], finals: list[dict[str, Array]], terminated: Any, truncated: Any
+    ) -> Ends:
+        """The ends of these envs' episodes."""
+
+        def details(at: int) -> Details:
+            leaves = {as_final(path): array for path, array in finals[at].items()}
+            return Details(Flat(leaves, self._final_tuples) if leaves else None)
+
+        return Ends(
+            np.array(envs, np.intp),
+            terminated=[bool(terminated[index]) for index in envs],
+            truncated=[bool(truncated[index]) for index in envs],
+            seeds=[self._seeds[index] for index in envs],
+            reset_rooms=[self._rooms[index] for index in envs],
+            details=details,
         )
 
-    def cut(self, index: int, origin: int = 0) -> Boundary:
-        """The end of an episode that is cut short. The lump's envs are numbered from `origin`."""
-        end = self.end(index, self.observation(index), terminated=False, truncated=True)
-        return end._replace(env=origin + index, stop=0)
+    def cut_short(self, envs: list[int] | None = None) -> tuple[Block, Ends]:
+        """The ends of the running episodes of these envs, or of all, as truncated."""
+        size = len(self.envs)
+        envs = list(range(size)) if envs is None else envs
+        finals = list(map(self.observation, envs))
+        return no_rows(self.envs), self.ends(envs, finals, [False] * size, [True] * size)
 
 
 def _reported(info: Mapping[str, Any], key: str, index: int) -> int | None:

@@ -1,20 +1,14 @@
-"""`Recorder`: the one way from a training loop to a rank's file."""
+"""`Recorder`: record the buffers of a training loop."""
 
 import logging
 import os
-import time
 import weakref
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import numpy as np
-
-from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 from recorder._base.launcher import launcher_place
-from recorder._base.undo import Undo
 from recorder._episodes.block import (
     FIRST_ENV,
     LAYOUTS,
@@ -23,25 +17,19 @@ from recorder._episodes.block import (
     make_block,
     whole_number,
 )
-from recorder._episodes.boundaries import Boundary, find_boundaries
+from recorder._episodes.boundaries import find_ends
 from recorder._episodes.codecs import codec_named
-from recorder._episodes.nesting import Flat, under
 from recorder._episodes.novelty import Novelty
-from recorder._episodes.slicer import Slicer
-from recorder._episodes.summary import UNFINISHED, KeepRule
-from recorder._hooks.lump import LumpState
+from recorder._episodes.schema import Schema
+from recorder._episodes.summary import KeepRule
+from recorder._hooks.intake import Intake
 from recorder._storage.header import Header
-from recorder._storage.journal.interrupts import Uninterrupted
-from recorder._storage.summaries import SummaryTable
 from recorder._storage.writer import RankWriter
 
 logger = logging.getLogger("recorder")
 
-SUMMARY_SECONDS = 2.0
-"""A call commits the waiting summaries of dropped episodes once the last commit is this old."""
-
-TAKEN_IN = "The recorder has taken in these steps all the same: do not repeat the call."
-_NONE_ENDED = " No episode ever ended: if some did, pass `ends=` or `starts=`."
+_intakes = weakref.WeakValueDictionary[int, Intake]()
+"""By the id of their recorder. Wrappers find them here, so that `Recorder` need not show them."""
 
 
 class Recorder:
@@ -78,26 +66,13 @@ class Recorder:
         header = _header(num_envs, rank, metadata)
         if isinstance(keep, type) or not (keep is None or callable(keep)):
             raise TypeError(f"keep is {keep!r}, expected a function or an instance: Novelty().")
-        self._keep: KeepRule = Novelty() if keep is None else keep
+        keep = Novelty() if keep is None else keep
         self._num_envs = header.num_envs
         folder, codec = Path(directory).expanduser().absolute(), codec_named(compression)
-        self._writer = writer = RankWriter(folder, header, resume=resume, fsync=fsync)
-        earlier = writer.earlier.table
-        self._slicer = Slicer(header.rank, _steps(earlier, self._num_envs), codec, writer.store)
-        self._lumps: dict[int, LumpState] = {}  # by env, for those that a wrapper feeds
-        self._committed_at = time.monotonic()
-        self._pid = os.getpid()
-        # This also runs at exit and on garbage collection, so nothing depends on close().
-        self._finalizer = weakref.finalize(
-            self, _close_unasked, self._slicer, writer, self._lumps, keep_unfinished, self._pid
+        self._writer = RankWriter(folder, header, resume=resume, fsync=fsync)
+        self._intake = _intakes[id(self)] = Intake(
+            self._writer, codec, keep, num_envs=header.num_envs, unfinished=keep_unfinished
         )
-        try:
-            for summary in earlier.summaries():
-                if summary.reason != UNFINISHED:
-                    self._keep(replace(summary, id=None, reason=None))
-        except BaseException:
-            self.close()
-            raise
 
     @property
     def total_episodes(self) -> int:
@@ -147,8 +122,7 @@ class Recorder:
 
     def close(self) -> None:
         """Store the last summaries and release the file. A second call does nothing."""
-        if detached := self._finalizer.detach():
-            _close(*detached[2])
+        self._intake.close()
 
     def __enter__(self) -> Self:
         return self
@@ -156,59 +130,27 @@ class Recorder:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _end_episodes(self, first_env: int, envs: int, boundaries: list[Boundary]) -> None:
-        """End episodes between two steps, as a reset does."""
-        self._check_open()
-        if self._slicer.schema.types:
-            self._take(Block(Flat({}), 0, envs, first_env, None), None, boundaries)
-
-    def _check_open(self) -> None:
-        if os.getpid() != self._pid:
-            raise RuntimeError(
-                f"This recorder belongs to process {self._pid}, and this is a forked child of it: "
-                "make a Recorder in each process, each with its own rank."
-            )
-        if not self._finalizer.alive:
-            raise InputError(
-                "This recorder is closed, expected an open one: make a new one with resume=True."
-            )
-
     def _record(self, block: Block, ends: Any, starts: Any, mask: Any) -> None:
-        self._check_open()
-        schema = self._slicer.schema_for(block)
+        intake = self._intake
+        intake.check_open()
+        is_first = not intake.schema.types
+        schema = Schema.of(block.columns) if is_first else intake.schema
         valid = None if mask is None else block.flags(mask, "mask")
         check_rooms(block, valid)
-        boundaries = find_boundaries(block, schema, ends, starts)
-        if schema is not self._slicer.schema and not schema.rewards:
+        found = find_ends(block, schema, ends, starts)
+        if is_first and not schema.rewards:
             for name in {"reward", "rew", "rews"}.intersection(schema.types):
                 logger.warning(
                     "Scores are summed from 'rewards', not %r: rename that column.", name
                 )
-        self._take(block, valid, boundaries)
+        intake.take(block, valid, found)
 
-    def _take(self, block: Block, valid: Array | None, boundaries: list[Boundary]) -> None:
-        """The one way into the slicer. `RecordEpisodes` joins here: its flags need no checking."""
-        slicer, writer = self._slicer, self._writer
-        schema = slicer.schema_for(block)
-        wider = schema.check(block.columns) if block.columns.leaves else {}
-        with Uninterrupted():
-            with Undo() as undo:
-                if schema is not slicer.schema:
-                    slicer.start(schema, undo)
-                for path, column in wider.items():
-                    slicer.retype(path, column, undo)
-                verdicts = slicer.judge(block, valid, boundaries, self._keep, undo)
-                writer.add(slicer.advance(block, valid, verdicts, undo), undo)
-            try:
-                is_due = time.monotonic() - self._committed_at >= SUMMARY_SECONDS
-                if writer.has_episodes or is_due:
-                    writer.commit()
-                    self._committed_at = time.monotonic()
-                writer.sync_if_due()
-                writer.store.check()
-            except Exception as error:
-                error.add_note(TAKEN_IN)
-                raise
+
+def intake_of(recorder: Recorder) -> Intake:
+    """The way into a recorder, for a wrapper."""
+    if not isinstance(recorder, Recorder):
+        raise TypeError(f"recorder is {recorder!r}, expected Recorder(directory, num_envs).")
+    return _intakes[id(recorder)]
 
 
 def _header(num_envs: int, rank: int | None, metadata: Mapping[str, Any] | None) -> Header:
@@ -222,51 +164,3 @@ def _header(num_envs: int, rank: int | None, metadata: Mapping[str, Any] | None)
         raise TypeError(f"metadata is a {type(metadata).__name__}, expected a dict: try vars().")
     size = place.size if rank == place.rank else 0
     return Header(rank=rank, num_envs=int(num_envs), num_ranks=size, metadata=dict(metadata or {}))
-
-
-def _steps(table: SummaryTable, num_envs: int) -> list[int]:
-    """The rows that each env has in finished episodes."""
-    columns = table.columns
-    steps = np.zeros(max(num_envs, columns["env"].max(initial=0) + 1), np.int64)
-    np.maximum.at(steps, columns["env"], columns["start_step"] + columns["length"])
-    return list(steps[:num_envs].tolist())
-
-
-def _close_unasked(*arguments: Any) -> None:
-    """Close at exit or on garbage collection, where nobody could catch an error."""
-    try:
-        _close(*arguments)
-    except OSError as error:
-        logger.error("Closing the recorder failed: %s", error)
-
-
-def _close(
-    slicer: Slicer, writer: RankWriter, lumps: dict[int, LumpState], keep_running: bool, pid: int
-) -> None:
-    if os.getpid() != pid:  # a forked child does not own the file
-        return
-    with Uninterrupted():
-        try:
-            if keep_running:
-                known = [
-                    lump.cut(env - lump.first_env, lump.first_env) for env, lump in lumps.items()
-                ]
-                with Undo() as undo:
-                    writer.add(slicer.take_running(known, undo), undo)
-            _report_oddities(slicer, writer.total, lumps, dropped=not keep_running)
-        finally:
-            writer.close()
-
-
-def _report_oddities(
-    slicer: Slicer, finished: int, lumps: dict[int, LumpState], *, dropped: bool
-) -> None:
-    """Mistakes that no single call shows."""
-    if dropped and (running := slicer.running()):
-        level, hint = (logging.INFO, "") if finished else (logging.WARNING, _NONE_ENDED)
-        logger.log(
-            level, "Dropped %d running episodes; keep_unfinished stores them.%s", running, hint
-        )
-    for key in sorted({key for lump in lumps.values() for key in lump.info_keys}):
-        if slicer.schema.types and not under(slicer.schema.types, f"infos/{key}"):
-            logger.warning("info_keys has %r, but no step's info had a value for it.", key)

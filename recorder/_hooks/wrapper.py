@@ -1,6 +1,5 @@
 """`RecordEpisodes`: record a Gymnasium vector env by wrapping it."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -16,11 +15,10 @@ from recorder._envs.spaces import SpaceColumns
 from recorder._episodes.block import Block, whole_number
 from recorder._episodes.nesting import Flat
 from recorder._hooks.finals import SameStepFinals
-from recorder._hooks.infos import InfoColumns
+from recorder._hooks.infos import InfoColumns, Sparse
 from recorder._hooks.lump import LumpState
-from recorder._hooks.recorder import Recorder
+from recorder._hooks.recorder import Recorder, intake_of
 from recorder._hooks.specs import AnyVectorEnv, autoreset_mode_of
-from recorder._storage.values import exact_json
 
 
 class RecordEpisodes(VectorWrapper):
@@ -43,19 +41,21 @@ class RecordEpisodes(VectorWrapper):
         info_keys: Sequence[str] = (),
         autoreset_mode: AutoresetMode | str | None = None,
     ) -> None:
-        _check_arguments(env, recorder, first_env)
+        _check_env(env)
+        self._intake = intake_of(recorder)
+        first_env = whole_number(first_env, "first_env")
+        self._intake.check_free(range(first_env, first_env + env.num_envs))
         super().__init__(env)
-        self._recorder = recorder
         self._mode = autoreset_mode_of(env, autoreset_mode)
         self._actions = SpaceColumns(env.single_action_space, "actions")
         columns = SpaceColumns(env.single_observation_space, "observations")
         self._tuples = columns.tuples + self._actions.tuples
-        self._infos = InfoColumns(info_keys, env.num_envs, recorder._slicer)
+        self._infos = InfoColumns(info_keys)
         self._lump = LumpState(columns, first_env, env.num_envs, info_keys)
         self._finals = SameStepFinals(env.unwrapped, self._lump)
         self._done: Array = np.zeros(env.num_envs, bool)
         """Envs whose episode has ended and whose next has not begun."""
-        self._take_over([recipe.as_stored() for recipe in recipes_of(env)])
+        self._intake.attach(self._lump, [recipe.as_stored() for recipe in recipes_of(env)])
 
     def reset(
         self, *, seed: Any = None, options: dict[str, Any] | None = None
@@ -76,7 +76,7 @@ class RecordEpisodes(VectorWrapper):
             for path, before in lump.observations.items():
                 was_reset |= (before != observations[path]).reshape(self.num_envs, -1).any(axis=1)
         indices = np.flatnonzero(was_reset).tolist()
-        ends = [lump.cut(index) for index in indices]
+        block, ends = lump.cut_short(indices)
         lump.observations = observations
         for index in indices:
             lump.begin(index, result[1], seeds[index])
@@ -84,7 +84,8 @@ class RecordEpisodes(VectorWrapper):
         stubborn = isinstance(base, AsyncVectorEnv) and not base.shared_memory
         if not (stubborn and self._mode is AutoresetMode.NEXT_STEP):
             self._done &= ~was_reset
-        self._recorder._end_episodes(lump.first_env, self.num_envs, ends)
+        self._intake.check_open()
+        self._intake.take(block, None, ends)
         return result
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -94,7 +95,7 @@ class RecordEpisodes(VectorWrapper):
             raise ResetNeeded(
                 "Call reset() on RecordEpisodes before step(): it saw no first frame."
             )
-        self._recorder._check_open()
+        self._intake.check_open()
         row = {**lump.observations, **self._actions.copy(actions)}
         result = self.env.step(actions)
         observations, rewards, terminated, truncated, info = result
@@ -106,15 +107,8 @@ class RecordEpisodes(VectorWrapper):
         done = np.logical_or(terminated, truncated) & live
         finished = done.nonzero()[0].tolist()
         same_step = self._mode is AutoresetMode.SAME_STEP
-        ends = [
-            lump.end(
-                index,
-                self._finals.get(info, index) if same_step else lump.observation(index),
-                terminated[index],
-                truncated[index],
-            )
-            for index in finished
-        ]
+        finals = [self._finals.get(info, i) if same_step else lump.observation(i) for i in finished]
+        ends = lump.ends(finished, finals, terminated, truncated)
         sources: list[tuple[Mapping[str, Any], Array]] = [(info, live)]
         begun = []
         if same_step:
@@ -128,54 +122,28 @@ class RecordEpisodes(VectorWrapper):
         for index in begun:
             lump.begin(index, info)
 
-        self._infos.add_to(row, sources, live)
+        sparse: Sparse = {}
+        for source, counts in sources:
+            self._infos.pick(source, counts, sparse)
+        row |= {path: values for path, (values, _) in sparse.items()}
+        given = {path: flags[None] for path, (_, flags) in sparse.items()}
         columns = Flat({path: array[None] for path, array in row.items()}, self._tuples)
-        block = Block(columns, 1, len(live), lump.first_env, None)
-        self._recorder._take(block, live[None], ends)
+        self._intake.take(
+            Block(columns, 1, len(live), lump.envs.start, None, given), live[None], ends
+        )
         return result
 
     def close(self, **kwargs: Any) -> None:
         """Close the env. The recorder stays open, and its owner closes it."""
-        self._lump.closed = True
+        self._lump.is_closed = True
         super().close(**kwargs)
 
-    def _take_over(self, recipes: list[dict[str, Any]]) -> None:
-        """Claim our envs in the recorder, ending what a closed wrapper left running in them."""
-        recorder, first_env = self._recorder, self._lump.first_env
-        envs = range(first_env, first_env + self.num_envs)
-        ends = [
-            old.cut(env - old.first_env, old.first_env - first_env)
-            for env in envs
-            if (old := recorder._lumps.get(env))
-        ]
-        recorder._end_episodes(first_env, self.num_envs, ends)
-        recorder._lumps.update(dict.fromkeys(envs, self._lump))
-        for _, equal in itertools.groupby(recipes, key=exact_json):
-            group = list(equal)
-            recorder._writer.describe_lump(first_env, len(group), group[0])
-            first_env += len(group)
 
-
-def _check_arguments(env: Any, recorder: Any, first_env: int) -> None:
+def _check_env(env: Any) -> None:
     if not isinstance(env, VectorEnv):
         raise TypeError(
             f"env is a {type(env).__name__}, expected a gymnasium.vector.VectorEnv: use "
             "gymnasium.make_vec, or SyncVectorEnv([lambda: env]) for a single env."
         )
-    if not isinstance(recorder, Recorder):
-        raise TypeError(f"recorder is {recorder!r}, expected Recorder(directory, num_envs).")
-    recorder._check_open()
     if getattr(env.unwrapped, "batch_size", env.num_envs) != env.num_envs:
         raise InputError("The env steps only some of its envs at a time: set batch_size=num_envs.")
-    stop = whole_number(first_env, "first_env") + env.num_envs
-    if first_env < 0 or stop > recorder._num_envs:
-        raise InputError(
-            f"This lump has envs {first_env} to {stop - 1}, but the recorder has "
-            f"num_envs={recorder._num_envs}: raise that, or change first_env."
-        )
-    for index in range(first_env, stop):
-        if (other := recorder._lumps.get(index)) and not other.closed:
-            raise InputError(
-                f"Another RecordEpisodes already records env {index}: "
-                "give each lump its own first_env, or close the other."
-            )

@@ -21,6 +21,7 @@ _LIBRARIES = (
     *("episode-recorder", "numpy", "h5py", "gymnasium"),
     *("ale-py", "minigrid", "mujoco", "opencv-python-headless", "opencv-python"),
 )
+_NO_RECIPE: dict[str, Any] = {}
 
 
 @functools.cache
@@ -51,11 +52,21 @@ class Header:
 
     def recipe(self, env: int, number: int) -> dict[str, Any]:
         """The description of the env that played kept episode `number`; empty if there is none."""
+        return dict(self._stored_recipe(env, number))
+
+    def recipes(self, envs: range, number: int) -> list[dict[str, Any]]:
+        """The distinct stored descriptions that `recipe` would give for these envs."""
+        found = (self._stored_recipe(env, number) for env in envs)
+        return list({id(recipe): recipe for recipe in found}.values())
+
+    def _stored_recipe(self, env: int, number: int) -> dict[str, Any]:
         for lump in reversed(self.lumps):
             if 0 <= env - lump["first_env"] < lump["num_envs"] and lump["first_episode"] <= number:
-                return dict(lump["recipe"])
-        recipe = self.metadata.get("env_recipe")
-        return recipe if isinstance(recipe, dict) else {}
+                recipe = lump["recipe"]
+                break
+        else:
+            recipe = self.metadata.get("env_recipe")
+        return recipe if isinstance(recipe, dict) else _NO_RECIPE
 
     def write(self, file: h5py.File, encoder: values.ValueEncoder) -> None:
         """Set the file's attributes."""

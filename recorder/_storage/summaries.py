@@ -1,7 +1,7 @@
 """Summaries as numpy columns: the form in which they are stored, searched and listed."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -58,7 +58,7 @@ def read_checksums(file: h5py.File) -> dict[str, int]:
     return dict(zip(SUMMARY_DATASETS, file[SUMMARIES].attrs["adler32"].tolist(), strict=True))
 
 
-def append_summaries(file: h5py.File, rows: dict[str, Array]) -> None:
+def append_summaries(file: h5py.File, rows: Mapping[str, Array]) -> None:
     """Append what `encode_summaries` gave, and carry on the checksums."""
     group = h5py.h5g.open(file.id, SUMMARIES.encode())
     attribute = h5py.h5a.open(group, b"adler32")
@@ -138,6 +138,13 @@ class SummaryTable:
     def is_kept(self, rows: Array) -> Array:
         """For each of `rows`, whether its episode is stored whole."""
         return np.asarray(self.columns["number"][rows] >= 0)
+
+    def steps_of(self, num_envs: int) -> list[int]:
+        """The rows that each of one rank's first `num_envs` envs has in finished episodes."""
+        columns = self.columns
+        steps = np.zeros(max(num_envs, columns["env"].max(initial=0) + 1), np.int64)
+        np.maximum.at(steps, columns["env"], columns["start_step"] + columns["length"])
+        return list(steps[:num_envs].tolist())
 
     @cached
     def entry_rows(self) -> Array:

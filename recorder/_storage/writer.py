@@ -2,6 +2,7 @@
 
 import functools
 import io
+import itertools
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,12 +11,13 @@ from typing import Any, NamedTuple
 
 import h5py
 
+from recorder._base.arrays import joined
 from recorder._base.errors import InputError
 from recorder._base.files import make_folder, with_filename
 from recorder._base.undo import Undo
-from recorder._episodes.packing import Judged, PackedEpisode
+from recorder._episodes.packing import Judged
 from recorder._episodes.spill import ChunkStore
-from recorder._episodes.summary import EpisodeSummary
+from recorder._storage.backlog import Backlog
 from recorder._storage.file_format import LIBVER, rank_path
 from recorder._storage.groups import write_group
 from recorder._storage.header import Header
@@ -25,23 +27,14 @@ from recorder._storage.journal.interrupts import InsideHDF5, Uninterrupted
 from recorder._storage.journal.pace import SyncPace
 from recorder._storage.journal.pages import PAGE
 from recorder._storage.rank_file import RankFile
-from recorder._storage.summaries import append_summaries, create_summaries, encode_summaries
+from recorder._storage.summaries import append_summaries, create_summaries
 from recorder._storage.values import ValueEncoder, exact_json
 
 logger = logging.getLogger("recorder")
 
 
-class _Queued(NamedTuple):
-    """A finished episode that is not yet safely on the disk."""
-
-    number: int
-    """Among the kept episodes; -1 if it is dropped."""
-    summary: EpisodeSummary
-    episode: PackedEpisode | None
-
-
 class _Stored(NamedTuple):
-    """How much of the queue the file holds after a commit."""
+    """How much the file holds after a commit."""
 
     total: int
     kept: int
@@ -49,10 +42,7 @@ class _Stored(NamedTuple):
 
 
 class RankWriter:
-    """The queue between the slicer and one rank's file.
-
-    An episode stays in it until it is safely on the disk, so no failed write or sync loses one.
-    """
+    """Appends episodes to one rank's file. No failed write or sync loses one."""
 
     def __init__(
         self, directory: Path, header: Header, *, resume: bool, fsync: bool = False
@@ -63,9 +53,8 @@ class RankWriter:
                 f"{path} exists already: pass resume=True to append to it, or use another folder."
             )
         self._encoder = ValueEncoder()
-        self._queue: list[_Queued] = []
         self._limit: int | None = None
-        """After a failure, how many episodes the next commit may try to store."""
+        """After a failure, how many batches the next commit may try to store."""
         self._always_sync, self._pace = fsync, SyncPace()
         self.store = ChunkStore(directory)
         image = self._empty_file(header)
@@ -80,7 +69,17 @@ class RankWriter:
         except BaseException:
             self._file.close()
             raise
-        self.total, self.kept = self._file.note.total, self._file.note.kept
+        self._backlog = Backlog(self._file.note.total, self._file.note.kept)
+
+    @property
+    def total(self) -> int:
+        """How many episodes the file has or is to get."""
+        return self._backlog.total
+
+    @property
+    def kept(self) -> int:
+        """How many of `total` are kept."""
+        return self._backlog.kept
 
     @property
     def has_episodes(self) -> bool:
@@ -90,9 +89,8 @@ class RankWriter:
     def describe_lump(self, first_env: int, num_envs: int, recipe: dict[str, Any]) -> None:
         """Say, with the next commit, what plays in these envs from now on."""
         envs = range(first_env, first_env + num_envs)
-        known = (self.header.recipe(env, self.kept) for env in envs)
         text = exact_json(recipe)
-        if any(exact_json(other) != text for other in known):
+        if any(exact_json(other) != text for other in self.header.recipes(envs, self.kept)):
             lump = {"first_env": first_env, "num_envs": num_envs, "first_episode": self.kept}
             self.amend_header(lumps=[*self.header.lumps, {**lump, "recipe": recipe}])
 
@@ -104,22 +102,21 @@ class RankWriter:
         """Queue finished episodes. An info is encoded now, since its owner may change it."""
         if not judged:
             return
-        if undo:
-            undo.remember_attributes(self)
-            undo.on_failure(self._queue.__delitem__, slice(len(self._queue), None))
-        for summary, episode in judged:
-            if episode and not isinstance(episode.info, str):
-                episode = replace(episode, info=self._encoder.dumps(episode.info, "info"))
-            self._queue.append(_Queued(self.kept if episode else -1, summary, episode))
-            self.total += 1
-            self.kept += episode is not None
+        judged = list(judged)
+        whole = [(row, episode) for row, (_, episode) in enumerate(judged) if episode]
+        for row, episode in whole:
+            if not isinstance(episode.info, str):
+                info = self._encoder.dumps(episode.info, "info")
+                judged[row] = judged[row][0], replace(episode, info=info)
+        self._backlog.add(judged, len(whole), undo or Undo())
 
     def commit(self) -> None:
         """Store all that is queued, so that it survives a kill.
 
-        After a failure this starts with one episode and doubles, so that a disk that stays full
+        After a failure this starts with one batch and doubles, so that a disk that stays full
         costs each call the same, however long the queue has grown.
         """
+        self._backlog.close_batch()
         while self._file.note.total < self.total or self._file.note.header is not self.header:
             limit, self._limit = self._limit, 1
             try:
@@ -135,7 +132,7 @@ class RankWriter:
         if not self._file.is_synced and (self._always_sync or self._pace.is_due()):
             self._file.sync()
             self._pace.note_sync(self._file.sync_seconds)
-            del self._queue[: self._position(self._file.safe_note)]
+            self._backlog.release(self._file.safe_note.total)
 
     def close(self) -> None:
         """Commit and sync, and give up the file even if that fails."""
@@ -146,7 +143,7 @@ class RankWriter:
                 self.commit()  # again, if the sync found that a commit had been cut off the file
             finally:
                 self.store.close()
-                self._queue = []
+                self._backlog.release(self.total)
                 if not self._file.close():
                     logger.warning(
                         "%s is open in a reader, so its last commits stay in its journal. open_run "
@@ -154,22 +151,18 @@ class RankWriter:
                         self._file.path,
                     )
 
-    def _position(self, stored: _Stored) -> int:
-        """The index in the queue of the first episode that is not stored."""
-        return len(self._queue) - (self.total - stored.total)
-
     def _write(self, file: h5py.File, stored: _Stored, limit: int | None) -> _Stored:
         if stored.header is not self.header:
             self.header.write(file, self._encoder)
-        start, kept = self._position(stored), stored.kept
-        batch = self._queue[start : start + limit if limit else None]
-        for number, summary, episode in batch:
-            if episode:
+        total, kept = stored.total, stored.kept
+        batches = list(itertools.islice(self._backlog.batches(total), limit))
+        for batch in batches:
+            for number, summary, episode in batch.kept:
                 write_group(file.id, number, summary, episode)
-                kept += 1
-        summaries, numbers = [each.summary for each in batch], [each.number for each in batch]
-        append_summaries(file, encode_summaries(summaries, numbers))
-        return _Stored(stored.total + len(batch), kept, self.header)
+            total, kept = total + batch.size, kept + len(batch.kept)
+        if batches:
+            append_summaries(file, joined([batch.rows for batch in batches]))
+        return _Stored(total, kept, self.header)
 
     def _empty_file(self, header: Header) -> bytes:
         image = io.BytesIO()

@@ -33,9 +33,9 @@ def naive(stream, done, mask, env):
     way=st.sampled_from(["ends", "starts", "list", "list at 0"]),
     masked=st.booleans(),
     rate=st.sampled_from([0.05, 0.3, 0.9]),
-    tape_steps=st.sampled_from([1, 7, 20, 4096]),
+    buffer_steps=st.sampled_from([1, 7, 20, 4096]),
 )
-def test_the_slicer_equals_a_naive_one(seed, envs, blocks, layout, way, masked, rate, tape_steps):
+def test_the_slicer_equals_a_naive_one(seed, envs, blocks, layout, way, masked, rate, buffer_steps):
     random = np.random.default_rng(seed)
     shape = (sum(blocks) + 1, envs)
     stream = {
@@ -53,7 +53,7 @@ def test_the_slicer_equals_a_naive_one(seed, envs, blocks, layout, way, masked, 
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.multiple(step_buffer, MAX_TAPE_STEPS=tape_steps, _FIRST_STEPS=1),
+        mock.patch.multiple(step_buffer, MAX_STEPS=buffer_steps, _FIRST_STEPS=1),
         mock.patch.object(packing, "MAX_CHUNK_ROWS", 4),
     ):
         with Recorder(folder, envs, keep=lambda s: s.length % 3 != 0) as recorder:

@@ -219,10 +219,17 @@ def test_an_exception_at_any_line_takes_in_all_of_a_call_or_none(
     tmp_path, monkeypatch, failing_call
 ):
     monkeypatch.setattr(packing, "MAX_CHUNK_ROWS", 2)
-    monkeypatch.setattr(step_buffer, "MAX_TAPE_STEPS", 5)
+    monkeypatch.setattr(step_buffer, "MAX_STEPS", 5)
     monkeypatch.setattr(spill, "MEMORY_BUDGET", 1000)
     monkeypatch.setattr(spill, "_SYNC_BYTES", 1)
-    ours = ("_episodes", "_hooks", "_storage/writer", "_storage/values", "_storage/journal/file")
+    ours = (
+        "_episodes",
+        "_hooks",
+        "_storage/writer",
+        "_storage/backlog",
+        "_storage/values",
+        "_storage/journal/file",
+    )
 
     def record(folder, fault):
         rule = Novelty()

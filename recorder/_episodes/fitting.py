@@ -1,0 +1,121 @@
+"""Fit a wrapper's block to the recorder's columns: an env's keys come and go, and dtypes drift."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recorder._base.arrays import Array
+from recorder._base.warning import WarnOnce
+from recorder._episodes.block import Block
+from recorder._episodes.names import INFOS, mask_path
+from recorder._episodes.nesting import Flat, under
+from recorder._episodes.schema import ColumnType
+
+_REQUIRED = ("observations", "actions", "rewards")
+
+
+class Fitted(NamedTuple):
+    """A block that has the recorder's columns, once those are `changed`."""
+
+    block: Block
+    changed: dict[str, ColumnType]
+    """The columns to widen or to add."""
+    fills: dict[str, Any]
+    """For each added column, its value in the rows that running episodes have already."""
+
+
+def fit(
+    block: Block,
+    valid: Array | None,
+    types: dict[str, ColumnType],
+    *,
+    is_running: bool,
+    warn: WarnOnce,
+) -> Fitted:
+    """Make a block and the columns `types` agree, by widening whichever falls short.
+
+    A column that an env may leave out gets a mask, such as `_room`, once a row lacks it. Those
+    from infos always have one, as in Gymnasium. `is_running` says whether any rows are held.
+    """
+    leaves: dict[str, Array] = {}
+    fills: dict[str, Any] = {}
+    for path, array, given in _columns(block, types, warn):
+        leaves[path] = array
+        if given is None:
+            continue
+        mask, is_new = mask_path(path), path not in types
+        if is_new:
+            fills[path] = absent(array.dtype)
+        if (
+            mask in types
+            or path.startswith(INFOS)
+            or (is_new and is_running)
+            or _lacks(given, valid)
+        ):
+            leaves[mask] = given
+            fills[mask] = not is_new
+
+    changed = {}
+    for path, array in leaves.items():
+        column = types.get(path)
+        if column is None:
+            if path in fills:
+                changed[path] = ColumnType(array.dtype, array.shape[2:])
+        elif array.dtype != column.dtype and family(array.dtype) == family(column.dtype):
+            dtype = np.promote_types(array.dtype, column.dtype)
+            leaves[path] = array.astype(dtype)
+            if dtype != column.dtype:
+                changed[path] = ColumnType(dtype, column.shape)
+    return Fitted(block._replace(columns=Flat(leaves, block.columns.tuples)), changed, fills)
+
+
+def _columns(
+    block: Block, types: dict[str, ColumnType], warn: WarnOnce
+) -> list[tuple[str, Array, Array | None]]:
+    """Each column, with the rows that have it if it is optional. Those left out are blank."""
+    columns = []
+    for path, array in block.columns.leaves.items():
+        given = (block.given or {}).get(path)
+        if given is not None and (why := misfit(path, array.dtype, array.shape[2:], types)):
+            warn_absent(warn, path, why)
+        else:
+            columns.append((path, array, given))
+    accounted = {path for path, _, _ in columns} | set(map(mask_path, types))
+    size = (block.steps, block.envs)
+    for path, (dtype, shape) in types.items():
+        if path not in accounted and path.partition("/")[0] not in _REQUIRED:
+            blank = np.full((*size, *shape), absent(dtype), dtype)
+            columns.append((path, blank, np.zeros(size, bool)))
+    return columns
+
+
+def _lacks(given: Array, valid: Array | None) -> bool:
+    return not (given if valid is None else given | ~valid).all()
+
+
+def misfit(
+    path: str, dtype: np.dtype[Any], shape: tuple[int, ...], types: dict[str, ColumnType]
+) -> str | None:
+    """Why such rows cannot join the columns `types`, or None if they can."""
+    column = types.get(path)
+    if column is None:
+        if under(types, path) or any(path.startswith(other + "/") for other in types):
+            return "it changed between a dict and a value"
+    elif column.shape != shape or family(column.dtype) != family(dtype):
+        return f"it changed from {column.dtype} of shape {column.shape}"
+    return None
+
+
+def warn_absent(warn: WarnOnce, path: str, why: str) -> None:
+    """Say, once for each column, that a value of it could not be stored."""
+    warn(path, f"A value of {path} is recorded as absent: {why}")
+
+
+def absent(dtype: np.dtype[Any]) -> Any:
+    """What a row holds where its env gave no value."""
+    return {"f": np.nan, "c": np.nan, "U": "", "S": b""}.get(dtype.kind, 0)
+
+
+def family(dtype: np.dtype[Any]) -> str:
+    """A name for the dtypes that one column can hold together."""
+    return dtype.kind if dtype.kind in "SU" else "number"

@@ -1,0 +1,114 @@
+"""Add up the running episodes of a rank, a block at a time, and summarise those that end."""
+
+import itertools
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from recorder._base.arrays import Array
+from recorder._base.undo import Undo
+from recorder._episodes.ends import Ends
+from recorder._episodes.names import ROOM, ROOM_KNOWN
+from recorder._episodes.places import Places, Reached
+from recorder._episodes.schema import Schema
+from recorder._episodes.segments import Segments, elements
+from recorder._episodes.summary import EpisodeSummary, make_summaries
+
+
+class Totals:
+    """What the summaries of the running episodes hold so far, as arrays over the rank's envs.
+
+    The arrays are replaced and never changed, so restoring the attributes undoes a call.
+    """
+
+    def __init__(self, rank: int, steps: Sequence[int]) -> None:
+        """`steps` has the rows that each env has recorded so far."""
+        self._rank = rank
+        self._steps = np.array(steps, np.int64)
+        self._start_steps = self._steps
+        self._scores = np.zeros(len(steps))
+        self._rooms = Places(len(steps))
+
+    @property
+    def lengths(self) -> Array:
+        """The rows of each env's running episode."""
+        return np.asarray(self._steps - self._start_steps)
+
+    def advance(self, segments: Segments, schema: Schema, undo: Undo) -> list[EpisodeSummary]:
+        """Count in a block. Return a summary for each of its ends, even if that has no rows."""
+        undo.remember_attributes(self)
+        before, ends = self._steps, segments.ends
+        self._steps, end_steps = segments.steps_after(before)
+        scores = self._advance_scores(segments, schema)
+        rooms = self._advance_rooms(segments, before, undo) if schema.has_rooms else None
+        if not len(ends.envs):
+            return []
+
+        start_steps = segments.spread(self._start_steps, end_steps)
+        self._start_steps = segments.carry(self._start_steps, start_steps)
+        start_steps = start_steps.take(segments.ended)
+        if ends.last_rooms or ends.reset_rooms:
+            rooms = _with_rooms_of_ends(rooms, ends, start_steps, end_steps)
+        return make_summaries(
+            rank=itertools.repeat(self._rank),
+            env=(ends.envs + segments.block.first_env).tolist(),
+            length=(end_steps - start_steps).tolist(),
+            score=_overridden(scores.take(segments.ended).tolist(), ends.scores),
+            start_step=start_steps.tolist(),
+            end_time=itertools.repeat(time.time()),
+            terminated=ends.terminated,
+            truncated=ends.truncated,
+            seed=ends.seeds,
+            room_steps=rooms,
+        )
+
+    def _advance_scores(self, segments: Segments, schema: Schema) -> Array:
+        rewards = segments.block.columns.leaves.get(schema.rewards or "")
+        if rewards is None:
+            scores = segments.spread(self._scores, 0)
+        else:
+            labels, values = elements(segments.of_rows, segments.rows(rewards))
+            scores = segments.add_up(self._scores, labels, values)
+        self._scores = segments.carry(self._scores, scores)
+        return scores
+
+    def _advance_rooms(self, segments: Segments, before: Array, undo: Undo) -> list[Reached]:
+        leaves = segments.block.columns.leaves
+        rooms, known = np.zeros(0, np.int64), None
+        if ROOM in leaves:
+            with np.errstate(invalid="ignore"):  # where the room is not known
+                rooms = segments.rows(leaves[ROOM]).ravel().astype(np.int64, copy=False)
+        if ROOM_KNOWN in leaves:
+            known = segments.rows(leaves[ROOM_KNOWN]).ravel() != 0
+        return self._rooms.advance(segments, rooms, known, before, undo)
+
+
+def _overridden(sums: list[float], given: Sequence[float | None] | None) -> list[float]:
+    if given is None:
+        return sums
+    return [total if score is None else score for total, score in zip(sums, given, strict=True)]
+
+
+def _with_rooms_of_ends(
+    rooms: list[Reached] | None, ends: Ends, start_steps: Array, end_steps: Array
+) -> list[Reached]:
+    """The rooms of each episode, with those that only its end or its reset named."""
+    joined = []
+    nothing: Iterable[Any] = itertools.repeat(None)
+    for reached, last_rooms, reset_room, start, stop in zip(
+        rooms or nothing,
+        ends.last_rooms or nothing,
+        ends.reset_rooms or nothing,
+        start_steps.tolist(),
+        end_steps.tolist(),
+        strict=False,
+    ):
+        steps = dict(reached or {})
+        for room in last_rooms or ():
+            steps.setdefault(room, stop - 1)
+        if reset_room is not None:
+            steps[reset_room] = start
+        joined.append(steps)
+    return joined

@@ -1,0 +1,222 @@
+"""`Intake`: the one way from any hook to the slicer and a rank's file."""
+
+import itertools
+import logging
+import os
+import time
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from recorder._base.arrays import Array
+from recorder._base.errors import InputError
+from recorder._base.undo import Undo
+from recorder._episodes.block import Block
+from recorder._episodes.codecs import Codec
+from recorder._episodes.ends import Ends
+from recorder._episodes.nesting import Flat, under
+from recorder._episodes.schema import Schema
+from recorder._episodes.slicer import Slicer
+from recorder._episodes.summary import UNFINISHED, KeepRule
+from recorder._storage.journal.interrupts import Uninterrupted
+from recorder._storage.values import exact_json
+from recorder._storage.writer import RankWriter
+
+logger = logging.getLogger("recorder")
+
+SUMMARY_SECONDS = 2.0
+"""A call commits the waiting summaries of dropped episodes once the last commit is this old."""
+
+TAKEN_IN = "The recorder has taken in these steps all the same: do not repeat the call."
+_NONE_ENDED = " No episode ever ended: if some did, pass `ends=` or `starts=`."
+
+
+class Source(Protocol):
+    """What a wrapper knows about its running episodes. It must not refer to the intake."""
+
+    envs: range
+    info_keys: Sequence[str]
+    is_closed: bool
+
+    def cut_short(self) -> tuple[Block, Ends]:
+        """The rows that it still holds, and an end for each of its running episodes."""
+
+
+class Intake:
+    """Takes blocks from hooks, and sees to it that each is taken in whole or not at all."""
+
+    def __init__(
+        self, writer: RankWriter, codec: Codec, keep: KeepRule, *, num_envs: int, unfinished: bool
+    ) -> None:
+        """With `unfinished`, the running episodes are stored at the close."""
+        self.writer, self.num_envs = writer, num_envs
+        self.blocks_taken = 0
+        """If a call raises, this tells whether its block was taken in all the same."""
+        self._keep = keep
+        earlier = writer.earlier.table
+        self._slicer = Slicer(writer.header.rank, earlier.steps_of(num_envs), codec, writer.store)
+        self._committed_at = time.monotonic()
+        self._closer = _Closer(self._slicer, writer, unfinished)
+        # This also runs at exit and on garbage collection, so nothing depends on close().
+        self._finalizer = weakref.finalize(self, self._closer.close_unasked)
+        try:
+            for summary in earlier.summaries():
+                if summary.reason != UNFINISHED:
+                    keep(replace(summary, id=None, reason=None))
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def schema(self) -> Schema:
+        """The columns so far; none before the first block."""
+        return self._slicer.schema
+
+    def check_open(self) -> None:
+        """Raise if the recorder is closed, or belongs to another process."""
+        if os.getpid() != self._closer.pid:
+            raise RuntimeError(
+                f"This recorder belongs to process {self._closer.pid}, and this is a forked child "
+                "of it: make a Recorder in each process, each with its own rank."
+            )
+        if not self._finalizer.alive:
+            raise InputError(
+                "This recorder is closed, expected an open one: make a new one with resume=True."
+            )
+
+    def take(self, block: Block, valid: Array | None, ends: Ends) -> None:
+        """Take in a checked block, and store the episodes that it finishes."""
+        if not (block.steps or block.columns.leaves or self.schema.types):
+            return
+        with Uninterrupted():
+            with Undo() as undo:
+                undo.remember_attributes(self)
+                self.writer.add(self._slicer.cut(block, valid, ends, self._keep, undo), undo)
+                self.blocks_taken += 1
+            try:
+                self._store()
+            except Exception as error:
+                error.add_note(TAKEN_IN)
+                raise
+
+    def check_free(self, envs: range) -> None:
+        """Raise unless a wrapper may record these envs."""
+        self.check_open()
+        if envs.start < 0 or envs.stop > self.num_envs:
+            raise InputError(
+                f"This lump has envs {envs.start} to {envs.stop - 1}, but the recorder has "
+                f"num_envs={self.num_envs}: raise that, or change first_env."
+            )
+        for other in self._sources_in(envs):
+            if not other.is_closed:
+                raise InputError(
+                    f"Another RecordEpisodes already records env {max(envs[0], other.envs[0])}: "
+                    "give each lump its own first_env, or close the other."
+                )
+
+    def attach(self, source: Source, recipes: list[dict[str, Any]]) -> None:
+        """Give a wrapper its envs, ending what was left running in them."""
+        for old in self._sources_in(source.envs):
+            block, ends = old.cut_short()
+            self._closer.sources.remove(old)
+            self.take(block, None, ends)
+        self._closer.sources.append(source)
+        self.describe(source.envs.start, recipes)
+
+    def describe(self, first_env: int, recipes: list[dict[str, Any]]) -> None:
+        """Say what plays in these envs from now on, with one recipe for each."""
+        for _, equal in itertools.groupby(recipes, key=_TextOf()):
+            group = list(equal)
+            self.writer.describe_lump(first_env, len(group), group[0])
+            first_env += len(group)
+
+    def close(self) -> None:
+        """Store the last summaries and release the file. A second call does nothing."""
+        if self._finalizer.detach():
+            self._closer.close()
+
+    def _sources_in(self, envs: range) -> list[Source]:
+        sources = self._closer.sources
+        return [s for s in sources if s.envs.start < envs.stop and envs.start < s.envs.stop]
+
+    def _store(self) -> None:
+        writer = self.writer
+        if writer.has_episodes or time.monotonic() - self._committed_at >= SUMMARY_SECONDS:
+            writer.commit()
+            self._committed_at = time.monotonic()
+        writer.sync_if_due()
+        writer.store.check()
+
+
+class _TextOf:
+    """`exact_json`, which skips the work for the same object: thousands of envs may share one."""
+
+    _last: tuple[Any, str | None] = (None, None)
+
+    def __call__(self, recipe: dict[str, Any]) -> str | None:
+        if recipe is not self._last[0]:
+            self._last = recipe, exact_json(recipe)
+        return self._last[1]
+
+
+def no_rows(envs: range) -> Block:
+    """A block that only ends episodes, between two steps."""
+    return Block(Flat({}), 0, len(envs), envs.start, None)
+
+
+@dataclass
+class _Closer:
+    """All that closing needs. It lacks the keep rule, which may refer to the recorder itself."""
+
+    slicer: Slicer
+    writer: RankWriter
+    keeps_unfinished: bool
+    sources: list[Source] = field(default_factory=list)
+    pid: int = field(default_factory=os.getpid)
+
+    def close_unasked(self) -> None:
+        """Close at exit or on garbage collection, where nobody could catch an error."""
+        try:
+            self.close()
+        except OSError as error:
+            logger.error("Closing the recorder failed: %s", error)
+
+    def close(self) -> None:
+        if os.getpid() != self.pid:  # a forked child does not own the file
+            return
+        with Uninterrupted():
+            try:
+                if self.keeps_unfinished:
+                    self._store_running()
+                self._report_oddities()
+            finally:
+                self.writer.close()
+
+    def _store_running(self) -> None:
+        everyone = range(len(self.slicer.lengths))
+        sources = sorted(self.sources, key=lambda source: source.envs.start)
+        parts = [source.cut_short() for source in sources]
+        for block, ends in [*parts, (no_rows(everyone), Ends(np.array(everyone)))]:
+            neither = [False] * len(ends.envs)
+            ends = ends._replace(terminated=neither, truncated=neither)
+            with Undo() as undo:
+                self.writer.add(
+                    self.slicer.cut(block, None, ends, lambda _: UNFINISHED, undo), undo
+                )
+
+    def _report_oddities(self) -> None:
+        """Warn of the mistakes that no single call shows."""
+        if running := np.count_nonzero(self.slicer.lengths):
+            level, hint = (
+                (logging.INFO, "") if self.writer.total else (logging.WARNING, _NONE_ENDED)
+            )
+            logger.log(
+                level, "Dropped %d running episodes; keep_unfinished stores them.%s", running, hint
+            )
+        types = self.slicer.schema.types
+        for key in sorted({key for source in self.sources for key in source.info_keys}):
+            if types and not under(types, f"infos/{key}"):
+                logger.warning("info_keys has %r, but no step's info had a value for it.", key)
