@@ -20,6 +20,7 @@ from launch.progress import Reporter, next_steps
 from launch.recording import Recording
 from launch.rollout import Lumps
 from launch.stopping import EXIT_STOPPED, StopRequest
+from recorder._envs.recipe import TrainerRecipe
 from recorder._episodes.codecs import codec_named
 
 _ENVS, _AGENT, _WARM_UP = range(3)  # the random streams of one rank
@@ -63,7 +64,7 @@ class Job:
             choice = config.env_choice()
             with choice.make() as sample:
                 self.agent = make_agent(config, sample, world, self._stream(_AGENT), start.networks)
-                recipe = choice.recipe(sample)
+                recipe = TrainerRecipe.of(choice, sample).as_stored()
                 self._explorer = RandomAgent(sample.action_space, self._stream(_WARM_UP))
             self._lumps = Lumps(config, self._stream(_ENVS))
             cleanup.callback(self._lumps.close)

@@ -5,7 +5,7 @@ import importlib
 import importlib.util
 import os
 import re
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
@@ -16,7 +16,6 @@ from recorder._base.extras import require
 from recorder._envs import atari
 from recorder._envs.clock import ClockLimit
 from recorder._envs.grid import GridRooms
-from recorder._envs.spaces import describe_space
 
 AnyEnv = gymnasium.Env[Any, Any]
 _PACKAGES = {"minigrid": r"(MiniGrid|BabyAI)-", "ale_py": r"ALE/|.*NoFrameskip-"}
@@ -100,16 +99,6 @@ class EnvChoice:
         added = (WrapperSpec(p.partition(":")[2], p, kwargs) for p, kwargs in wrappers.items())
         every = (*spec.additional_wrappers, *added)
         return replace(spec, max_episode_steps=steps, additional_wrappers=every)
-
-    def recipe(self, env: AnyEnv) -> dict[str, Any]:
-        """What a run stores to make `env` again."""
-        return {
-            "kind": "launch",
-            **asdict(self),
-            "observation_space": describe_space(env.observation_space),
-            "action_space": describe_space(env.action_space),
-            "fps": env.metadata.get("render_fps"),
-        }
 
 
 def is_grid(env: AnyEnv) -> bool:
