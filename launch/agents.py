@@ -2,18 +2,30 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from gymnasium import spaces
 
 from launch.collectives import World
 from launch.config import Config
+from launch.divergence import Fault
 from launch.rollout import Rollout
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 from recorder._base.extras import require
 from recorder._envs.catalog import AnyEnv
+
+
+class Update(NamedTuple):
+    """What came of learning from one rollout."""
+
+    columns: dict[str, Array]
+    """`[steps, envs]` numbers to record."""
+    metrics: dict[str, float]
+    """Numbers to plot."""
+    fault: Fault | None = None
+    """Set on every rank if the update was given up, because a loss or gradient was not finite."""
 
 
 class Agent(Protocol):
@@ -28,8 +40,8 @@ class Agent(Protocol):
     def warm_up(self, rollout: Rollout) -> None:
         """See random play, before any learning."""
 
-    def learn(self, rollout: Rollout) -> tuple[dict[str, Array], dict[str, float]]:
-        """Update. Return `[steps, envs]` columns to record, and numbers to plot."""
+    def learn(self, rollout: Rollout) -> Update:
+        """Learn from a rollout in which `act` chose the actions."""
 
     def state(self) -> dict[str, Array]:
         """All that a checkpoint needs."""
@@ -51,8 +63,8 @@ class RandomAgent:
     def warm_up(self, rollout: Rollout) -> None:
         """It has no statistics."""
 
-    def learn(self, rollout: Rollout) -> tuple[dict[str, Array], dict[str, float]]:
-        return {}, {}
+    def learn(self, rollout: Rollout) -> Update:
+        return Update({}, {})
 
     def state(self) -> dict[str, Array]:
         return {}

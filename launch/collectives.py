@@ -76,7 +76,7 @@ class World:
         message = None
         try:
             yield
-        except USER_ERRORS as error:
+        except (JobError, *USER_ERRORS) as error:
             message = explain(error)
         failures = [failure for failure in self.gather(message) if failure]
         if failures:

@@ -7,23 +7,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from launch.agents import RandomAgent, make_agent
+from launch.agents import RandomAgent, Update, make_agent
 from launch.arguments import print_help
 from launch.checkpoint import Checkpoint
 from launch.checkpoint_files import CheckpointWriter
-from launch.collectives import World
+from launch.collectives import JobError, World
 from launch.config_file import to_toml
 from launch.counts import Counts
+from launch.divergence import env_fault
 from launch.folder import RunFolder
 from launch.plan import plan_job
 from launch.progress import Reporter, next_steps
 from launch.recording import Recording
-from launch.rollout import Lumps
+from launch.rollout import Lumps, Rollout
 from launch.stopping import EXIT_STOPPED, StopRequest
 from recorder._envs.recipe import TrainerRecipe
 from recorder._episodes.codecs import codec_named
 
 _ENVS, _AGENT, _WARM_UP = range(3)  # the random streams of one rank
+_LEARNER_HINT = " Look for huge rewards or observations there, or lower the learning rates."
 
 
 def run_job(world: World, stop: StopRequest, argv: Sequence[str]) -> int:
@@ -99,11 +101,9 @@ class Job:
         reporter = self._start_reporter() if world.rank == 0 else None
         while steps < config.total_steps and not signal_name:
             rollout = self._lumps.collect(self.agent.act)
-            columns, metrics = self.agent.learn(rollout)
+            update = self.agent.learn(rollout)
+            self._record(rollout, update)
             steps += world.size * rollout.rewards.size
-            with world.fail_together(status=1):
-                self._files.check()
-                self.recording.record(rollout, columns)
             self._counts.add(rollout)
             reports = world.gather(self._report())
             signal_name = _first_signal(report["signal"] for report in reports)
@@ -113,8 +113,23 @@ class Job:
             with world.fail_together(status=1):
                 self._files.check()
                 if reporter:
-                    reporter.report(steps, reports, metrics)
+                    reporter.report(steps, reports, update.metrics)
         return signal_name if steps < config.total_steps else None
+
+    def _record(self, rollout: Rollout, update: Update) -> None:
+        """Record a rollout. If any rank has a number that is not finite, stop them all."""
+        fault = env_fault(rollout) or update.fault
+        worst = max(self._world.gather(fault.blame if fault else []))
+        with self._world.fail_together(status=1):
+            self._files.check()
+            if fault and fault.blame == worst:
+                where = self.recording.record_fault(rollout, update.columns, fault)
+                hint = "" if fault.is_from_env else _LEARNER_HINT
+                raise JobError(
+                    f"Training stopped: {where}{hint} "
+                    f"The last good checkpoint, from the job's step {self._saved_steps:,}, stays."
+                )
+            self.recording.record(rollout, update.columns)
 
     def _stream(self, use: int) -> list[int]:
         """The seed of one random stream, which no other rank, use or attempt shares."""
@@ -124,8 +139,16 @@ class Job:
 
     def _warm_up(self) -> str | None:
         """Show the agent random play. Return the name of a signal that cut that short."""
-        for _ in range(0, self._config.warmup_steps, self._config.rollout_steps):
-            self.agent.warm_up(self._lumps.collect(self._explorer.act))
+        for first_step in range(0, self._config.warmup_steps, self._config.rollout_steps):
+            rollout = self._lumps.collect(self._explorer.act)
+            with self._world.fail_together(status=1):
+                if fault := env_fault(rollout):
+                    raise JobError(
+                        f"Training stopped: {fault.what} is not finite on rank {self._world.rank}, "
+                        f"env {fault.env}, step {first_step + fault.step} of the warm-up. That is "
+                        "not recorded: to store such an episode, start with --warmup-steps 0."
+                    )
+            self.agent.warm_up(rollout)
             signal_name = _first_signal(self._world.gather(self._stop.signal_name))
             if signal_name:
                 return signal_name
@@ -156,7 +179,7 @@ class Job:
         with self._world.fail_together(status=1):
             if self._world.rank == 0:
                 self._checkpoints.save(replace(point, arrays=arrays))
-        self._saved_at = time.monotonic()
+        self._saved_at, self._saved_steps = time.monotonic(), point.steps
 
     def _close_quietly(self) -> None:
         """Close the recorder after a failure, whose message a full disk must not hide."""

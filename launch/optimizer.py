@@ -1,5 +1,6 @@
 """Adam for a model of which every rank holds an identical copy."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -52,12 +53,19 @@ class SharedAdam:
         """Give every rank the parameters of rank 0, the frozen ones too."""
         self.load({name: self._world.broadcast(array) for name, array in self.state().items()})
 
-    def step(self, loss: Any) -> None:
-        """Follow the gradient of the mean of all ranks' losses."""
+    def step(self, loss: Any) -> bool:
+        """Follow the gradient of the mean of all ranks' losses.
+
+        If that or any rank's loss is not finite, change nothing, and return False on all ranks.
+        """
         self._gradient.zero_()
         (loss / self._world.size).backward()
         on_host = self._gradient.cpu()  # the buffer itself, unless it is on a GPU
+        if not math.isfinite(loss.item()):
+            on_host.fill_(math.nan)  # the sum tells the other ranks
         self._world.sum(on_host.numpy())
+        if not math.isfinite(on_host.dot(on_host)):  # Adam needs its square to be finite too
+            return False
         self._gradient.copy_(on_host)
         for part in self._parts:
             adam(
@@ -70,6 +78,7 @@ class SharedAdam:
                 lr=part.rate,
                 **_ADAM,
             )
+        return True
 
     def state(self) -> dict[str, Array]:
         """The parameters and Adam's moments."""

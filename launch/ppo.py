@@ -10,8 +10,10 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
+from launch.agents import Update
 from launch.collectives import World
 from launch.config import Config
+from launch.divergence import learner_fault
 from launch.networks import ARCHITECTURES, BATCH, Inputs, Policy
 from launch.optimizer import SharedAdam
 from launch.rnd import RND
@@ -79,14 +81,17 @@ class PPO:
         if isinstance(self._space, spaces.Discrete):
             return np.asarray(actions + self._space.start)
         # The env gets, and the file stores, the clipped action; PPO learns from the sample.
-        shaped = actions.reshape(-1, *self._space.shape)
+        # A NaN stops the job when the rollout is over, and must not crash a simulator till then.
+        shaped = np.where(np.isfinite(actions), actions, 0).reshape(-1, *self._space.shape)
         return np.asarray(shaped.clip(self._space.low, self._space.high))
 
+    @np.errstate(all="ignore")  # the job itself reports numbers that are not finite
     def warm_up(self, rollout: Rollout) -> None:
         if self._rnd:
             self._rnd.observe(rollout)
 
-    def learn(self, rollout: Rollout) -> tuple[dict[str, Array], dict[str, float]]:
+    @np.errstate(all="ignore")
+    def learn(self, rollout: Rollout) -> Update:
         actions = np.stack(self._samples)
         self._samples = []
         log_probs, entropy, values = self._evaluate(rollout.observations, actions)
@@ -103,8 +108,11 @@ class PPO:
         batch = Batch(*(self._tensor(array).flatten(0, 1) for array in arrays))
         views = self._rnd.standardised(rollout) if self._rnd else None
         losses = self._train(batch, views)
+        if losses is None:
+            by_row = self._row_losses(batch, views).reshape(rollout.rewards.shape)
+            return Update(columns, {}, learner_fault(by_row))
         means = {name: float(column.mean()) for name, column in columns.items()}
-        return columns, losses | means
+        return Update(columns, losses | means)
 
     def state(self) -> dict[str, Array]:
         return self._optimizer.state() | (self._rnd.statistics() if self._rnd else {})
@@ -163,26 +171,43 @@ class PPO:
         moments.update(total.ravel(), self._world)
         return np.asarray((total - moments.mean) / moments.std, np.float32)
 
-    def _train(self, batch: Batch, views: Tensor | None) -> dict[str, float]:
-        """Run the epochs; return the losses of the last minibatch."""
+    def _train(self, batch: Batch, views: Tensor | None) -> dict[str, float] | None:
+        """Run the epochs. Return the losses of the last minibatch, or None on divergence."""
         config = self._config
         for _ in range(config.epochs):
             order = self._tensor(self._random.permutation(len(batch.actions)))
             for rows in order.tensor_split(config.minibatches):
                 losses = self._losses(batch, views, rows)
-                self._optimizer.step(_total(losses))
+                if not self._optimizer.step(_total(losses)):
+                    return None
         return {name: loss.item() for name, loss in losses.items()}
 
     def _losses(self, batch: Batch, views: Tensor | None, rows: Tensor) -> dict[str, Tensor]:
         """The losses of the policy and of RND's predictor, on some rows of `batch`."""
         minibatch = batch.take(rows)
         distribution, values = self._policy(minibatch.observations)
-        losses = ppo_losses(distribution, values, minibatch, self._config)
+        by_row = ppo_losses(distribution, values, minibatch, self._config)
+        losses = {name: loss.mean() for name, loss in by_row.items()}
         if self._rnd and views is not None:
             # The rows are in random order, so the first few are a random share.
             share = rows[: math.ceil(self._config.predictor_proportion * len(rows))]
             losses["predictor_loss"] = self._rnd.error(views[share]).mean()
         return losses
+
+    @torch.no_grad()
+    def _row_losses(self, batch: Batch, views: Tensor | None) -> Array:
+        """The total loss of each row, to find the one that made an update fail."""
+        # Once the advantages are standardised, one row's NaN is in all of them.
+        batch = batch._replace(advantages=batch.advantages.nan_to_num(0))
+        totals = []
+        for rows in self._tensor(np.arange(len(batch.actions))).split(BATCH):
+            part = batch.take(rows)
+            distribution, values = self._policy(part.observations)
+            losses = ppo_losses(distribution, values, part, self._config)
+            if self._rnd and views is not None:
+                losses["predictor_loss"] = self._rnd.error(views[rows])
+            totals.append(_total(losses))
+        return np.asarray(torch.cat(totals).cpu())
 
     def _tensor(self, array: Any) -> Tensor:
         return torch.as_tensor(array, device=self._device)
@@ -191,21 +216,21 @@ class PPO:
 def ppo_losses(
     distribution: Distribution, values: Tensor, batch: Batch, config: Config
 ) -> dict[str, Tensor]:
-    """PPO's three losses, given what the policy now makes of the batch's observations."""
+    """PPO's three losses for each row, given what the policy now makes of its observation."""
     ratio = (distribution.log_prob(batch.actions) - batch.log_probs).exp()
     clipped = ratio.clamp(1 - config.clip_range, 1 + config.clip_range)
     gains = torch.minimum(ratio * batch.advantages, clipped * batch.advantages)
     heads = batch.returns.shape[1]
     errors = values[:, :heads] - batch.returns
     return {
-        "policy_loss": -gains.mean(),
-        "value_loss": 0.5 * errors.square().mean(dim=0).sum(),
-        "entropy_loss": -config.entropy_weight * distribution.entropy().mean(),
+        "policy_loss": -gains,
+        "value_loss": 0.5 * errors.square().sum(dim=1),
+        "entropy_loss": -config.entropy_weight * distribution.entropy(),
     }
 
 
 def _total(losses: dict[str, Tensor]) -> Tensor:
-    return torch.stack(list(losses.values())).sum()
+    return torch.stack(list(losses.values())).sum(dim=0)
 
 
 def choose_device(name: str, local_rank: int) -> torch.device:

@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from launch.checkpoint import Checkpoint
+from launch.divergence import Fault
 from launch.rollout import Rollout
 from recorder import EpisodeEnd, EpisodeSummary, Novelty, Recorder, open_run
 from recorder._base.arrays import Array
 from recorder._episodes.names import FINAL_DIGEST, OBSERVATION_DIGEST
 from recorder._storage.file_format import rank_path
+
+DIVERGED = "the job diverged here"
 
 
 class Recording:
@@ -23,6 +26,7 @@ class Recording:
         self._novelty = Novelty(
             score_multiple=config.score_multiple, always_rooms=config.always_rooms
         )
+        self._faulty_seeds: set[int] = set()
         self.recorder = Recorder(
             folder,
             config.num_envs,
@@ -48,13 +52,34 @@ class Recording:
             buffers["room"] = rollout.rooms
         self.recorder.record(buffers | learned, layout="time_major", ends=ends)
 
+    def record_fault(self, rollout: Rollout, learned: dict[str, Array], fault: Fault) -> str:
+        """Record the job's last rollout, and keep the episodes with `fault`, running or not.
+
+        Return a message that says where the fault is.
+        """
+        self._faulty_seeds = set(rollout.seeds[fault.rows].tolist())
+        self.record(rollout.with_running_ended(self._faulty_seeds), learned)
+        seeds = rollout.seeds[:, fault.env]
+        with open_run(self._path) as run:
+            summaries = (episode.summary for episode in reversed(run))
+            summary = next(each for each in summaries if each.seed == seeds[fault.step])
+        rows_left = np.count_nonzero(seeds[fault.step :] == summary.seed)
+        row = summary.length - rows_left
+        return (
+            f"{fault.what} is not finite on rank {summary.rank}, env {summary.env}, "
+            f"step {summary.start_step + row}. That is row {row} of the kept episode {summary.id}."
+        )
+
     def rooms_found(self) -> set[int]:
         """The rooms of the episodes that are in this rank's file already."""
         with open_run(self._path) as run:
             return set().union(*run.table()["rooms"])
 
     def _keep(self, summary: EpisodeSummary) -> str | bool:
-        return self._novelty(summary) or self._config.keep == "all"
+        reason = self._novelty(summary)
+        if summary.seed in self._faulty_seeds:
+            return f"{reason}; {DIVERGED}" if reason else DIVERGED
+        return reason or self._config.keep == "all"
 
 
 def _checksums(observations: Array) -> Array:

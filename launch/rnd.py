@@ -44,7 +44,8 @@ class RND(nn.Module):
             errors = [self.error(part) for part in self.standardised(rollout).split(BATCH)]
         raw = torch.cat(errors).cpu().numpy().reshape(rollout.rewards.shape)
         sums = discounted_sums(raw, self._running_return, self._discount)
-        self._returns.update(sums.ravel(), self._world)
+        # One env's NaN must not reach what is recorded for the others.
+        self._returns.update(sums[np.isfinite(sums)], self._world)
         spread = self._returns.std if self._returns.variance else 1.0  # 0 after a single sample
         return raw, (raw / spread).astype(np.float32)
 

@@ -1,7 +1,7 @@
 """Step this rank's lumps of envs, and gather what happened into time-major buffers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,28 @@ class Rollout:
     dones: Array
     rooms: Array | None
     """The room in which each observation was made, for envs that have rooms."""
+    last_rooms: Array
+    """Those of the last observations."""
     ends: list[EpisodeEnd]
+    seeds: Array
+    """The seed of each row's episode, which no other episode of the run has."""
+
+    def with_running_ended(self, seeds: set[int]) -> "Rollout":
+        """This rollout, with an end for each running episode that has one of `seeds`."""
+        cuts = [
+            EpisodeEnd(
+                env=env,
+                stop=len(self.dones),
+                terminated=False,
+                truncated=False,
+                final_observation=self.observations[-1, env],
+                rooms=[] if self.rooms is None else [self.last_rooms[env]],
+                seed=seed,
+            )
+            for env, seed in enumerate(self.seeds[-1].tolist())
+            if seed in seeds and not self.dones[-1, env]
+        ]
+        return replace(self, ends=self.ends + cuts)
 
 
 class Lumps:
@@ -53,7 +74,8 @@ class Lumps:
         self._rewards = np.zeros((steps, envs))
         self._dones = np.zeros((steps, envs), bool)
         self._rooms = np.zeros((steps + 1, envs), np.int64)
-        self._seeds = [0] * envs
+        self._seeds = np.zeros((steps, envs), np.int64)
+        self._running_seeds = [0] * envs
         self._has_rooms = False
         self.reset()
 
@@ -62,7 +84,7 @@ class Lumps:
         for first, lump in self._lumps.items():
             envs = slice(first, first + lump.num_envs)
             self._observations[-1, envs], info = lump.reset()
-            self._seeds[envs] = info["seed"].tolist()
+            self._running_seeds[envs] = info["seed"].tolist()
             self._has_rooms = "room" in info
             self._rooms[-1, envs] = info.get("room", 0)
 
@@ -72,11 +94,20 @@ class Lumps:
         self._rooms[0] = self._rooms[-1]
         ends = []
         for t in range(len(self._actions)):
+            self._seeds[t] = self._running_seeds
             self._actions[t] = act(self._observations[t])
             for first in self._lumps:
                 ends += self._step(first, t)
-        rooms = self._rooms[:-1] if self._has_rooms else None
-        return Rollout(self._observations, self._actions, self._rewards, self._dones, rooms, ends)
+        return Rollout(
+            observations=self._observations,
+            actions=self._actions,
+            rewards=self._rewards,
+            dones=self._dones,
+            rooms=self._rooms[:-1] if self._has_rooms else None,
+            last_rooms=self._rooms[-1],
+            ends=ends,
+            seeds=self._seeds,
+        )
 
     def close(self) -> None:
         """Close the envs."""
@@ -104,10 +135,10 @@ class Lumps:
                 truncated=truncated[index],
                 final_observation=np.array(info["final_obs"][index], self._observations.dtype),
                 rooms=[last_room] if self._has_rooms else [],
-                seed=self._seeds[first + index],
+                seed=self._running_seeds[first + index],
             )
             ends.append(end)
-            self._seeds[first + index] = int(info["seed"][index])
+            self._running_seeds[first + index] = int(info["seed"][index])
         return ends
 
 

@@ -16,8 +16,10 @@ def advantages(
     result = np.zeros(rewards.shape, np.float32)
     ahead = np.zeros(rewards.shape[1:])
     for t in reversed(range(len(rewards))):
-        carry = discount if dones is None else discount * ~dones[t]
-        ahead = rewards[t] + carry * values[t + 1] - values[t] + carry * gae_lambda * ahead
+        following = values[t + 1].astype(np.float64)
+        if dones is not None:  # a factor of 0 would let a NaN into the episode before
+            following[dones[t]] = ahead[dones[t]] = 0
+        ahead = rewards[t] + discount * following - values[t] + discount * gae_lambda * ahead
         result[t] = ahead
     return result
 
@@ -38,7 +40,7 @@ class PooledMoments:
     def update(self, samples: Array, world: World) -> None:
         """Add `[n, ...]` samples. Every rank calls this at once, each with its own."""
         # Sums of distances from the mean so far keep their precision, and need one Allreduce.
-        offsets = samples.reshape(len(samples), -1) - self.mean.ravel()
+        offsets = samples.reshape(len(samples), self.mean.size) - self.mean.ravel()
         squares = np.einsum("ni,ni->i", offsets, offsets)
         pooled = world.sum(np.concatenate([[len(samples)], offsets.sum(axis=0), squares]))
         sums, squares = pooled[1:].reshape(2, *self.mean.shape)

@@ -58,7 +58,8 @@ def test_ppos_losses_equal_values_worked_out_by_hand():
     )
     values = torch.tensor([[1.0, 0.0]] * 4)
     config = Config(clip_range=0.2, entropy_weight=0.1)
-    losses = {name: loss.item() for name, loss in ppo_losses(now, values, batch, config).items()}
+    by_row = ppo_losses(now, values, batch, config)
+    losses = {name: loss.mean().item() for name, loss in by_row.items()}
     assert losses == pytest.approx(
         {
             # The ratios count as 1.2, 1.5, 0.5 and 0.8, so the gains are 1.2, -3, 2 and -6.4.
@@ -71,7 +72,7 @@ def test_ppos_losses_equal_values_worked_out_by_hand():
         rel=1e-5,
     )
     without_bonus = batch._replace(returns=batch.returns[:, :1])
-    assert ppo_losses(now, values, without_bonus, config)["value_loss"].item() == 0.5
+    assert ppo_losses(now, values, without_bonus, config)["value_loss"].mean().item() == 0.5
 
 
 class Television(gymnasium.Env):
