@@ -34,6 +34,9 @@ class Agent(Protocol):
     Every method but `act` may communicate, so all ranks must call it at the same point.
     """
 
+    device: str
+    """Where it runs, such as "cpu" or "cuda:0"."""
+
     def act(self, observations: Array) -> Array:
         """One action for each env of this rank."""
 
@@ -52,6 +55,8 @@ class Agent(Protocol):
 
 class RandomAgent:
     """An agent that samples the action space, and learns nothing."""
+
+    device = "cpu"
 
     def __init__(self, space: spaces.Space[Any], stream: Sequence[int]) -> None:
         self._space = copy.deepcopy(space)

@@ -158,7 +158,8 @@ class Job:
     def _start_reporter(self) -> Reporter:
         config = self._config
         envs = self._world.size * config.num_envs
-        print(f"{config.policy} on {envs} x {config.env} -> {self._folder}", flush=True)
+        work = f"{config.policy} on {envs} x {config.env} ({self.agent.device})"
+        print(f"{work} -> {self._folder}", flush=True)
         reporter = Reporter(self._folder, self._point.steps, config.total_steps)
         self._cleanup.callback(reporter.close)
         return reporter

@@ -13,6 +13,7 @@ from torch.distributions import Distribution
 from launch.agents import Update
 from launch.collectives import World
 from launch.config import Config
+from launch.devices import working_device
 from launch.divergence import learner_fault
 from launch.networks import ARCHITECTURES, BATCH, Inputs, Policy
 from launch.optimizer import SharedAdam
@@ -20,7 +21,6 @@ from launch.rnd import RND
 from launch.rollout import Rollout
 from launch.statistics import PooledMoments, advantages
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError
 from recorder._envs.atari import Atari
 from recorder._envs.catalog import AnyEnv
 
@@ -54,7 +54,8 @@ class PPO:
         self._config, self._world = config, world
         self._space: Any = env.action_space
         self._sign_rewards = isinstance(env.unwrapped, Atari)
-        self._device = choose_device(config.device, world.local_rank)
+        self._device = working_device(config.device, world.local_rank)
+        self.device = str(self._device)
         self._random = np.random.default_rng(stream)
         torch.set_num_threads(1)
         torch.manual_seed(int(self._random.integers(2**63)))
@@ -231,15 +232,3 @@ def ppo_losses(
 
 def _total(losses: dict[str, Tensor]) -> Tensor:
     return torch.stack(list(losses.values())).sum(dim=0)
-
-
-def choose_device(name: str, local_rank: int) -> torch.device:
-    """The device that the setting `name` means. The ranks of a host take its GPUs in turn."""
-    gpus = torch.cuda.device_count()
-    if name == "cpu" or (name == "auto" and not gpus):
-        return torch.device("cpu")
-    index = int(name.partition(":")[2] or local_rank % max(gpus, 1))
-    if index >= gpus:
-        raise InputError(f"device is {name!r}, but torch sees {gpus} GPUs here. Use auto or cpu.")
-    torch.backends.cudnn.deterministic = True
-    return torch.device("cuda", index)

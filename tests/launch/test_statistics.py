@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from launch.collectives import World
+from launch.devices import choose_device, working_device
 from launch.optimizer import SharedAdam
-from launch.ppo import choose_device
 from launch.statistics import advantages, discounted_sums
 from support import train
 
@@ -72,3 +72,20 @@ def test_the_ranks_of_a_host_take_its_gpus_in_turn(monkeypatch):
         choose_device("cuda:2", 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     assert choose_device("auto", 3).type == "cpu"
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch whose GPUs do not run")
+def test_a_gpu_that_is_counted_but_does_not_run_is_not_used(tmp_path, job, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    flags = ["--config", "cartpole", "--total-steps", 1, "--out", tmp_path]
+    assert "but cuda:0 on" in job(*flags, "--device", "cuda", status=2).error
+    result = job(*flags)
+    (note,) = result.err.splitlines()
+    assert note.startswith("note: cuda:0 on")
+    assert note.endswith("so its ranks use the CPU.")
+    assert "(cpu)" in result.out
+
+
+def test_a_device_that_passes_the_trial_is_used(monkeypatch):
+    monkeypatch.setattr("launch.devices.choose_device", lambda *_: torch.device("cpu", 1))
+    assert working_device("auto", 0) == torch.device("cpu", 1)
