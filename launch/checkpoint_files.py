@@ -1,6 +1,7 @@
 """A run's two checkpoints on disk: the last one, and the one before it."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -23,17 +24,27 @@ class CheckpointWriter:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._last: bytes | None = None
+        self._unsaved: Checkpoint | None = None
+        self.saved_steps = 0
+        """The job's step in the last checkpoint."""
 
     def save(self, point: Checkpoint) -> None:
         """Make `point` the last checkpoint, and the last one the previous."""
+        self._unsaved = None  # so that a signal does not start a second write within this one
         data = point.to_bytes()
+        self._folder.write(LAST, data)  # first, in case a kill is near
         self._folder.write(PREVIOUS, self._last or data)
-        self._folder.write(LAST, data)
-        self._last = data
+        self._last, self.saved_steps = data, point.steps
 
-    def save_last(self, point: Checkpoint) -> None:
-        """Replace only the last checkpoint, which takes half the time."""
-        self._folder.write(LAST, point.to_bytes())
+    def hold(self, point: Checkpoint) -> None:
+        """Keep `point` in memory, for `save_held`."""
+        self._unsaved = point
+
+    def save_held(self) -> None:
+        """Save the checkpoint that `hold` has, if any. A signal handler may call this."""
+        if point := self._unsaved:
+            with suppress(OSError):  # the job's next save reports a full disk
+                self.save(point)
 
 
 def has_checkpoint(folder: Path) -> bool:

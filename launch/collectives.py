@@ -15,6 +15,9 @@ from recorder._base.arrays import Array
 from recorder._base.errors import USER_ERRORS, explain
 from recorder._base.launcher import launcher_place
 
+PATIENCE_SECONDS = 300.0
+"""A rank that waits this long for the others says so, and again each time the wait doubles."""
+
 
 class JobError(Exception):
     """A failure that all ranks know of, so that one prints it and all exit."""
@@ -38,13 +41,13 @@ class World:
     def sum(self, array: Array) -> Array:
         """Replace `array`, in place, with its sum over all ranks."""
         if self.size > 1:
-            _wait(self._comm.Iallreduce(self._mpi.IN_PLACE, array))
+            self._wait(self._comm.Iallreduce(self._mpi.IN_PLACE, array))
         return array
 
     def broadcast(self, array: Array) -> Array:
         """Replace `array`, in place, with rank 0's."""
         if self.size > 1:
-            _wait(self._comm.Ibcast(array))
+            self._wait(self._comm.Ibcast(array))
         return array
 
     def broadcast_bytes(self, data: bytes) -> bytes:
@@ -61,9 +64,9 @@ class World:
         mine = np.frombuffer(json.dumps(value).encode() + b",", np.uint8)
         sizes = np.empty(self.size, np.int64)
         size = np.array([len(mine)], np.int64)
-        _wait(self._comm.Iallgather(size, sizes))
+        self._wait(self._comm.Iallgather(size, sizes))
         joined = np.empty(sizes.sum(), np.uint8)
-        _wait(self._comm.Iallgatherv(mine, [joined, sizes.tolist()]))
+        self._wait(self._comm.Iallgatherv(mine, [joined, sizes.tolist()]))
         items = joined.tobytes().removesuffix(b",")
         return list(json.loads(b"[" + items + b"]"))
 
@@ -89,17 +92,27 @@ class World:
         self._comm.Abort(1)
         os._exit(1)  # Abort can return
 
+    def _wait(self, request: Any) -> None:
+        """Sleep until `request` is complete.
 
-def _wait(request: Any) -> None:
-    """Sleep until `request` is complete.
+        MPI's own wait spins, which starves the working ranks when they outnumber the cores.
+        """
+        pause, patience = 100e-6, PATIENCE_SECONDS
+        started = time.monotonic()
+        # A large message moves only during a Test, a piece at a time.
+        while not any(request.Test() for _ in range(16)):
+            time.sleep(pause)
+            pause = min(pause * 1.3, 4e-3)
+            if time.monotonic() - started > patience:
+                self._say_waiting(patience)
+                patience *= 2
 
-    MPI's own wait spins, which starves the working ranks when they outnumber the cores.
-    """
-    pause = 100e-6
-    # A large message moves only during a Test, a piece at a time.
-    while not any(request.Test() for _ in range(16)):
-        time.sleep(pause)
-        pause = min(pause * 1.3, 4e-3)
+    def _say_waiting(self, seconds: float) -> None:
+        # One write, so that the lines of several ranks do not mix.
+        sys.stderr.write(
+            f"note: rank {self.rank} has been waiting for {seconds / 60:.3g} minutes. "
+            "A rank that does not say so is slow or hangs.\n"
+        )
 
 
 def join_world() -> World:
@@ -118,17 +131,32 @@ def join_world() -> World:
             ) from None
         return World()
     library = MPI.get_vendor()[0]
-    mismatch = (
+    if "OMPI_COMM_WORLD_SIZE" in os.environ and "MPICH" in library:
+        raise _before_mpi(_foreign_mpirun(library))  # MPI_Init would abort without saying why
+    MPI.Init()
+    if place.size and place.size != MPI.COMM_WORLD.size:
+        raise _before_mpi(_wrong_launcher(library, place.size, MPI.COMM_WORLD.size))
+    return World(MPI)
+
+
+def _foreign_mpirun(library: str) -> str:
+    return (
         f"This mpirun does not belong to the MPI library that Python loads ({library}). Use that "
         "library's own mpirun; on a cluster, install without the mpich extra."
     )
-    if "OMPI_COMM_WORLD_SIZE" in os.environ and "MPICH" in library:
-        raise _before_mpi(mismatch)  # MPI_Init would abort without saying why
-    MPI.Init()
-    if place.size and place.size != MPI.COMM_WORLD.size:
-        sizes = f"It started {place.size} ranks, but MPI sees {MPI.COMM_WORLD.size}."
-        raise _before_mpi(f"{mismatch} {sizes}")
-    return World(MPI)
+
+
+def _wrong_launcher(library: str, started: int, seen: int) -> str:
+    """The message for ranks that each came up as a job of their own."""
+    sizes = f"started {started} ranks, but MPI sees {seen}"
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        return f"torchrun {sizes}. The trainer needs MPI: start it with mpirun or srun."
+    if "SLURM_STEP_NUM_TASKS" in os.environ and "OMPI_COMM_WORLD_SIZE" not in os.environ:
+        return (
+            f"srun {sizes}. Tell srun how to reach {library}: --mpi=pmix for Open MPI, or "
+            "--mpi=pmi2 for MPICH and Intel MPI. `srun --mpi=list` shows what this cluster has."
+        )
+    return f"{_foreign_mpirun(library)} It {sizes}."
 
 
 def _before_mpi(message: str) -> JobError:

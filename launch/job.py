@@ -10,7 +10,7 @@ from typing import Any
 from launch.agents import RandomAgent, Update, make_agent
 from launch.arguments import print_help
 from launch.checkpoint import Checkpoint
-from launch.checkpoint_files import CheckpointWriter
+from launch.checkpoint_files import LAST, CheckpointWriter
 from launch.collectives import JobError, World
 from launch.config_file import to_toml
 from launch.counts import Counts
@@ -81,7 +81,7 @@ class Job:
             self._checkpoints = CheckpointWriter(self._files)
             if world.rank == 0 and not start.attempt:
                 # From here on, a killed job can be resumed.
-                self._checkpoints.save_last(replace(start, arrays=arrays))
+                self._files.write(LAST, replace(start, arrays=arrays).to_bytes())
         with world.fail_together():
             self._files.check()  # the recorder would make the folder again
             self.recording = Recording(folder, start, world.rank, recipe)
@@ -90,6 +90,8 @@ class Job:
         with world.fail_together(status=1):
             self._files.write("config.toml", to_toml(config).encode())
         self._save(self._point)
+        stop.before_kill = self._checkpoints.save_held
+        cleanup.callback(setattr, stop, "before_kill", lambda: None)
 
     def train(self) -> str | None:
         """Work until the last step or a signal; return that signal's name."""
@@ -110,6 +112,8 @@ class Job:
             is_due = reports[0]["checkpoint_is_due"]  # rank 0's clock decides for all
             if is_due or signal_name or steps >= config.total_steps:
                 self._save(replace(self._point, steps=steps))
+            else:
+                self._hold(replace(self._point, steps=steps))
             with world.fail_together(status=1):
                 self._files.check()
                 if reporter:
@@ -120,6 +124,7 @@ class Job:
         """Record a rollout. If any rank has a number that is not finite, stop them all."""
         fault = env_fault(rollout) or update.fault
         worst = max(self._world.gather(fault.blame if fault else []))
+        saved_steps = self._world.gather(self._checkpoints.saved_steps)[0] if worst else None
         with self._world.fail_together(status=1):
             self._files.check()
             if fault and fault.blame == worst:
@@ -127,7 +132,7 @@ class Job:
                 hint = "" if fault.is_from_env else _LEARNER_HINT
                 raise JobError(
                     f"Training stopped: {where}{hint} "
-                    f"The last good checkpoint, from the job's step {self._saved_steps:,}, stays."
+                    f"The last good checkpoint, from the job's step {saved_steps:,}, stays."
                 )
             self.recording.record(rollout, update.columns)
 
@@ -180,7 +185,13 @@ class Job:
         with self._world.fail_together(status=1):
             if self._world.rank == 0:
                 self._checkpoints.save(replace(point, arrays=arrays))
-        self._saved_at, self._saved_steps = time.monotonic(), point.steps
+        self._saved_at = time.monotonic()
+
+    def _hold(self, point: Checkpoint) -> None:
+        """Have a checkpoint ready, which rank 0 can save alone and in the middle of an update."""
+        arrays = self.agent.state()
+        if self._world.rank == 0:
+            self._checkpoints.hold(replace(point, arrays=arrays))
 
     def _close_quietly(self) -> None:
         """Close the recorder after a failure, whose message a full disk must not hide."""

@@ -1,6 +1,7 @@
 """Rank 0's view of the job: a bar on a terminal, plain lines elsewhere, and TensorBoard curves."""
 
 import importlib.util
+import os
 import shlex
 import shutil
 import sys
@@ -28,7 +29,8 @@ class Reporter:
         self._recent: deque[tuple[float, int]] = deque()
         self._events = folder / "tensorboard" / f"events.out.tfevents.{time.time_ns()}"
         self._bar = None
-        if sys.stdout.isatty():
+        # Open MPI gives its ranks a terminal even when its own output goes to a file.
+        if sys.stdout.isatty() and "OMPI_COMM_WORLD_SIZE" not in os.environ:
             self._bar = Progress(BarColumn(12), TextColumn("{task.description}", markup=False))
             self._task = self._bar.add_task("", total=total_steps, completed=steps)
             self._bar.start()

@@ -1,15 +1,18 @@
 """Optional: `make test ARGS="-m cluster"`.
 
-The first needs root and iproute2. The second needs OPEN_MPI, the prefix of an Open MPI.
+The first needs root and iproute2. The others need OPEN_MPI, the prefix of an Open MPI.
 """
 
 import os
 import shutil
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from launch.checkpoint_files import read_checkpoint
 from recorder import open_run
 from support import MPIRUN, run
 
@@ -71,4 +74,30 @@ def test_open_mpi(tmp_path, cli):
     result = run([*command, "--total-steps", 3000], cwd=tmp_path, env=own_library)
     assert result.returncode == 0, result.stdout + result.stderr
     assert {s.rank for s in open_run(tmp_path / "disk" / "run").summaries} == {0, 1, 2, 3}
+    cli("verify", tmp_path / "disk" / "run")
+
+
+@pytest.mark.skipif("OPEN_MPI" not in os.environ, reason="set OPEN_MPI to the prefix of one")
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, 1), (signal.SIGTERM, 1), (signal.SIGUSR1, 75)]
+)
+def test_a_signal_to_open_mpi_leaves_a_checkpoint(tmp_path, cli, number, status):
+    prefix = Path(os.environ["OPEN_MPI"])
+    env = {"MPI4PY_LIBMPI": str(next(prefix.glob("lib*/**/libmpi.so.40")))}
+    mpirun = [prefix / "bin" / "mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2", *JOB]
+    # An update takes longer than Open MPI waits, and no periodic checkpoint falls due.
+    flags = ["--epochs", "200", "--checkpoint-seconds", "1e6"]
+    options = {"cwd": tmp_path, "stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*mpirun, *flags], env=os.environ | env, **options) as job:
+        try:
+            assert any(line.startswith(b"512/100,000 steps") for line in job.stdout)
+            job.send_signal(number)
+            job.communicate(timeout=60)
+        finally:
+            job.kill()
+    assert job.returncode == status
+    steps = read_checkpoint(tmp_path / "disk" / "run").steps
+    assert steps >= 512
+    result = run([*mpirun, *flags, "--resume", "--total-steps", steps + 1], cwd=tmp_path, env=env)
+    assert result.returncode == 0, result.stdout + result.stderr
     cli("verify", tmp_path / "disk" / "run")

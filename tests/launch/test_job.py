@@ -149,10 +149,34 @@ if os.environ["PMI_RANK"] == "1":
 
 def test_a_launcher_of_another_mpi_is_detected(tmp_path):
     foreign = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4"}
-    assert "started 4 ranks, but MPI sees 1" in train(env=foreign, status=2, cwd=tmp_path).stderr
+    message = train(env=foreign, status=2, cwd=tmp_path).stderr
+    assert "srun started 4 ranks, but MPI sees 1" in message
+    assert "--mpi=pmix" in message
+    assert "mpirun" not in message
     foreign = {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "4"}
     assert "does not belong" in train(env=foreign, status=2, cwd=tmp_path).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_ranks_that_wait_long_say_so():
+    code = """
+import time, launch.collectives
+world = launch.collectives.join_world()
+launch.collectives.PATIENCE_SECONDS = 0.6
+time.sleep(1.5 * (world.rank == 1))
+world.gather(None)
+"""
+    lines = train(ranks=3, program=["-c", code]).stderr.splitlines()
+    assert {line.split()[2] for line in lines} == {"0", "2"}
+    assert lines[0].endswith("for 0.01 minutes. A rank that does not say so is slow or hangs.")
+
+
+def test_open_mpis_terminal_gets_plain_lines(tmp_path, job, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "1")
+    shown = job(*QUICK, "--out", tmp_path).out
+    assert "\n256/2,000 steps" in shown
+    assert "━" not in shown
 
 
 def test_help_is_printed_once():

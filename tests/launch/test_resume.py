@@ -74,6 +74,23 @@ def test_a_signal_to_mpirun(tmp_path, number):
     assert 0 < checkpoint(tmp_path).steps < 10**6
 
 
+@pytest.mark.parametrize("name", ["SIGCONT", "SIGTERM"])
+def test_a_kill_right_after_a_signal_still_leaves_the_last_update(tmp_path, name):
+    """Open MPI sends these two and then SIGKILL, without waiting for the update in progress."""
+    code = f"""
+import itertools, signal
+from launch.rollout import Lumps
+def collect(*arguments, real=Lumps.collect, calls=itertools.count(1)):
+    if next(calls) == 4:
+        signal.raise_signal(signal.{name})
+        signal.raise_signal(signal.SIGKILL)
+    return real(*arguments)
+Lumps.collect = collect
+"""
+    train(*RANDOM, "--out", tmp_path, program=patched_trainer(code), status=-9)
+    assert checkpoint(tmp_path).steps == 3 * 256
+
+
 def test_a_killed_job_resumes_from_its_last_checkpoint(tmp_path, cli):
     flags = [*RANDOM, "--total-steps", 10 * 512, "--checkpoint-seconds", 0, "--out", tmp_path]
     train(*flags, ranks=2, program=signal_on_rank_1("SIGKILL", 4), status=9)
