@@ -36,6 +36,8 @@ class Agent(Protocol):
 
     device: str
     """Where it runs, such as "cpu" or "cuda:0"."""
+    row_bytes: float
+    """The least memory of the host that `learn` takes for each row of a rollout."""
 
     def act(self, observations: Array) -> Array:
         """One action for each env of this rank."""
@@ -57,6 +59,7 @@ class RandomAgent:
     """An agent that samples the action space, and learns nothing."""
 
     device = "cpu"
+    row_bytes = 0.0
 
     def __init__(self, space: spaces.Space[Any], stream: Sequence[int]) -> None:
         self._space = copy.deepcopy(space)

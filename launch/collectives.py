@@ -4,7 +4,6 @@ import json
 import os
 import sys
 import time
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -37,6 +36,7 @@ class World:
         self.size: int = self._comm.size if mpi else 1
         hosts = self.gather(os.uname().nodename)
         self.local_rank = hosts[: self.rank].count(hosts[self.rank])
+        self.local_size = hosts.count(hosts[self.rank])
 
     def sum(self, array: Array) -> Array:
         """Replace `array`, in place, with its sum over all ranks."""
@@ -85,9 +85,9 @@ class World:
         if failures:
             raise JobError(failures[0], status)
 
-    def abort(self) -> NoReturn:
-        """Print the exception in hand, and end every rank: the others would wait for ever."""
-        print(f"Rank {self.rank} failed:\n{traceback.format_exc()}", file=sys.stderr, flush=True)
+    def abort(self, message: str) -> NoReturn:
+        """Print why this rank failed, and end every rank: the others would wait for ever."""
+        print(f"Rank {self.rank} failed:\n{message}", file=sys.stderr, flush=True)
         time.sleep(0.3)  # the launcher drops output that it has not forwarded yet
         self._comm.Abort(1)
         os._exit(1)  # Abort can return

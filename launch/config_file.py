@@ -16,6 +16,7 @@ from launch.config import Config
 from recorder._base.errors import InputError
 
 MAX_BYTES = 64 * 2**10
+MAX_DOTS = 256
 SETTING_TYPES = typing.get_type_hints(Config)
 
 
@@ -51,9 +52,12 @@ def config_from(settings: Mapping[str, Any]) -> Config:
     for spelling, value in settings.items():
         key = _plain(spelling)
         if isinstance(value, dict):
-            raise InputError(f"[{spelling}] is a table, but settings have none: remove that line.")
+            raise InputError(
+                f"[{spelling:.60}] is a table, but settings have none: remove that line."
+            )
         if key not in SETTING_TYPES:
-            raise InputError(f"{spelling!r} is no setting.{_suggest(key, SETTING_TYPES, cutoff=0)}")
+            hint = _suggest(key, SETTING_TYPES, cutoff=0)
+            raise InputError(f"{spelling[:60]!r} is no setting.{hint}")
         if key in values:
             raise InputError(f"{key} is set twice, once as {spelling!r}: remove one.")
         try:
@@ -109,6 +113,7 @@ def _parse(path: Path) -> dict[str, Any]:
         raise InputError(f"it is larger than {MAX_BYTES >> 10} KiB, the limit for a config file.")
     try:
         text = path.read_text(encoding="utf-8-sig")
+        _check_dots(text)
         return tomllib.loads(text)
     except UnicodeDecodeError:
         raise InputError("it is not UTF-8 text: save it with the encoding UTF-8.") from None
@@ -119,6 +124,16 @@ def _parse(path: Path) -> dict[str, Any]:
             f"{error}, in {_line_of(error, text)[:80]!r}. "
             'Expected TOML, such as env = "CartPole-v1", clip_range = 0.2 or fsync = true.'
         ) from None
+
+
+def _check_dots(text: str) -> None:
+    """Refuse a key like `a.a.a...`, for which tomllib needs the square of its length."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.count(".") > MAX_DOTS and not line.lstrip().startswith("#"):
+            raise InputError(
+                f"line {number} has more than {MAX_DOTS} dots, the limit for a line. "
+                "The names of settings have none."
+            )
 
 
 def _line_of(error: tomllib.TOMLDecodeError, text: str) -> str:

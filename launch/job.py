@@ -16,6 +16,7 @@ from launch.config_file import to_toml
 from launch.counts import Counts
 from launch.divergence import env_fault
 from launch.folder import RunFolder
+from launch.memory import check_memory, explaining_memory
 from launch.plan import plan_job
 from launch.progress import Reporter, next_steps
 from launch.recording import Recording
@@ -35,7 +36,7 @@ def run_job(world: World, stop: StopRequest, argv: Sequence[str]) -> int:
             print_help()
         return 0
     folder, start = plan_job(world, argv)
-    with ExitStack() as cleanup:
+    with ExitStack() as cleanup, explaining_memory(start.config):
         job = Job(world, stop, folder, start, cleanup)
         signal_name = job.train()
         with world.fail_together(status=1):
@@ -60,12 +61,13 @@ class Job:
         self._cleanup = cleanup
         self._config = config = start.config
         self._point = replace(start, attempt=start.attempt + 1, arrays={})
-        with world.fail_together():
+        with world.fail_together(), explaining_memory(config):
             if config.compression == "zstd":
                 codec_named("zstd")  # to name a missing extra before anything is written
             choice = config.env_choice()
             with choice.make() as sample:
                 self.agent = make_agent(config, sample, world, self._stream(_AGENT), start.networks)
+                check_memory(config, sample, self.agent.row_bytes, world.local_size)
                 recipe = TrainerRecipe.of(choice, sample).as_stored()
                 self._explorer = RandomAgent(sample.action_space, self._stream(_WARM_UP))
             self._lumps = Lumps(config, self._stream(_ENVS))

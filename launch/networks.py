@@ -90,6 +90,7 @@ class Policy(nn.Module):
         super().__init__()
         self._inputs = inputs
         shape = inputs.for_policy(torch.zeros(1, *inputs.shape)).shape[1:]
+        self.row_bytes = 4 * shape.numel()  # of one observation, as the first layer takes it
         if inputs.kind == "pixels":
             width = 448
             convolutions, flat = _convolutions(shape, nn.ReLU, architecture.policy_kernel)

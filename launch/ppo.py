@@ -74,6 +74,9 @@ class PPO:
             rates[self._rnd.predictor] = config.predictor_learning_rate
         self._optimizer = SharedAdam(model.to(self._device), rates, world)
         self._samples: list[Array] = []
+        self.row_bytes = float(self._rnd.row_bytes if self._rnd else 0)
+        if self.device == "cpu":
+            self.row_bytes = max(self.row_bytes, self._policy.row_bytes / config.minibatches)
 
     def act(self, observations: Array) -> Array:
         with torch.inference_mode():

@@ -1,5 +1,7 @@
 """Random network distillation: a bonus for observations that a predictor has not learned yet."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -33,6 +35,7 @@ class RND(nn.Module):
         self.target, self.predictor = rnd_networks(shape, architecture)
         self._observations, self._returns = PooledMoments(shape), PooledMoments()
         self._running_return = np.zeros(config.num_envs)
+        self.row_bytes = 8 * math.prod(shape)  # the statistics take each input as float64
 
     def observe(self, rollout: Rollout) -> None:
         """Add a rollout to the observation statistics of all ranks."""

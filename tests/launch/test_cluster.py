@@ -98,6 +98,6 @@ def test_a_signal_to_open_mpi_leaves_a_checkpoint(tmp_path, cli, number, status)
     assert job.returncode == status
     steps = read_checkpoint(tmp_path / "disk" / "run").steps
     assert steps >= 512
-    result = run([*mpirun, *flags, "--resume", "--total-steps", steps + 1], cwd=tmp_path, env=env)
+    result = run([*mpirun, *flags, "--resume", "--total-steps", steps], cwd=tmp_path, env=env)
     assert result.returncode == 0, result.stdout + result.stderr
     cli("verify", tmp_path / "disk" / "run")

@@ -25,6 +25,7 @@ def load(tmp_path, text):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n").rstrip(),
         CLEAN.replace("\n", "\r"),
+        pytest.param(f"# {'.' * 300}\n{CLEAN}", id="a rule of dots"),
         CLEAN.replace(" = ", "\t=  ").replace("\n", "  # why\n\n"),
         CLEAN.replace("total_steps", "Total-Steps").replace('"ppo"', "' PPO '"),
         *(CLEAN.replace("1000000", n) for n in ("1e6", "1_000_000", "1000000.0", '"1E+06"')),
@@ -54,6 +55,9 @@ def test_a_file_as_people_save_it_gives_the_same_config(tmp_path, text):
         (CLEAN.encode("utf-16"), "not UTF-8"),
         pytest.param("#" * 70_000, "larger than 64 KiB", id="large"),
         pytest.param("always_rooms = " + "[" * 30_000, "nests too deeply", id="deep"),
+        pytest.param("\n" + "a." * 30_000 + "a = 1", "line 2 has more than 256 dots", id="dots"),
+        pytest.param("[" + '"a" . ' * 10_000 + "a]", "more than 256 dots", id="dotted table"),
+        pytest.param("a" * 60_000 + " = 1", "'a{60}' is no setting", id="long key"),
     ],
 )
 def test_a_bad_file_gets_a_message_that_names_the_cause(tmp_path, text, message):
