@@ -3,6 +3,7 @@
 from recorder._base.errors import FormatError
 from recorder._envs.seeding import SeedEachEpisode
 from recorder._episodes.novelty import Novelty
+from recorder._episodes.rules import Best, FirstVisit, NonFinite
 from recorder._episodes.summary import EpisodeEnd, EpisodeSummary
 from recorder._hooks.recorder import Recorder
 from recorder._hooks.wrapper import RecordEpisodes
@@ -10,10 +11,13 @@ from recorder._reading.episode import Episode
 from recorder._reading.run import Run, open_run
 
 __all__ = [
+    "Best",
     "Episode",
     "EpisodeEnd",
     "EpisodeSummary",
+    "FirstVisit",
     "FormatError",
+    "NonFinite",
     "Novelty",
     "RecordEpisodes",
     "Recorder",

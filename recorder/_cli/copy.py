@@ -8,7 +8,7 @@ from tyro.conf import Positional
 
 from recorder._base.errors import FormatError
 from recorder._cli.output import counted, progress
-from recorder._storage.copying import copy_trainer_files, entries_of, new_run, write_rank
+from recorder._storage.copying import copy_trainer_files, counts_of, entries_of, new_run, write_rank
 from recorder._storage.file_format import rank_files
 from recorder._storage.header import Header
 from recorder._storage.run_index import open_index
@@ -38,7 +38,7 @@ class Command:
         try:
             for file in open_index(self.run).files.values():
                 entries = progress(entries_of(file), file.path.name, len(file.table))
-                count += write_rank(folder, file.header, entries)
+                count += write_rank(folder, file.header, entries, counts_of(file.table))
         except FormatError as error:
             raise FormatError(f"{error} Add --salvage to copy what is whole.") from error
         return count
@@ -52,7 +52,8 @@ class Command:
         for path in paths:
             with Salvage(path) as salvage:
                 header = salvage.header or salvage.stand_in_header(_any_header(paths))
-                kept = write_rank(folder, header, progress(salvage.entries(header), path.name))
+                entries = progress(salvage.entries(header), path.name)
+                kept = write_rank(folder, header, entries, counts_of(salvage.table))
             print(f"{path}: rescued {counted(kept, 'episode')}.", *salvage.losses, sep="\n  ")
             count += kept
         if not count and not _any_header(paths):

@@ -2,22 +2,28 @@
 
 import csv
 import json
+import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tyro.conf import Positional
 
+from recorder._base.arrays import Array
 from recorder._base.errors import InputError
-from recorder._cli.output import print_table
+from recorder._cli.output import cell, print_table
 from recorder._episodes.novelty import format_rooms
-from recorder._episodes.summary import EpisodeSummary
+from recorder._episodes.summary import FIELDS, EpisodeSummary
 from recorder._storage.run_index import open_index
 from recorder._storage.selection import Selection
-from recorder._storage.summaries import FIELDS, ending, summary_json
+from recorder._storage.summaries import JOB_STEP, SummaryTable, ending, summary_json
 
 _SHOWN = ("id", "rank", "env", "start_step", "length", "score", "rooms")
+
+Listed = Iterator[tuple[EpisodeSummary, dict[str, Any]]]
+"""Summaries, each with the values of the columns that follow `FIELDS`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,35 +44,50 @@ class Command:
         if self.json and self.csv:
             raise InputError("--json and --csv are both given: choose one.")
         table = open_index(self.run, skip_damaged=True).table
-        summaries = table.summaries(self.filters.rows(table, dropped=self.all))
+        listed = _with_extras(table, self.filters.rows(table, dropped=self.all))
         if self.json:
-            _print_json(summaries)
+            _print_json(listed)
         elif self.csv:
-            _print_csv(summaries)
+            _print_csv(listed, [JOB_STEP, *table.stats])
         else:
-            rows = (
-                [*(getattr(s, name) for name in _SHOWN), ending(s), s.reason] for s in summaries
-            )
-            print_table([*_SHOWN, "ending", "reason"], rows)
+            _print_plain(listed, list(table.stats))
 
 
-def _print_json(summaries: Iterable[EpisodeSummary]) -> None:
+def _with_extras(table: SummaryTable, rows: Array) -> Listed:
+    for summary in table.summaries(rows):
+        stats = {name: summary.stats.get(name) for name in table.stats}
+        yield summary, {JOB_STEP: summary.job_step, **stats}
+
+
+def _print_plain(listed: Listed, stats: list[str]) -> None:
+    rows = (
+        [*(getattr(s, name) for name in _SHOWN), ending(s), s.reason, *map(extras.get, stats)]
+        for s, extras in listed
+    )
+    print_table([*_SHOWN, "ending", "reason", *map(cell, stats)], rows)
+
+
+def _print_json(listed: Listed) -> None:
+    """Strict JSON: a number that is NaN or infinite becomes null."""
     print("[", end="")
-    for index, summary in enumerate(summaries):
-        print(",\n" if index else "\n", json.dumps(summary_json(summary)), end="")
+    for index, (summary, extras) in enumerate(listed):
+        finite = {k: v if v is not None and math.isfinite(v) else None for k, v in extras.items()}
+        print(",\n" if index else "\n", json.dumps(summary_json(summary) | finite), end="")
     print("\n]")
 
 
-def _print_csv(summaries: Iterable[EpisodeSummary]) -> None:
-    writer = csv.DictWriter(sys.stdout, FIELDS)
-    writer.writeheader()
-    for summary in summaries:
+def _print_csv(listed: Listed, extra_names: list[str]) -> None:
+    """A spreadsheet would read 3:12 as a time, round a long seed, and run `=...` as a formula."""
+    writer = csv.writer(sys.stdout)
+    writer.writerow(map(_as_text, [*FIELDS, *extra_names]))
+    for summary, extras in listed:
         row = {name: getattr(summary, name) for name in FIELDS}
-        # A spreadsheet would read 3:12 as a time, round a long seed, and run `=...` as a formula.
-        if summary.id:
-            row["id"] = f"'{summary.id}"
+        row["id"], row["reason"] = _as_text(summary.id), _as_text(summary.reason)
+        row["rooms"] = format_rooms(summary.rooms)
         if summary.seed and summary.seed >= 10**15:
             row["seed"] = f"'{summary.seed}"
-        if summary.reason and not summary.reason[0].isalpha():
-            row["reason"] = f"'{summary.reason}"
-        writer.writerow({**row, "rooms": format_rooms(summary.rooms)})
+        writer.writerow([*row.values(), *extras.values()])
+
+
+def _as_text(text: str | None) -> str | None:
+    return f"'{text}" if text and not text[0].isalpha() else text

@@ -9,15 +9,19 @@ import numpy as np
 from rich.filesize import decimal
 from tyro.conf import Positional
 
-from recorder._cli.output import counted, print_facts, print_table
+from recorder._cli.output import cell, counted, print_facts, print_table
+from recorder._episodes.names import ROOM
+from recorder._episodes.summary import FIELDS, EpisodeSummary
 from recorder._storage.run_index import RunIndex, open_index
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._storage.summaries import FIELDS
+from recorder._storage.summaries import SummaryTable
+
+_MOST_VALUES = 500
 
 
 @dataclass(frozen=True, kw_only=True)
 class Command:
-    """Describe a run, with the first episode into each room, or one episode."""
+    """Describe a run, with its first visits to rooms and tracked values, or one episode."""
 
     run: Positional[Path]
     """A run folder, or one rank's file."""
@@ -34,10 +38,9 @@ class Command:
 
 def _show_run(run: RunIndex) -> None:
     table = run.table
-    lengths, scores = table.columns["length"], table.columns["score"]
+    lengths, best = table.columns["length"], _best(table)
     size = sum(file.path.stat().st_size for file in run.files.values())
     kept_steps = lengths[table.kept].sum()
-    scores = scores[~np.isnan(scores)]
     print_facts(
         {
             "run": run.path,
@@ -46,26 +49,58 @@ def _show_run(run: RunIndex) -> None:
             "seen": f"{counted(len(table), 'episode')}, {counted(lengths.sum(), 'step')}",
             "kept": f"{counted(run.num_kept, 'episode')}, {counted(kept_steps, 'step')}",
             "bytes": f"{size:,} ({decimal(size)})",
-            "best score": float(scores.max()) if len(scores) else None,
+            "best score": None if best is None else best.score,
+            "best episode": best and (best.id or "dropped; keep=Best() would have kept it"),
         }
     )
-    if table.discoveries:
+    for column in run.visited_columns():
+        _show_first_visits(run, column)
+
+
+def _best(table: SummaryTable) -> EpisodeSummary | None:
+    """An episode with the highest score: a kept one, if there is such a one."""
+    scores = table.columns["score"]
+    if np.isnan(scores).all():
+        return None
+    rows = np.flatnonzero(scores == np.nanmax(scores))
+    return table.summary(rows[np.argmax(table.is_kept(rows))])
+
+
+def _show_first_visits(run: RunIndex, column: str) -> None:
+    visits = run.first_visits(column)
+    if column == ROOM:
         print("\nFirst into each room. Steps are those of the episode's own env.")
-        firsts = ((room, table.summary(row)) for room, row in table.discoveries.items())
-        rows = (
-            [room, s.id or "dropped", s.rank, s.env, step, step - s.start_step, s.score]
-            for room, s in firsts
-            for step in [s.room_steps[room]]
+    else:
+        print(f"\nFirst to each of {counted(len(visits.values), 'value')} of {cell(column)}.")
+    shown = slice(None if column == ROOM else -_MOST_VALUES, None)
+    if hidden := len(visits.values) - len(visits.values[shown]):
+        print(f"These are the last {_MOST_VALUES}; Run.visits has the {hidden:,} before them too.")
+    rows = (
+        [value, s.id or "dropped", s.rank, s.env, step, step - s.start_step, s.score, episodes]
+        for value, s, step, episodes in zip(
+            visits.values[shown],
+            run.table.summaries(visits.rows[shown]),
+            visits.steps[shown].tolist(),
+            visits.episodes[shown].tolist(),
+            strict=True,
         )
-        print_table(["room", "episode", "rank", "env", "step", "row", "score"], rows)
+    )
+    print_table([cell(column), "episode", "rank", "env", "step", "row", "score", "episodes"], rows)
+
+
+def _shortened(text: str) -> str:
+    return textwrap.shorten(text[:1000], 100, placeholder=" ...")
 
 
 def _show_episode(episode: StoredEpisode) -> None:
     facts = {name: getattr(episode.summary, name) for name in FIELDS}
     facts["end_time"] = f"{datetime.fromtimestamp(facts['end_time']).astimezone():%F %T %Z}"
+    facts |= episode.summary.stats
+    for column, steps in episode.summary.firsts.items():
+        facts[f"first to {column}"] = _shortened(", ".join(map(repr, steps)))
     facts["final_observation"] = "stored" if episode.final_paths else "unknown"
     for key, value in episode.info.items():
-        facts[f"info[{key!r}]"] = textwrap.shorten(repr(value)[:1000], 100, placeholder=" ...")
+        facts[f"info[{key!r}]"] = _shortened(repr(value))
     print_facts(facts)
     print()
     rows = ([path, c.dtype, (len(episode), *c.shape)] for path, c in episode.types.items())

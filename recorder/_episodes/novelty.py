@@ -2,8 +2,8 @@
 
 import math
 import operator
-from collections import Counter
 from collections.abc import Hashable, Iterable
+from fractions import Fraction
 
 from recorder._base.errors import InputError
 from recorder._base.undo import on_failure
@@ -34,31 +34,52 @@ class Novelty:
             )
         self._width = score_multiple
         self._always = frozenset(map(operator.index, always_rooms))
-        self._seen: Counter[Hashable] = Counter()
+        self._seen: dict[Hashable, int] = {}
 
     def __call__(self, summary: EpisodeSummary) -> str | bool:
         """Count the episode; return why it is worth keeping, or False."""
         if self._width is None:
             return False
-        widths = summary.score / self._width
-        # NaN equals nothing, so the three non-finite buckets go by their names.
-        bucket = math.trunc(widths) * self._width if math.isfinite(widths) else str(widths)
+        bucket, rooms = _bucket(summary.score, self._width), frozenset(summary.rooms)
+        score_visit, rooms_visit = self._rare_visit(bucket), self._rare_visit(rooms)
+        always = self._always & rooms if self._always else None
+        if not (score_visit or rooms_visit or always):
+            return False
         reasons = []
-        if visit := self._rare_visit(bucket):
+        if score_visit:
             label = bucket if isinstance(bucket, str) else f"{bucket:.10g}"
-            reasons.append(f"score bucket {label}, visit {visit}")
-        if visit := self._rare_visit(frozenset(summary.rooms)):
-            reasons.append(f"rooms {format_rooms(summary.rooms)}, visit {visit}")
-        if always := self._always.intersection(summary.rooms):
+            reasons.append(f"score bucket {label}, visit {score_visit}")
+        if rooms_visit:
+            reasons.append(f"rooms {format_rooms(rooms)}, visit {rooms_visit}")
+        if always:
             reasons.append(f"always kept: rooms {format_rooms(always)}")
-        return "; ".join(reasons) or False
+        return "; ".join(reasons)
 
     def _rare_visit(self, key: Hashable) -> int:
         """Count one visit; return its number if the earlier ones make a square, else 0."""
-        earlier = self._seen[key]
+        earlier = self._seen.get(key, 0)
         on_failure(self._seen.__setitem__, key, earlier)
         self._seen[key] = earlier + 1
-        return earlier + 1 if math.isqrt(earlier) ** 2 == earlier else 0
+        return earlier + 1 if is_square(earlier) else 0
+
+
+def is_square(count: int) -> bool:
+    """Whether `count` is 0, 1, 4, 9..."""
+    return math.isqrt(count) ** 2 == count
+
+
+def _bucket(score: float, width: float) -> float | str:
+    """The score cut toward zero to a multiple of `width`.
+
+    NaN equals nothing, so the three non-finite buckets go by their names.
+    """
+    widths = score / width
+    if not math.isfinite(widths):
+        return str(widths)
+    whole = math.trunc(widths)
+    if abs(widths - whole) > 0.999:  # 0.3 / 0.1 is 2.999..., so divide the numbers as written
+        whole = int(Fraction(str(score)) / Fraction(str(width)))
+    return whole * width
 
 
 def format_rooms(rooms: Iterable[int]) -> str:

@@ -1,8 +1,8 @@
 """Turn the rows of one column into compressed HDF5 chunks as they arrive."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,8 @@ class PackedEpisode:
     tuples: tuple[str, ...]
     info: Any = None
     """A dict, or its JSON."""
+    attributes: Mapping[str, str] = field(default_factory=dict)
+    """More JSON for its group, by name."""
 
 
 Judged = tuple[EpisodeSummary, PackedEpisode | None]

@@ -5,6 +5,7 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._episodes.block import Block
 from recorder._episodes.ends import Ends
+from recorder._episodes.names import mask_path
 
 
 class Segments:
@@ -42,6 +43,20 @@ class Segments:
         """The valid rows of a `[steps, envs, ...]` array: env by env, each env's in time order."""
         rows = column.swapaxes(0, 1).reshape(-1, *column.shape[2:])
         return rows if self._valid_rows is None else rows.compress(self._valid_rows, axis=0)
+
+    def column(self, path: str) -> tuple[Array, Array | None]:
+        """`rows` of one of the block's columns, and which were given, if it has a mask.
+
+        There are none if the block lacks the column.
+        """
+        leaves = self.block.columns.leaves
+        if path not in leaves:
+            return np.zeros(0, np.int64), None
+        mask = leaves.get(mask_path(path))
+        is_mask = mask is not None and mask.size == self.block.steps * self.block.envs
+        if mask is None or not is_mask or mask.dtype.kind not in "biuf":
+            return self.rows(leaves[path]), None
+        return self.rows(leaves[path]), self.rows(mask).ravel() != 0
 
     def spread(self, by_env: Array, blank: object) -> Array:
         """A value for each segment: the running episode's if it carries one on, else `blank`."""

@@ -1,6 +1,5 @@
 """Cut blocks of rows into episodes, ask the keep rule, and pack the ones that it wants."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +18,7 @@ from recorder._episodes.segments import Segments
 from recorder._episodes.spill import ChunkStore
 from recorder._episodes.summary import KeepRule
 from recorder._episodes.totals import Totals
+from recorder._episodes.tracking import Visits
 
 
 class Slicer:
@@ -27,11 +27,11 @@ class Slicer:
     `Totals` makes the summaries, and `HeldRows` has the rows in case an episode is kept.
     """
 
-    def __init__(self, rank: int, steps: Sequence[int], codec: Codec, store: ChunkStore) -> None:
-        """`steps` has the rows that each env has recorded so far."""
-        self._codec, self._store = codec, store
-        self._totals = Totals(rank, steps)
-        self._rows = HeldRows(len(steps), codec, store)
+    def __init__(self, totals: Totals, codec: Codec, store: ChunkStore) -> None:
+        self.expected: set[str] = set()
+        """Columns that a wrapper will have once its env gives them."""
+        self._totals, self._codec, self._store = totals, codec, store
+        self._rows = HeldRows(len(totals.lengths), codec, store)
         self._warn = WarnOnce()
 
     @property
@@ -46,14 +46,14 @@ class Slicer:
 
     def cut(
         self, block: Block, valid: Array | None, ends: Ends, keep: KeepRule, undo: Undo
-    ) -> list[Judged]:
-        """Take in a block, and return the episodes that it finishes. `undo` can take it back.
+    ) -> tuple[list[Judged], Visits]:
+        """Take in a block. Return the episodes that it finishes, and their tracked visits.
 
-        A block without columns has no steps, and only ends episodes.
+        `undo` can take it back. A block without columns has no steps, and only ends episodes.
         """
         if block.columns.leaves:
             block = self._agree_on_columns(block, valid, undo)
-        summaries = self._totals.advance(Segments(block, valid, ends), self.schema, undo)
+        summaries, visits = self._totals.advance(Segments(block, valid, ends), self.schema, undo)
         kept = []
         for index, summary in enumerate(summaries):
             if summary.length and (answer := keep(summary)):
@@ -64,7 +64,7 @@ class Slicer:
         packed = self._rows.advance(block, valid, ends, kept, undo)
         for index, columns in zip(kept, packed, strict=True):
             episodes[index] = self._complete(columns, ends.details(index))
-        return [pair for pair in zip(summaries, episodes, strict=True) if pair[0].length]
+        return [pair for pair in zip(summaries, episodes, strict=True) if pair[0].length], visits
 
     def _agree_on_columns(self, block: Block, valid: Array | None, undo: Undo) -> Block:
         """Fix the columns with the first block, and check or fit the later ones."""
@@ -84,6 +84,7 @@ class Slicer:
         if wider := schema.check(block.columns):
             schema = schema.with_columns(wider)
         if schema is not self.schema:
+            self._totals.follow(schema, self.expected, undo)
             self._rows.change_schema(schema, fills, self.lengths, undo)
         return block
 

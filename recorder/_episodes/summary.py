@@ -63,7 +63,16 @@ class EpisodeSummary:
     """The text that the keep rule returned."""
     room_steps: Mapping[int, int] = field(default_factory=dict, compare=False, repr=False)
     """For each room, the step of the env at which the episode first stood in it."""
+    job_step: int | None = field(default=None, compare=False, repr=False)
+    """The step of the env at the episode's end, times the job's envs. None while it is judged."""
+    stats: Mapping[str, float] = field(default_factory=dict, compare=False, repr=False)
+    """The recorder's `stats`, by name. One that is unknown for this episode is left out."""
+    firsts: Mapping[str, Mapping[Any, int]] = field(default_factory=dict, compare=False, repr=False)
+    """By tracked column, the values that it was the first of its rank to reach, with the steps."""
 
+
+FIELDS = tuple(each.name for each in fields(EpisodeSummary) if each.compare)
+"""The columns that every table and listing begins with."""
 
 KeepRule = Callable[[EpisodeSummary], bool | str | None]
 
@@ -71,7 +80,7 @@ _NAMES = [each.name for each in fields(EpisodeSummary)]
 _Draft: Any = make_dataclass("_Draft", _NAMES, slots=True)
 """`EpisodeSummary` unfrozen. Filling one in and then changing its class takes a fifth as long."""
 
-_DICTS = ("room_steps",)
+_DICTS = ("room_steps", "stats", "firsts")
 
 
 def make_summaries(**columns: Iterable[Any] | None) -> list[EpisodeSummary]:

@@ -2,19 +2,23 @@
 
 import itertools
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._base.undo import Undo
 from recorder._episodes.ends import Ends
-from recorder._episodes.names import ROOM, ROOM_KNOWN
+from recorder._episodes.names import INFOS, ROOM
+from recorder._episodes.nesting import under
 from recorder._episodes.places import Places, Reached
 from recorder._episodes.schema import Schema
 from recorder._episodes.segments import Segments, elements
+from recorder._episodes.stats import RunningStat, Stat, by_episode
 from recorder._episodes.summary import EpisodeSummary, make_summaries
+from recorder._episodes.tracking import Tracker, Visits
 
 
 class Totals:
@@ -23,35 +27,53 @@ class Totals:
     The arrays are replaced and never changed, so restoring the attributes undoes a call.
     """
 
-    def __init__(self, rank: int, steps: Sequence[int]) -> None:
+    def __init__(
+        self, rank: int, steps: Sequence[int], stats: dict[str, Stat], tracker: Tracker
+    ) -> None:
         """`steps` has the rows that each env has recorded so far."""
-        self._rank = rank
+        self._rank, self._tracker = rank, tracker
         self._steps = np.array(steps, np.int64)
         self._start_steps = self._steps
         self._scores = np.zeros(len(steps))
         self._rooms = Places(len(steps))
+        self._stats = [RunningStat(name, stat, len(steps)) for name, stat in stats.items()]
 
     @property
     def lengths(self) -> Array:
         """The rows of each env's running episode."""
         return np.asarray(self._steps - self._start_steps)
 
-    def advance(self, segments: Segments, schema: Schema, undo: Undo) -> list[EpisodeSummary]:
-        """Count in a block. Return a summary for each of its ends, even if that has no rows."""
+    def follow(self, schema: Schema, expected: Collection[str], undo: Undo) -> None:
+        """Raise unless the stats and tracked columns are in `schema`, or `expected` to come."""
+        wanted = [(f"stats[{stat.name!r}]", stat.column) for stat in self._stats]
+        for argument, name in wanted + [("track", name) for name in self._tracker.names]:
+            may_come = any(under([name], path) for path in expected)
+            if not (may_come or under([*schema.types, *expected], name)):
+                raise InputError(_no_such_column(argument, name, schema))
+        for stat in self._stats:
+            stat.check(schema)
+        self._tracker.follow(schema, undo)
+
+    def advance(
+        self, segments: Segments, schema: Schema, undo: Undo
+    ) -> tuple[list[EpisodeSummary], Visits]:
+        """Count in a block. Return a summary for each end, even one without rows, and visits."""
         undo.remember_attributes(self)
         before, ends = self._steps, segments.ends
         self._steps, end_steps = segments.steps_after(before)
         scores = self._advance_scores(segments, schema)
         rooms = self._advance_rooms(segments, before, undo) if schema.has_rooms else None
+        stats = {stat.name: stat.advance(segments, undo) for stat in self._stats}
+        firsts, visits = self._tracker.advance(segments, before, undo)
         if not len(ends.envs):
-            return []
+            return [], visits
 
         start_steps = segments.spread(self._start_steps, end_steps)
         self._start_steps = segments.carry(self._start_steps, start_steps)
         start_steps = start_steps.take(segments.ended)
         if ends.last_rooms or ends.reset_rooms:
             rooms = _with_rooms_of_ends(rooms, ends, start_steps, end_steps)
-        return make_summaries(
+        summaries = make_summaries(
             rank=itertools.repeat(self._rank),
             env=(ends.envs + segments.block.first_env).tolist(),
             length=(end_steps - start_steps).tolist(),
@@ -62,7 +84,10 @@ class Totals:
             truncated=ends.truncated,
             seed=ends.seeds,
             room_steps=rooms,
+            stats=by_episode(stats) if stats else None,
+            firsts=firsts,
         )
+        return summaries, visits
 
     def _advance_scores(self, segments: Segments, schema: Schema) -> Array:
         rewards = segments.block.columns.leaves.get(schema.rewards or "")
@@ -75,14 +100,17 @@ class Totals:
         return scores
 
     def _advance_rooms(self, segments: Segments, before: Array, undo: Undo) -> list[Reached]:
-        leaves = segments.block.columns.leaves
-        rooms, known = np.zeros(0, np.int64), None
-        if ROOM in leaves:
-            with np.errstate(invalid="ignore"):  # where the room is not known
-                rooms = segments.rows(leaves[ROOM]).ravel().astype(np.int64, copy=False)
-        if ROOM_KNOWN in leaves:
-            known = segments.rows(leaves[ROOM_KNOWN]).ravel() != 0
+        rooms, known = segments.column(ROOM)
+        with np.errstate(invalid="ignore"):  # where the room is not known
+            rooms = rooms.ravel().astype(np.int64, copy=False)
         return self._rooms.advance(segments, rooms, known, before, undo)
+
+
+def _no_such_column(argument: str, name: str, schema: Schema) -> str:
+    fix = "record it, or correct the name"
+    if name.startswith(INFOS):
+        fix = f"give the wrapper info_keys=[{name.split('/')[1]!r}]"
+    return f"{argument} names {name!r}, but the columns are {', '.join(schema.types)}: {fix}."
 
 
 def _overridden(sums: list[float], given: Sequence[float | None] | None) -> list[float]:

@@ -6,7 +6,7 @@ import os
 import time
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,10 +17,15 @@ from recorder._base.undo import Undo
 from recorder._episodes.block import Block
 from recorder._episodes.codecs import Codec
 from recorder._episodes.ends import Ends
+from recorder._episodes.keeping import FilterWatch
+from recorder._episodes.names import INFOS, ROOM
 from recorder._episodes.nesting import Flat, under
 from recorder._episodes.schema import Schema
 from recorder._episodes.slicer import Slicer
+from recorder._episodes.stats import Stat
 from recorder._episodes.summary import UNFINISHED, KeepRule
+from recorder._episodes.totals import Totals
+from recorder._episodes.tracking import Tracker
 from recorder._storage.journal.interrupts import Uninterrupted
 from recorder._storage.values import exact_json
 from recorder._storage.writer import RankWriter
@@ -49,23 +54,33 @@ class Intake:
     """Takes blocks from hooks, and sees to it that each is taken in whole or not at all."""
 
     def __init__(
-        self, writer: RankWriter, codec: Codec, keep: KeepRule, *, num_envs: int, unfinished: bool
+        self,
+        writer: RankWriter,
+        codec: Codec,
+        keep: KeepRule,
+        *,
+        num_envs: int,
+        stats: dict[str, Stat],
+        track: list[str],
+        unfinished: bool,
     ) -> None:
         """With `unfinished`, the running episodes are stored at the close."""
         self.writer, self.num_envs = writer, num_envs
         self.blocks_taken = 0
         """If a call raises, this tells whether its block was taken in all the same."""
-        self._keep = keep
+        self._keep, self._watch = keep, FilterWatch()
         earlier = writer.earlier.table
-        self._slicer = Slicer(writer.header.rank, earlier.steps_of(num_envs), codec, writer.store)
+        seen = {column: each.values for column, each in earlier.tracks.items()}
+        tracker = Tracker(track, num_envs, seen)
+        totals = Totals(writer.header.rank, earlier.steps_of(num_envs), stats, tracker)
+        self._slicer = Slicer(totals, codec, writer.store)
         self._committed_at = time.monotonic()
         self._closer = _Closer(self._slicer, writer, unfinished)
         # This also runs at exit and on garbage collection, so nothing depends on close().
         self._finalizer = weakref.finalize(self, self._closer.close_unasked)
         try:
-            for summary in earlier.summaries():
-                if summary.reason != UNFINISHED:
-                    keep(replace(summary, id=None, reason=None))
+            for summary in earlier.as_judged():
+                keep(summary)
         except BaseException:
             self.close()
             raise
@@ -94,10 +109,12 @@ class Intake:
         with Uninterrupted():
             with Undo() as undo:
                 undo.remember_attributes(self)
-                self.writer.add(self._slicer.cut(block, valid, ends, self._keep, undo), undo)
+                judged, visits = self._slicer.cut(block, valid, ends, self._keep, undo)
+                self.writer.add(judged, visits, undo)
                 self.blocks_taken += 1
             try:
                 self._store()
+                self._watch.count(judged)
             except Exception as error:
                 error.add_note(TAKEN_IN)
                 raise
@@ -124,6 +141,7 @@ class Intake:
             self._closer.sources.remove(old)
             self.take(block, None, ends)
         self._closer.sources.append(source)
+        self._slicer.expected |= {ROOM, *(INFOS + key for key in source.info_keys)}
         self.describe(source.envs.start, recipes)
 
     def describe(self, first_env: int, recipes: list[dict[str, Any]]) -> None:
@@ -203,9 +221,8 @@ class _Closer:
             neither = [False] * len(ends.envs)
             ends = ends._replace(terminated=neither, truncated=neither)
             with Undo() as undo:
-                self.writer.add(
-                    self.slicer.cut(block, None, ends, lambda _: UNFINISHED, undo), undo
-                )
+                judged, visits = self.slicer.cut(block, None, ends, lambda _: UNFINISHED, undo)
+                self.writer.add(judged, visits, undo)
 
     def _report_oddities(self) -> None:
         """Warn of the mistakes that no single call shows."""
@@ -218,5 +235,5 @@ class _Closer:
             )
         types = self.slicer.schema.types
         for key in sorted({key for source in self.sources for key in source.info_keys}):
-            if types and not under(types, f"infos/{key}"):
+            if types and not under(types, INFOS + key):
                 logger.warning("info_keys has %r, but no step's info had a value for it.", key)

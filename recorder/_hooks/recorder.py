@@ -3,7 +3,8 @@
 import logging
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -19,9 +20,12 @@ from recorder._episodes.block import (
 )
 from recorder._episodes.boundaries import find_ends
 from recorder._episodes.codecs import codec_named
-from recorder._episodes.novelty import Novelty
+from recorder._episodes.keeping import rules_for
+from recorder._episodes.rules import any_of
 from recorder._episodes.schema import Schema
+from recorder._episodes.stats import parse_stats
 from recorder._episodes.summary import KeepRule
+from recorder._episodes.tracking import parse_track
 from recorder._hooks.intake import Intake
 from recorder._storage.header import Header
 from recorder._storage.writer import RankWriter
@@ -40,7 +44,8 @@ class Recorder:
     Args:
         directory: The run folder. It is made if needed, and gets `episodes_{rank}.hdf5`.
         num_envs: The envs of this rank, over all its lumps.
-        keep: From an `EpisodeSummary` to a bool, or to a reason. `Novelty()` by default.
+        keep: From an `EpisodeSummary` to a bool, or to a reason; or a list of such rules.
+            By default `Novelty()`, with `FirstVisit()` for `track` and `NonFinite()` for `stats`.
         rank: By default the rank that an MPI launcher gave this process, else 0.
         metadata: Stored in the file. Ranks with different `run_id`s are never read as one run.
         resume: Append to an existing file, after showing its summaries to `keep`.
@@ -48,6 +53,13 @@ class Recorder:
         keep_unfinished: Store the running episodes at `close()` instead of dropping them.
         fsync: Wait for the disk at every commit. Without it, power loss costs at most what the
             last ten seconds of calls kept.
+        stats: Numbers for every summary, such as `{"bonus": ("intrinsic_rewards", "sum")}`.
+        track: Columns whose values are places or events. First visits to them are noted.
+
+    >>> with Recorder("runs/walk", num_envs=2) as recorder:
+    ...     recorder.record_step({"actions": [0, 1], "rewards": [0.5, 2.0]}, ends=[False, True])
+    >>> recorder.total_episodes, recorder.kept_episodes
+    (1, 1)
     """
 
     def __init__(
@@ -55,23 +67,31 @@ class Recorder:
         directory: str | os.PathLike[str],
         num_envs: int,
         *,
-        keep: KeepRule | None = None,
+        keep: KeepRule | Sequence[KeepRule] | None = None,
         rank: int | None = None,
         metadata: Mapping[str, Any] | None = None,
         resume: bool = False,
         compression: Literal["gzip", "zstd"] | None = "gzip",
         keep_unfinished: bool = False,
         fsync: bool = False,
+        stats: Mapping[str, tuple[str, str]] | None = None,
+        track: Sequence[str] = (),
     ) -> None:
         header = _header(num_envs, rank, metadata)
-        if isinstance(keep, type) or not (keep is None or callable(keep)):
-            raise TypeError(f"keep is {keep!r}, expected a function or an instance: Novelty().")
-        keep = Novelty() if keep is None else keep
+        reductions, tracked = parse_stats(stats), parse_track(track)
+        rule = any_of(rules_for(keep, reductions, tracked))
+        header = replace(header, stats={n: list(s) for n, s in reductions.items()}, track=tracked)
         self._num_envs = header.num_envs
         folder, codec = Path(directory).expanduser().absolute(), codec_named(compression)
         self._writer = RankWriter(folder, header, resume=resume, fsync=fsync)
         self._intake = _intakes[id(self)] = Intake(
-            self._writer, codec, keep, num_envs=header.num_envs, unfinished=keep_unfinished
+            self._writer,
+            codec,
+            rule,
+            num_envs=header.num_envs,
+            stats=reductions,
+            track=tracked,
+            unfinished=keep_unfinished,
         )
 
     @property

@@ -12,6 +12,7 @@ from recorder._base.cached import cached
 from recorder._base.errors import NotFound
 from recorder._envs.recipe import read_recipe
 from recorder._envs.spaces import AnySpace, build_space
+from recorder._episodes.names import ROOM
 from recorder._episodes.summary import EpisodeSummary
 from recorder._playback.notebook import run_html
 from recorder._reading.batches import shuffled_batches
@@ -140,15 +141,29 @@ class Run(Sequence[Episode]):
         return list(self._index.table.summaries())
 
     def table(self) -> dict[str, Array]:
-        """`summaries` as numpy columns: `pandas.DataFrame(run.table())`."""
+        """`summaries` as numpy columns, with `job_step` and the stats. pandas takes it as it is."""
         table = self._index.table
         return table.table(np.arange(len(table)))
 
     def first_in_room(self, room: int) -> EpisodeSummary | None:
         """The episode that entered `room` at the earliest step of its env: `room_steps[room]`."""
-        table = self._index.table
-        row = table.discoveries.get(room)
-        return None if row is None else table.summary(row)
+        return self.first(ROOM, room)
+
+    def first(self, column: str, value: Any) -> EpisodeSummary | None:
+        """The episode that first reached `value` in `room` or a tracked column, if any did.
+
+        Its step there is `firsts[column][value]`, or for a room `room_steps[value]`.
+        """
+        row = self._index.first_visits(column).row_of(value)
+        return None if row is None else self._index.table.summary(row)
+
+    def visits(self, column: str) -> dict[str, Array]:
+        """The values of `room` or a tracked column, by first step, as numpy columns.
+
+        They are `value`, the count of `episodes` that reached it, and the `id` and `step` of the
+        first one. The id is None if that episode was dropped.
+        """
+        return self._index.first_visits(column).as_columns(self._index.table)
 
 
 def _common(descriptions: list[dict[str, Any] | None]) -> AnySpace | None:

@@ -1,13 +1,20 @@
 """The finished episodes of a rank that are not yet safely on the disk."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.undo import Undo
 from recorder._episodes.packing import Judged, PackedEpisode
 from recorder._episodes.summary import EpisodeSummary
-from recorder._storage.summaries import encode_summaries
+from recorder._episodes.tracking import Visits
+from recorder._storage.stat_columns import encode_stats
+from recorder._storage.summaries import SummaryTable
+from recorder._storage.summary_datasets import encode_summaries
+from recorder._storage.tracks import TrackUpdate, as_lines
 
 _BATCH_SUMMARIES = 256
 """So many summaries wait as objects at most. As arrays they take a sixth of the memory."""
@@ -28,26 +35,35 @@ class Batch(NamedTuple):
     kept: list[Kept]
     rows: dict[str, Array]
     """What to append to each dataset of the summaries."""
+    stats: dict[str, Array]
+    tracks: dict[str, TrackUpdate]
 
 
 class Backlog:
     """Episodes wait here until a sync, so that no failed write loses one."""
 
-    def __init__(self, total: int, kept: int) -> None:
-        """The file has `total` summaries already, and `kept` whole episodes."""
-        self.total, self.kept = total, kept
+    def __init__(self, earlier: SummaryTable, stats: Sequence[str]) -> None:
+        """`earlier` is what the file has already."""
+        self.total, self.kept, self.stats = len(earlier), len(earlier.kept), stats
+        self.numbers = {
+            column: {value: number for number, value in enumerate(track.values)}
+            for column, track in earlier.tracks.items()
+        }
+        """For each tracked column, in the order of the file, the place of each value in it."""
+        self._open_visits: tuple[Visits, ...] = ()
         self._batches: dict[int, Batch] = {}
         """By the number of summaries before each."""
         self._open: list[Judged] = []
         """The episodes that are in no batch yet."""
 
-    def add(self, judged: Sequence[Judged], num_kept: int, undo: Undo) -> None:
+    def add(self, judged: Sequence[Judged], num_kept: int, visits: Visits, undo: Undo) -> None:
         """Queue episodes, `num_kept` of which have data."""
         if len(self._open) >= _BATCH_SUMMARIES:
             self.close_batch()
         undo.remember_attributes(self)
         undo.on_failure(self._open.__delitem__, slice(len(self._open), None))
         self._open += judged
+        self._open_visits += (visits,) if visits else ()
         self.total += len(judged)
         self.kept += num_kept
 
@@ -62,8 +78,10 @@ class Backlog:
             numbers[row] = number
             kept.append(Kept(number, summaries[row], episode))
         start = self.total - len(summaries)
-        self._batches[start] = Batch(len(summaries), kept, encode_summaries(summaries, numbers))
-        self._open = []
+        rows, stats = encode_summaries(summaries, numbers), encode_stats(summaries, self.stats)
+        tracks = self._track_updates(summaries, start) if self._open_visits else {}
+        self._batches[start] = Batch(len(summaries), kept, rows, stats, tracks)
+        self._open, self._open_visits = [], ()
 
     def batches(self, start: int) -> Iterator[Batch]:
         """The batches that follow the file's first `start` summaries."""
@@ -74,3 +92,28 @@ class Backlog:
     def release(self, count: int) -> None:
         """Forget the batches within the first `count` summaries, which are safe."""
         self._batches = {start: each for start, each in self._batches.items() if start >= count}
+
+    def _track_updates(self, summaries: list[EpisodeSummary], start: int) -> dict[str, TrackUpdate]:
+        """Give the new values their places. Doing that twice, after a failure, does no harm."""
+        visits = defaultdict[str, Counter[Any]](Counter)
+        for of_one_call in self._open_visits:
+            for column, counts in of_one_call.items():
+                visits[column].update(counts)
+        discoverers = [(row, s.firsts) for row, s in enumerate(summaries, start) if s.firsts]
+        updates = {}
+        for column, counts in visits.items():
+            numbers = self.numbers.setdefault(column, {})
+            new = {
+                value: (row, step)
+                for row, firsts in discoverers
+                for value, step in firsts.get(column, {}).items()
+            }
+            for value in new:
+                numbers.setdefault(value, len(numbers))
+            updates[column] = TrackUpdate(
+                as_lines(new),
+                np.array(list(new.values()), "<i8").reshape(-1, 2),
+                np.array([numbers[value] for value in counts], np.int64),
+                np.array(list(counts.values()), np.int64),
+            )
+        return updates

@@ -12,12 +12,14 @@ from recorder._episodes.codecs import codec_named
 from recorder._episodes.packing import PackedColumn, PackedEpisode, Packer, pack_array
 from recorder._episodes.spill import ChunkStore
 from recorder._episodes.summary import EpisodeSummary
+from recorder._episodes.tracking import Visits
 from recorder._storage.columns import fetch_rows
 from recorder._storage.file_format import VERSION
 from recorder._storage.hdf5 import read_attribute
 from recorder._storage.header import Header
 from recorder._storage.rank_file import RankFile
 from recorder._storage.stored_episode import StoredEpisode
+from recorder._storage.summaries import SummaryTable
 from recorder._storage.writer import RankWriter
 
 Entry = tuple[EpisodeSummary, StoredEpisode | None]
@@ -56,18 +58,35 @@ def entries_of(file: RankFile) -> Iterator[Entry]:
         )
 
 
-def write_rank(folder: Path, header: Header, entries: Iterable[Entry]) -> int:
-    """Write one rank's file, checking each episode on the way. Return how many it keeps."""
+def counts_of(table: SummaryTable | None) -> Visits:
+    """How many episodes of one rank reached each tracked value, as far as that is known."""
+    tracks = table.tracks.items() if table else ()
+    return {c: dict(zip(t.values, t.episodes.tolist(), strict=True)) for c, t in tracks}
+
+
+def write_rank(folder: Path, header: Header, entries: Iterable[Entry], counts: Visits) -> int:
+    """Write one rank's file, checking each episode on the way. Return how many it keeps.
+
+    `counts` has the episodes that reached each tracked value. One that it lacks counts once.
+    """
     header = replace(header, version=VERSION)
     old_numbers: list[int] = []
     num_envs = header.num_envs  # a salvaged file may not know it
     with closing(RankWriter(folder, header, resume=False)) as writer:
         for summary, episode in entries:
             num_envs = max(num_envs, summary.env + 1)
+            if lost := {
+                name: list[str]() for name in summary.stats if name not in writer.header.stats
+            }:
+                writer.amend_header(stats=writer.header.stats | lost)
+            visits = {
+                column: {value: counts.get(column, {}).get(value, 1) for value in values}
+                for column, values in summary.firsts.items()
+            }
             if episode is None:
-                writer.add([(replace(summary, id=None, reason=None), None)])
+                writer.add([(replace(summary, id=None, reason=None), None)], visits)
             else:
-                writer.add([(summary, _pack(episode, writer.store))])
+                writer.add([(summary, _pack(episode, writer.store))], visits)
                 old_numbers.append(episode.number)
             ends_batch = episode is not None and writer.kept % _BATCH_EPISODES == 0
             if ends_batch or writer.total % _BATCH_SUMMARIES == 0:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 FORMAT = "episode-recorder"
-VERSION = 1
+VERSION = 2
 
 LIBVER = ("v110", "v110")
 """HDF5 1.10's structures have checksums, and cost a small episode a quarter of the older ones."""
@@ -32,6 +32,9 @@ SUMMARY_DATASETS = {
     REASONS: "u1",
 }
 """Every dataset that grows with the summaries, in the order of their stored checksums."""
+
+STATS = "stats"
+TRACKS = "tracks"
 
 _RANK_FILE = re.compile(r"episodes_(\d+)\.hdf5")
 

@@ -10,6 +10,7 @@ from recorder._episodes.summary import EpisodeSummary
 from recorder._storage import hdf5
 from recorder._storage.columns import write_column
 from recorder._storage.file_format import group_name
+from recorder._storage.tracks import as_values
 
 
 class Contents(NamedTuple):
@@ -49,6 +50,9 @@ def write_group(
         "info": episode.info,
         "adler32": json.dumps(checksums, separators=(",", ":")),
         "tuples": json.dumps(episode.tuples) if episode.tuples else None,
+        "stats": json.dumps(summary.stats) if summary.stats else None,
+        "firsts": _firsts_json(summary) if summary.firsts else None,
+        **episode.attributes,
     }
     for name, value in attributes.items():
         if value is not None:
@@ -75,5 +79,22 @@ def read_summary(group: Any, rank: int) -> EpisodeSummary:
         rooms=frozenset(rooms),
         room_steps=dict(zip(rooms, steps, strict=False)),
         reason=hdf5.optional_attribute(group, "reason", b"").decode(errors="replace") or None,
+        stats=dict(json.loads(hdf5.optional_attribute(group, "stats", "{}"))),
+        firsts=_parse_firsts(hdf5.optional_attribute(group, "firsts", "{}")),
         **facts,
     )
+
+
+def _firsts_json(summary: EpisodeSummary) -> str:
+    columns = {
+        column: {"values": list(steps), "steps": list(steps.values())}
+        for column, steps in summary.firsts.items()
+    }
+    return json.dumps(columns, separators=(",", ":"))
+
+
+def _parse_firsts(text: str | bytes) -> dict[str, dict[Any, int]]:
+    return {
+        column: dict(zip(as_values(lists["values"]), lists["steps"], strict=True))
+        for column, lists in json.loads(text).items()
+    }

@@ -66,14 +66,15 @@ def replace_attribute(owner: Any, name: str, value: Any) -> None:
     write_attribute(owner, name, value)
 
 
-def append_rows(file: Any, path: str, rows: Array) -> None:
-    """Append to a dataset of the same dtype."""
+def append_rows(file: Any, path: str, rows: Array) -> Any:
+    """Append to a dataset of the same dtype, and return it open."""
     dataset = h5d.open(file, path.encode())
     length = dataset.shape[0]
     dataset.set_extent((length + len(rows), *rows.shape[1:]))
     target = dataset.get_space()
     target.select_hyperslab((length, 0)[: rows.ndim], rows.shape)
     dataset.write(h5s.create_simple(rows.shape), target, rows, mtype=hdf5_type(rows.dtype))
+    return dataset
 
 
 def read_attribute(owner: Any, name: str) -> Any:
@@ -91,3 +92,17 @@ def read_attribute(owner: Any, name: str) -> Any:
 def optional_attribute(owner: Any, name: str, default: Any = None) -> Any:
     """`read_attribute`, or `default` if the group lacks it."""
     return read_attribute(owner, name) if h5a.exists(owner, name.encode()) else default
+
+
+def create_growing(parent: Any, path: str, dtype: str, row: tuple[int, ...], chunk: int) -> Any:
+    """An empty dataset that `append_rows` can grow, in a high-level group or file."""
+    return parent.create_dataset(
+        path, (0, *row), dtype, maxshape=(None, *row), chunks=(chunk, *row)
+    )
+
+
+def read_whole(dataset: h5py.Dataset, dtype: str) -> Array:
+    """All rows of a growing dataset, or ValueError if it claims more than the file holds."""
+    if dataset.chunks is None or dataset.id.get_storage_size() < dataset.nbytes:
+        raise ValueError(f"{dataset.name[1:]} is not stored in full")
+    return np.asarray(dataset[()], dtype)

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import json
 import platform
 import time
 from contextlib import suppress
@@ -15,7 +16,7 @@ import numpy as np
 from recorder._base.errors import FormatError
 from recorder._storage import values
 from recorder._storage.file_format import FORMAT, VERSION
-from recorder._storage.hdf5 import read_attribute, replace_attribute
+from recorder._storage.hdf5 import optional_attribute, read_attribute, replace_attribute
 
 _LIBRARIES = (
     *("episode-recorder", "numpy", "h5py", "gymnasium"),
@@ -49,6 +50,12 @@ class Header:
     lumps: list[dict[str, Any]] = field(default_factory=list)
     """One entry for each time that a range of envs got a new description."""
     versions: dict[str, str] = field(default_factory=library_versions)
+    stats: dict[str, list[str]] = field(default_factory=dict)
+    """For each stat, its column and how that is reduced. Empty for one whose origin is lost."""
+    track: list[str] = field(default_factory=list)
+    """The columns, or groups of columns, that were to be tracked."""
+    job_envs: int = 0
+    """In a copy, the envs of the job that the episodes came from. 0 if its ranks tell that."""
 
     def recipe(self, env: int, number: int) -> dict[str, Any]:
         """The description of the env that played kept episode `number`; empty if there is none."""
@@ -80,6 +87,8 @@ class Header:
             "metadata": encoder.dumps(self.metadata, "metadata"),
             "envs": encoder.dumps({"lumps": self.lumps}, "envs"),
             "versions": encoder.dumps(self.versions, "versions"),
+            "keeping": json.dumps({"stats": self.stats, "track": self.track}),
+            "job_envs": self.job_envs,
         }
         for name, value in attributes.items():
             replace_attribute(file.id, name, value)
@@ -98,6 +107,7 @@ class Header:
                 f"{path}: its format version {version} is newer than {VERSION}, "
                 "the last that this release reads. Upgrade recorder."
             )
+        keeping = json.loads(optional_attribute(file.id, "keeping", "{}"))
         return cls(
             version=version,
             rank=int(attrs["rank"]),
@@ -107,4 +117,7 @@ class Header:
             metadata=dict(values.loads(read_attribute(file.id, "metadata"))),
             lumps=list(values.loads(read_attribute(file.id, "envs"))["lumps"]),
             versions=dict(values.loads(attrs["versions"])),
+            stats=dict(keeping.get("stats", {})),
+            track=list(keeping.get("track", [])),
+            job_envs=int(attrs.get("job_envs", 0)),
         )

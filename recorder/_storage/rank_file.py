@@ -34,4 +34,4 @@ class RankFile:
     def of(cls, file: h5py.File, path: Path, leftover: Leftover = Leftover.NOTHING) -> "RankFile":
         """Read a file that is open already."""
         header = Header.read(file, path)
-        return cls(path.absolute(), header, SummaryTable.read(file, header.rank), leftover)
+        return cls(path.absolute(), header, SummaryTable.read(file, header), leftover)

@@ -7,8 +7,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from recorder._base.arrays import Array
 from recorder._base.errors import FormatError, InputError, NotFound
+from recorder._episodes import tracking
+from recorder._episodes.names import ROOM
+from recorder._episodes.nesting import under
 from recorder._storage.file_format import rank_files, rank_path
 from recorder._storage.header import Header
 from recorder._storage.journal.pending import Leftover
@@ -16,6 +21,7 @@ from recorder._storage.rank_file import RankFile
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries import SummaryTable
 from recorder._storage.values import exact_json
+from recorder._storage.visits import FirstVisits
 
 logger = logging.getLogger("recorder")
 
@@ -30,8 +36,14 @@ class RunIndex:
         self.path = path
         in_order = sorted(files, key=lambda file: file.header.rank)
         self.files = {file.header.rank: file for file in in_order}
-        self.table = SummaryTable.join([file.table for file in in_order])
+        headers = [file.header for file in in_order]
+        unread = max(header.num_ranks for header in headers) - len(headers)
+        self.job_envs = sum(h.num_envs for h in headers) + max(unread, 0) * headers[0].num_envs
+        """The envs of all ranks. One whose file is not read counts like the lowest."""
+        tables = [file.table.in_job_of(file.header.job_envs or self.job_envs) for file in in_order]
+        self.table = SummaryTable.join(tables)
         """Every finished episode, kept or not, by rank and then in the order judged."""
+        self._first_visits: dict[str, FirstVisits] = {}
 
     @property
     def num_kept(self) -> int:
@@ -86,6 +98,30 @@ class RunIndex:
         summary = file.table.summary(file.table.kept[number])
         return StoredEpisode(file.path, number, summary, file.header)
 
+    def visited_columns(self) -> list[str]:
+        """The columns that have first visits: `room` if any episode had one, and those tracked."""
+        rooms = [ROOM] if len(self.table.entries) else []
+        return rooms + [column for column in self.table.tracks if column != ROOM]
+
+    def first_visits(self, column: str) -> FirstVisits:
+        """Who first reached each value of `room`, or of a tracked column."""
+        if column not in self._first_visits:
+            self._first_visits[column] = self._find_first_visits(column)
+        return self._first_visits[column]
+
+    def _find_first_visits(self, column: str) -> FirstVisits:
+        tracks = self.table.tracks
+        if column == ROOM:
+            return FirstVisits.of_rooms(self.table)
+        if column in tracks:
+            return FirstVisits.of_track(tracks[column])
+        is_named = any(column in file.header.track for file in self.files.values())
+        if is_named and not under(tracks, column):  # no episode with a value has ended yet
+            return FirstVisits([], *np.zeros((3, 0), np.int64))
+        known = ", ".join(self.visited_columns())
+        fix = f"It has {known}." if known else f"Record with track=[{column!r}]."
+        raise NotFound(f"{self.path} has no tracked column {column!r}. {fix}")
+
     def env_id(self) -> str | None:
         """The id of the first env that the run describes."""
         header = self.first_header
@@ -113,6 +149,13 @@ class RunIndex:
         ]
         if missing := self.missing_ranks():
             notes.append(f"{self.path} is missing rank {', '.join(map(str, missing))}.")
+        for file in self.files.values():
+            for column, track in file.table.tracks.items():
+                if len(track.rows) >= tracking.MAX_VALUES:
+                    notes.append(
+                        f"{file.path}: {column!r} had too many distinct values, "
+                        "so the later episodes are not counted in it."
+                    )
         if "run_id" not in self.metadata:
             distinct = {exact_json(file.header.metadata) for file in self.files.values()}
             if len(distinct) > 1:

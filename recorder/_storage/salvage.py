@@ -51,7 +51,7 @@ class Salvage:
         self.header: Header | None = None
         self.losses: list[str] = []
         """A sentence for each thing that could not be rescued; complete after `entries`."""
-        self._table: SummaryTable | None = None
+        self.table: SummaryTable | None = None
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -86,7 +86,7 @@ class Salvage:
         self._cleanup.callback(file.close)
         found = {_key(each.summary): each for each in self._find_episodes(file, header.rank)}
         rescued, count = set(), 0
-        listed = self._table.summaries() if self._table else ()
+        listed = self.table.summaries() if self.table else ()
         for summary in listed:
             episode = found.pop(_key(summary), None)
             if summary.id:
@@ -129,7 +129,7 @@ class Salvage:
         ):
             version = optional_attribute(file.id, "format_version", 0)
             self.header = Header.read(file, self.path)
-            self._table = SummaryTable.read(file, self.header.rank)
+            self.table = SummaryTable.read(file, self.header)
         if version > VERSION:
             raise FormatError(f"{self.path}: it is of a newer format. Upgrade recorder.")
 
@@ -150,7 +150,7 @@ class Salvage:
         if lost:
             ids = ", ".join(f"{rank}:{number}" for number in lost)
             self.losses.append(f"Not whole: {ids}. The episodes after those get lower numbers.")
-        if self._table is None:
+        if self.table is None:
             self.losses.append(
                 "Its summaries are lost: those of the dropped episodes, and the only record of "
                 "whether more were kept."

@@ -6,7 +6,7 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
-from recorder._storage.summaries import SummaryTable
+from recorder._storage.summaries import JOB_STEP, SummaryTable
 
 SORT_KEYS = ("id", "rank", "env", "length", "score", "rooms", "start_step", "end_time")
 
@@ -24,17 +24,17 @@ class Selection:
     max_score: float | None = None
     """Only episodes with at most this score."""
     sort: str = "id"
-    """id, rank, env, length, score, rooms (how many), start_step or end_time, smallest first."""
+    """id, rank, env, length, score, rooms (how many), start_step, end_time, job_step or a stat."""
     reverse: bool = False
-    """Largest first."""
+    """Sort the largest first."""
     limit: int | None = None
     """At most this many, after sorting."""
 
     def rows(self, table: SummaryTable, *, dropped: bool = False) -> Array:
-        """The chosen rows of `table`, in order. NaN scores sort last either way."""
-        key = self.sort.lower().replace("-", "_")
-        if key not in SORT_KEYS:
-            raise InputError(f"sort is {self.sort!r}, expected one of {', '.join(SORT_KEYS)}.")
+        """The chosen rows of `table`, in order. NaN and the unknown sort last either way."""
+        key = self.sort if self.sort in table.stats else self.sort.lower().replace("-", "_")
+        if key not in (keys := (*SORT_KEYS, JOB_STEP, *table.stats)):
+            raise InputError(f"sort is {self.sort!r}, expected one of {', '.join(keys)}.")
         if self.limit is not None and self.limit < 0:
             raise InputError(f"limit is {self.limit}, expected 0 or more.")
         columns = table.columns
@@ -52,7 +52,8 @@ class Selection:
         rows = np.flatnonzero(chosen)
         if key == "id":
             return (rows[::-1] if self.reverse else rows)[: self.limit]
-        values = columns["num_rooms" if key == "rooms" else key][rows]
+        sortable = {**columns, "rooms": columns["num_rooms"], **table.stats}
+        values = (table.job_steps if key == JOB_STEP else sortable[key])[rows]
         values = -values if self.reverse else values
         if self.limit and self.limit < len(rows):
             # Sorting only the candidates keeps a short listing linear in the size of the run.

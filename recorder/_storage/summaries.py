@@ -1,131 +1,71 @@
-"""Summaries as numpy columns: the form in which they are stored, searched and listed."""
+"""Summaries as numpy columns: the form in which they are searched and listed."""
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import h5py
 import numpy as np
 
-from recorder._base.arrays import Array
+from recorder._base.arrays import Array, joined
 from recorder._base.cached import cached
-from recorder._episodes.codecs import EMPTY_CHECKSUM, checksum
-from recorder._episodes.summary import UNFINISHED, EpisodeSummary
-from recorder._storage.file_format import (
-    REASONS,
-    ROOM_ENTRIES,
-    SUMMARIES,
-    SUMMARY_COLUMNS,
-    SUMMARY_DATASETS,
-)
-from recorder._storage.hdf5 import append_rows
+from recorder._episodes.stats import by_episode
+from recorder._episodes.summary import FIELDS, UNFINISHED, EpisodeSummary, make_summaries
+from recorder._storage.header import Header
+from recorder._storage.stat_columns import is_unknown, join_stats, read_stats
+from recorder._storage.summary_datasets import read_summaries
+from recorder._storage.tracks import Track, read_tracks
 
-FIELDS = tuple(field.name for field in fields(EpisodeSummary) if field.compare)
-"""The columns of a table or a listing."""
+JOB_STEP = "job_step"
 
 _FLAGS = (False, True, None)  # -1 is unknown
 _BATCH = 4096
-_CHUNK_ROWS = 256
-
-
-def encode_summaries(summaries: Sequence[EpisodeSummary], numbers: list[int]) -> dict[str, Array]:
-    """The rows to append to each of `SUMMARY_DATASETS`. A dropped episode has number -1."""
-    reasons = [s.reason.encode(errors="replace") if s.reason else b"" for s in summaries]
-    columns: dict[str, Any] = {
-        "number": numbers,
-        "env": [s.env for s in summaries],
-        "length": [s.length for s in summaries],
-        "score": [s.score for s in summaries],
-        "start_step": [s.start_step for s in summaries],
-        "end_time": [s.end_time for s in summaries],
-        "terminated": [-1 if s.terminated is None else s.terminated for s in summaries],
-        "truncated": [-1 if s.truncated is None else s.truncated for s in summaries],
-        "seed": [s.seed or 0 for s in summaries],
-        "has_seed": [s.seed is not None for s in summaries],
-        "num_rooms": [len(s.room_steps) for s in summaries],
-        "reason_bytes": [len(reason) for reason in reasons],
-    }
-    rows = {f"{SUMMARIES}/{n}": np.array(v, SUMMARY_COLUMNS[n]) for n, v in columns.items()}
-    entries = [entry for s in summaries if s.room_steps for entry in sorted(s.room_steps.items())]
-    rows[ROOM_ENTRIES] = np.array(entries, SUMMARY_DATASETS[ROOM_ENTRIES]).reshape(-1, 2)
-    rows[REASONS] = np.frombuffer(b"".join(reasons), np.uint8)
-    return rows
-
-
-def read_checksums(file: h5py.File) -> dict[str, int]:
-    """The stored checksum of each of `SUMMARY_DATASETS`."""
-    return dict(zip(SUMMARY_DATASETS, file[SUMMARIES].attrs["adler32"].tolist(), strict=True))
-
-
-def append_summaries(file: h5py.File, rows: Mapping[str, Array]) -> None:
-    """Append what `encode_summaries` gave, and carry on the checksums."""
-    group = h5py.h5g.open(file.id, SUMMARIES.encode())
-    attribute = h5py.h5a.open(group, b"adler32")
-    checksums = np.empty(len(SUMMARY_DATASETS), "<u4")
-    attribute.read(checksums)
-    for index, path in enumerate(SUMMARY_DATASETS):
-        if len(rows[path]):
-            append_rows(file.id, path, rows[path])
-            checksums[index] = checksum(rows[path], int(checksums[index]))
-    attribute.write(checksums)
-
-
-def create_summaries(file: h5py.File) -> None:
-    """Make the empty datasets of a new file."""
-    for path, dtype in SUMMARY_DATASETS.items():
-        row = (2,) if path == ROOM_ENTRIES else ()
-        chunks = (_CHUNK_ROWS * (8 if path == REASONS else 1), *row)
-        file.create_dataset(path, (0, *row), dtype, maxshape=(None, *row), chunks=chunks)
-    file[SUMMARIES].attrs["adler32"] = np.full(len(SUMMARY_DATASETS), EMPTY_CHECKSUM, "<u4")
 
 
 @dataclass(frozen=True)
 class SummaryTable:
-    """`columns` has the stored columns and `rank`; `entries` has `[room, step]` rows."""
+    """A row for each finished episode of one rank, or of several."""
 
     columns: dict[str, Array]
+    """The stored columns, `rank`, and `job_envs`: how many envs the episode's job had."""
     entries: Array
+    """The `[room, step]` rows of all episodes, one after another."""
     reasons: Array
+    stats: dict[str, Array]
+    tracks: dict[str, Track]
 
     @classmethod
-    def read(cls, file: h5py.File, rank: int) -> "SummaryTable":
+    def read(cls, file: h5py.File, header: Header) -> Self:
         """Read one file's summaries, and raise ValueError if they are not as written."""
-        data = {}
-        stored = read_checksums(file)
-        for path, dtype in SUMMARY_DATASETS.items():
-            dataset = file[path]
-            if dataset.chunks is None or dataset.id.get_storage_size() < dataset.nbytes:
-                raise ValueError(f"{path} is not stored in full")
-            data[path] = np.asarray(dataset[()], dtype)
-            if checksum(data[path]) != stored[path]:
-                raise ValueError(f"{path} does not match its checksum")
-        columns = {name: data[f"{SUMMARIES}/{name}"] for name in SUMMARY_COLUMNS}
-        number = columns["number"]
-        if any(column.shape != (len(number),) for column in columns.values()):
-            raise ValueError("its summary columns differ in length")
-        kept = number[number != -1]
-        if (
-            not np.array_equal(kept, np.arange(len(kept)))
-            or data[ROOM_ENTRIES].shape != (columns["num_rooms"].sum(), 2)
-            or data[REASONS].shape != (columns["reason_bytes"].sum(),)
-            or any(columns[name].min(initial=0) < 0 for name in ("env", "length", "num_rooms"))
-            or any(
-                (abs(columns[name].astype(int)) > 1).any() for name in ("terminated", "truncated")
-            )
-        ):
-            raise ValueError("its summaries contradict each other")
-        columns["rank"] = np.full(len(number), rank, np.int32)
-        return cls(columns, data[ROOM_ENTRIES], data[REASONS])
+        columns, entries, reasons = read_summaries(file)
+        size = len(columns["number"])
+        columns["rank"] = np.full(size, header.rank, np.int32)
+        stats, tracks = read_stats(file, header.stats, size), read_tracks(file, size)
+        job_envs = header.job_envs or header.num_envs * max(header.num_ranks, 1)
+        return cls(columns, entries, reasons, stats, tracks).in_job_of(job_envs)
 
     @classmethod
-    def join(cls, tables: Sequence["SummaryTable"]) -> "SummaryTable":
+    def join(cls, tables: Sequence["SummaryTable"]) -> Self:
         """One table after another."""
+        offsets = list(itertools.accumulate(map(len, tables), initial=0))
+        tracks: dict[str, list[tuple[int, Track]]] = {}
+        for offset, table in zip(offsets, tables, strict=False):
+            for column, track in table.tracks.items():
+                tracks.setdefault(column, []).append((offset, track))
         return cls(
-            {n: np.concatenate([t.columns[n] for t in tables]) for n in tables[0].columns},
+            dict(joined([table.columns for table in tables])),
             np.concatenate([table.entries for table in tables]),
             np.concatenate([table.reasons for table in tables]),
+            join_stats([(len(table), table.stats) for table in tables]),
+            {column: Track.join(parts) for column, parts in tracks.items()},
         )
+
+    def in_job_of(self, envs: int) -> Self:
+        """This table, as a part of a job that has so many envs."""
+        job_envs = np.broadcast_to(np.int64(envs), len(self))
+        return replace(self, columns={**self.columns, "job_envs": job_envs})
 
     def __len__(self) -> int:
         return len(self.columns["number"])
@@ -168,32 +108,86 @@ class SummaryTable:
         """The given rows, or all, as objects; a batch at a time, so that listings stream."""
         rows = np.arange(len(self)) if rows is None else rows
         for start in range(0, len(rows), _BATCH):
-            batch = rows[start : start + _BATCH]
-            table = self.table(batch)
-            lists = zip(*(table[name].tolist() for name in FIELDS), strict=True)
-            for row, values in zip(batch.tolist(), lists, strict=True):
-                entries = self.entries[self._entry_offsets[row] : self._entry_offsets[row + 1]]
-                named = dict(zip(FIELDS, values, strict=True))
-                yield EpisodeSummary(**named, room_steps=dict(entries.tolist()))
+            yield from make_summaries(**self._fields(rows[start : start + _BATCH]))
+
+    def as_judged(self) -> Iterator[EpisodeSummary]:
+        """The summaries as a keep rule saw them, which leaves out the unfinished episodes."""
+        for start in range(0, len(self), _BATCH):
+            fields = self._fields(np.arange(start, min(start + _BATCH, len(self))))
+            was_judged = [reason != UNFINISHED for reason in fields.pop("reason")]
+            del fields["id"], fields[JOB_STEP]
+            yield from itertools.compress(make_summaries(**fields), was_judged)
 
     def table(self, rows: Array) -> dict[str, Array]:
-        """`FIELDS` as arrays. One that holds a None is an object array, as pandas would make it."""
+        """`FIELDS`, the job's step and the stats as arrays.
+
+        One that holds a None is an object array, as pandas would make it.
+        """
+        facts = {**self._facts(rows), "rooms": self._room_sets(rows)}
+        later = {JOB_STEP: self.job_steps[rows], **self._stats(rows)}
+        return {name: facts[name] for name in FIELDS} | later
+
+    @cached
+    def job_steps(self) -> Array:
+        """For each row, its env's step at the episode's end, times the envs of its job."""
+        columns = self.columns
+        return np.asarray((columns["start_step"] + columns["length"]) * columns["job_envs"])
+
+    def _fields(self, rows: Array) -> dict[str, Any]:
+        """The arguments of `make_summaries`."""
+        stats = {name: column.tolist() for name, column in self._stats(rows).items()}
+        return {
+            **{name: column.tolist() for name, column in self._facts(rows).items()},
+            JOB_STEP: self.job_steps[rows].tolist(),
+            "room_steps": self._room_steps(rows),
+            "stats": by_episode(stats),
+            "firsts": self._firsts(rows),
+        }
+
+    def _facts(self, rows: Array) -> dict[str, Array]:
+        """`FIELDS` but for the rooms."""
         raw = {name: column[rows] for name, column in self.columns.items()}
         table = {**raw, "rank": raw["rank"].astype(np.int64), "env": raw["env"].astype(np.int64)}
         table["id"], table["reason"] = np.full(len(rows), None), np.full(len(rows), None)
         for at in np.flatnonzero(raw["number"] >= 0).tolist():
             table["id"][at] = f"{raw['rank'][at]}:{raw['number'][at]}"
             start, stop = self._reason_offsets[rows[at] : rows[at] + 2]
-            table["reason"][at] = (
-                self.reasons[start:stop].tobytes().decode(errors="replace") or None
-            )
+            reason = self.reasons[start:stop].tobytes().decode(errors="replace")
+            table["reason"][at] = reason or None
         for name in ("terminated", "truncated"):
             known = raw[name].min(initial=0) >= 0
             table[name] = raw[name] == 1 if known else np.array(_FLAGS)[raw[name]]
         if not raw["has_seed"].all():
             table["seed"] = np.where(raw["has_seed"], raw["seed"].astype(object), np.array(None))
-        table["rooms"] = self._room_sets(rows)
-        return {name: table[name] for name in FIELDS}
+        return {name: table[name] for name in FIELDS if name != "rooms"}
+
+    def _stats(self, rows: Array) -> dict[str, Array]:
+        stats = {name: column[rows] for name, column in self.stats.items()}
+        for name, values in stats.items():
+            if (unknown := is_unknown(values)).any():
+                stats[name] = np.where(unknown, np.array(None), values)
+        return stats
+
+    def _room_steps(self, rows: Array) -> list[dict[int, int]] | None:
+        counts = self.columns["num_rooms"][rows]
+        if not counts.any():
+            return None
+        earlier = np.cumsum(counts) - counts
+        places = np.repeat(self._entry_offsets[rows] - earlier, counts) + np.arange(counts.sum())
+        pairs = zip(*self.entries[places].T.tolist(), strict=True)
+        return [dict(itertools.islice(pairs, count)) for count in counts.tolist()]
+
+    def _firsts(self, rows: Array) -> list[dict[str, dict[Any, int]]] | None:
+        if not self.tracks:
+            return None
+        firsts: list[dict[str, dict[Any, int]]] = [{} for _ in rows]
+        for column, track in self.tracks.items():
+            starts, stops = track.rows.searchsorted(rows), track.rows.searchsorted(rows, "right")
+            for at in np.flatnonzero(starts < stops).tolist():
+                own = slice(starts[at], stops[at])
+                steps = track.steps[own].tolist()
+                firsts[at][column] = dict(zip(track.values[own], steps, strict=True))
+        return firsts
 
     def _room_sets(self, rows: Array) -> Array:
         """Equal sets share one object: a million episodes have only a few hundred."""

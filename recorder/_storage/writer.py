@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
+import numpy as np
 
 from recorder._base.arrays import joined
 from recorder._base.errors import InputError
@@ -17,8 +18,9 @@ from recorder._base.files import make_folder, with_filename
 from recorder._base.undo import Undo
 from recorder._episodes.packing import Judged
 from recorder._episodes.spill import ChunkStore
-from recorder._storage.backlog import Backlog
-from recorder._storage.file_format import LIBVER, rank_path
+from recorder._episodes.tracking import Visits
+from recorder._storage.backlog import Backlog, Batch
+from recorder._storage.file_format import LIBVER, VERSION, rank_path
 from recorder._storage.groups import write_group
 from recorder._storage.header import Header
 from recorder._storage.journal.claim import Claim
@@ -27,7 +29,9 @@ from recorder._storage.journal.interrupts import InsideHDF5, Uninterrupted
 from recorder._storage.journal.pace import SyncPace
 from recorder._storage.journal.pages import PAGE
 from recorder._storage.rank_file import RankFile
-from recorder._storage.summaries import append_summaries, create_summaries
+from recorder._storage.stat_columns import append_stat, create_stats, join_stats
+from recorder._storage.summary_datasets import append_summaries, create_summaries
+from recorder._storage.tracks import update_track
 from recorder._storage.values import ValueEncoder, exact_json
 
 logger = logging.getLogger("recorder")
@@ -69,7 +73,7 @@ class RankWriter:
         except BaseException:
             self._file.close()
             raise
-        self._backlog = Backlog(self._file.note.total, self._file.note.kept)
+        self._backlog = Backlog(self.earlier.table, list(self.header.stats))
 
     @property
     def total(self) -> int:
@@ -97,9 +101,15 @@ class RankWriter:
     def amend_header(self, **changes: Any) -> None:
         """Change fields of the header with the next commit."""
         self.header = replace(self.header, **changes)
+        self._backlog.stats = list(self.header.stats)
 
-    def add(self, judged: Sequence[Judged], undo: Undo | None = None) -> None:
-        """Queue finished episodes. An info is encoded now, since its owner may change it."""
+    def add(
+        self, judged: Sequence[Judged], visits: Visits | None = None, undo: Undo | None = None
+    ) -> None:
+        """Queue finished episodes. An info is encoded now, since its owner may change it.
+
+        `visits` must count every value in the summaries' `firsts`, and may count earlier ones.
+        """
         if not judged:
             return
         judged = list(judged)
@@ -108,7 +118,7 @@ class RankWriter:
             if not isinstance(episode.info, str):
                 info = self._encoder.dumps(episode.info, "info")
                 judged[row] = judged[row][0], replace(episode, info=info)
-        self._backlog.add(judged, len(whole), undo or Undo())
+        self._backlog.add(judged, len(whole), visits or {}, undo or Undo())
 
     def commit(self) -> None:
         """Store all that is queued, so that it survives a kill.
@@ -154,6 +164,7 @@ class RankWriter:
     def _write(self, file: h5py.File, stored: _Stored, limit: int | None) -> _Stored:
         if stored.header is not self.header:
             self.header.write(file, self._encoder)
+            create_stats(file, self.header.stats, stored.total)
         total, kept = stored.total, stored.kept
         batches = list(itertools.islice(self._backlog.batches(total), limit))
         for batch in batches:
@@ -161,14 +172,24 @@ class RankWriter:
                 write_group(file.id, number, summary, episode)
             total, kept = total + batch.size, kept + len(batch.kept)
         if batches:
-            append_summaries(file, joined([batch.rows for batch in batches]))
+            self._write_summaries(file, batches)
         return _Stored(total, kept, self.header)
+
+    def _write_summaries(self, file: h5py.File, batches: list[Batch]) -> None:
+        append_summaries(file, joined([batch.rows for batch in batches]))
+        no_rows = (0, dict.fromkeys(self.header.stats, np.zeros(0)))  # so that each stat grows
+        for name, values in join_stats([no_rows, *((b.size, b.stats) for b in batches)]).items():
+            append_stat(file, name, values)
+        for index, column in enumerate(self._backlog.numbers):
+            if updates := [batch.tracks[column] for batch in batches if column in batch.tracks]:
+                update_track(file, index, column, updates)
 
     def _empty_file(self, header: Header) -> bytes:
         image = io.BytesIO()
         with InsideHDF5(), h5py.File(image, "w", libver=LIBVER, userblock_size=PAGE) as file:
             header.write(file, self._encoder)
             create_summaries(file)
+            create_stats(file, header.stats, 0)
         return image.getvalue()
 
     def _read_earlier(self, file: h5py.File, path: Path) -> _Stored:
@@ -177,7 +198,7 @@ class RankWriter:
         return _Stored(len(self.earlier.table), len(self.earlier.table.kept), self.earlier.header)
 
     def _resumed(self, given: Header) -> Header:
-        """The stored header, with the metadata and env count that this recorder adds."""
+        """The stored header, in today's format, with what this recorder adds."""
         stored = self.earlier.header
         for what, found, expected in (
             ("rank", stored.rank, given.rank),
@@ -188,8 +209,21 @@ class RankWriter:
                     f"{self.earlier.path} has {what} {found!r}, expected {expected!r}: "
                     "use another folder."
                 )
+        for name, stat in given.stats.items():
+            if stored.stats.get(name) not in (stat, None, []):
+                raise InputError(
+                    f"{self.earlier.path} has the stat {name!r} as {tuple(stored.stats[name])}, "
+                    f"not {tuple(stat)}: give the new one another name."
+                )
         metadata = {**stored.metadata, **given.metadata}
         texts = {self._encoder.dumps(each, "metadata") for each in (metadata, stored.metadata)}
-        if len(texts) == 1 and given.num_envs <= stored.num_envs:
-            return stored
-        return replace(stored, num_envs=max(stored.num_envs, given.num_envs), metadata=metadata)
+        resumed = replace(
+            stored,
+            version=VERSION,
+            num_envs=max(stored.num_envs, given.num_envs),
+            stats={**stored.stats, **given.stats},
+            track=list(dict.fromkeys(stored.track + given.track)),
+        )
+        if len(texts) > 1:
+            return replace(resumed, metadata=metadata)
+        return stored if resumed == stored else resumed

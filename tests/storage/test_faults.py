@@ -211,6 +211,7 @@ def block(call):
 def everything(folder):
     run = open_run(folder)
     facts = [(s.id, s.env, s.length, s.start_step, s.reason, s.room_steps) for s in run.summaries]
+    facts += [(s.stats, s.firsts) for s in run.summaries] + run.visits("word")["episodes"].tolist()
     return facts, [(e.info, [e[name].tolist() for name in e]) for e in run]
 
 
@@ -233,7 +234,8 @@ def test_an_exception_at_any_line_takes_in_all_of_a_call_or_none(
 
     def record(folder, fault):
         rule = Novelty()
-        with Recorder(folder, 2, keep=lambda summary: rule(summary)) as recorder:
+        keeping = {"stats": {"mean": ("room", "mean")}, "track": ["word"]}
+        with Recorder(folder, 2, keep=lambda summary: rule(summary), **keeping) as recorder:
             for call in range(failing_call + 2):
                 with (
                     suppress(MemoryError),
