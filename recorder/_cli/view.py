@@ -18,12 +18,16 @@ class Command:
     """A run folder, or one rank's file."""
     port: int = 8642
     """0 picks a free one."""
+    token: bool = False
+    """Put a secret in the address, and refuse requests without it. Use it on a shared machine."""
     allow_import: bool = False
     """Import the modules that the run names for its env. That runs their code."""
 
     def __call__(self) -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the videos are removed
-        with serving(self.run, self.port, allow_import=self.allow_import) as server:
-            print(f"http://127.0.0.1:{server.server_port}/", flush=True)
+        with serving(
+            self.run, self.port, allow_import=self.allow_import, token=self.token
+        ) as server:
+            print(server.address, flush=True)
             with suppress(KeyboardInterrupt):
                 server.serve_forever()

@@ -8,6 +8,7 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._base.cached import cached
 from recorder._base.errors import InputError
+from recorder._envs.recipe import read_recipe
 from recorder._episodes.names import as_final, find_column
 from recorder._episodes.nesting import under
 from recorder._episodes.schema import ColumnType
@@ -58,7 +59,7 @@ def observation_painter(
     episode: StoredEpisode, name: str, sample: Array, span: images.Levels, channels: images.Channels
 ) -> images.Painter:
     """How to paint the camera `name`, whose rows are like `sample` and hold values in `span`."""
-    is_grid_env = str(episode.recipe.get("id")).startswith(("MiniGrid", "BabyAI"))
+    is_grid_env = str(read_recipe(episode.recipe).id).startswith(("MiniGrid", "BabyAI"))
     if is_grid_env and sample.shape[3:] == (3,) and sample[0].max() <= 10:
         return images.paint_grid
     if sample.dtype == np.uint8:

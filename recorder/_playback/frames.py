@@ -9,6 +9,7 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
+from recorder._envs.recipe import read_recipe
 from recorder._episodes.names import find_column
 from recorder._playback.cameras import NoFrames, StoredCamera, camera_names, choose_camera
 from recorder._playback.images import Channels
@@ -42,7 +43,7 @@ class Frames:
 
 def fps_of(episode: StoredEpisode) -> float:
     """The env's own frame rate, if the run has it."""
-    fps = episode.recipe.get("fps")
+    fps = read_recipe(episode.recipe).fps
     return float(fps) if isinstance(fps, int | float) and 0 < fps <= 1000 else DEFAULT_FPS
 
 

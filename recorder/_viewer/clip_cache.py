@@ -1,4 +1,4 @@
-"""The videos that the page has asked for, encoded once and kept in a temporary folder."""
+"""The videos that the page has asked to download, encoded once and kept in a temporary folder."""
 
 import json
 import threading
@@ -7,38 +7,38 @@ from pathlib import Path
 from typing import Any
 
 from recorder._playback.clips import Clip, VideoOptions
-from recorder._playback.frames import View
 from recorder._playback.replay import Replayer
 from recorder._playback.video import plain_text
 from recorder._storage.stored_episode import StoredEpisode
+from recorder._viewer.stills import EpisodeKey
 
 _MAX_CLIPS = 64
 
 
 class ClipCache:
-    """One episode is encoded at a time, since the replayer shares its envs."""
+    """Encodes one episode at a time, holding the lock `drawing` meanwhile."""
 
-    def __init__(self, folder: Path, *, allow_import: bool) -> None:
+    def __init__(self, folder: Path, drawing: "threading.Lock", *, allow_import: bool) -> None:
         self.folder = folder
-        self._replayer = Replayer(allow_import=allow_import)
-        self._lock = threading.Lock()
-        self._clips: dict[tuple[Any, ...], Clip] = {}
+        self._drawing, self._allow_import = drawing, allow_import
+        self._clips: dict[tuple[EpisodeKey, VideoOptions], Clip] = {}
 
-    def describe(self, episode: StoredEpisode, view: View) -> dict[str, Any]:
-        """Make the clip if needed, and say how to play it."""
-        key = (episode.summary.id, episode.summary.end_time, view)
-        clip = self._clips.get(key) or self._make(key, episode, view)
+    def describe(self, episode: StoredEpisode, options: VideoOptions) -> dict[str, Any]:
+        """Make the clip if needed, and say where it is and what it shows."""
+        clip = self._clips.get((EpisodeKey(episode), options)) or self._make(episode, options)
         screens = None
         if clip.is_text:
             screens = [plain_text(text) for _, text in json.loads(clip.path.read_bytes())["stdout"]]
         facts = {name: getattr(clip, name) for name in ("frames", "fps", "view", "note")}
         return {**facts, "url": f"clips/{clip.path.name}", "screens": screens}
 
-    def _make(self, key: tuple[Any, ...], episode: StoredEpisode, view: View) -> Clip:
-        with self._lock:
+    def _make(self, episode: StoredEpisode, options: VideoOptions) -> Clip:
+        key = (EpisodeKey(episode), options)
+        with self._drawing:
             if key not in self._clips:
                 path = self.folder / f"{uuid.uuid4().hex}.mp4"
-                self._clips[key] = VideoOptions(view=view).write(episode, path, self._replayer)
+                replayer = Replayer(allow_import=self._allow_import)
+                self._clips[key] = options.write(episode, path, replayer)
                 if len(self._clips) > _MAX_CLIPS:
                     self._clips.pop(next(iter(self._clips))).path.unlink()
             return self._clips[key]

@@ -34,6 +34,11 @@ class LiveRun:
                 self._due = time.monotonic() + _REST * (time.monotonic() - started)
             return self._run, self._notes
 
+    @property
+    def is_broken(self) -> bool:
+        """Whether the run had files when it was last read, but they gave no run."""
+        return self._run is None and bool(self._files)
+
     def _refresh(self) -> None:
         try:
             paths = rank_files(self.path)

@@ -1,37 +1,78 @@
-"""The viewer's routes. They serve only its own page: they are no public interface."""
+"""The viewer's server: on loopback only, and with `--token` only for those who have its secret."""
 
-import functools
 import re
+import secrets
 import socketserver
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
-from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+from wsgiref.util import shift_path_info
 
-from recorder._base.errors import USER_ERRORS, InputError, NotFound
-from recorder._base.extras import require
-from recorder._storage.run_index import RunIndex
-from recorder._storage.selection import Selection
-from recorder._viewer import api
+from recorder._base.errors import InputError
 from recorder._viewer.clip_cache import ClipCache
-from recorder._viewer.live import LiveRun
+from recorder._viewer.folder import RunFolder
+from recorder._viewer.routes import Routes
+from recorder._viewer.studio import Studio
 
-_STATIC = Path(__file__).with_name("static")
 # Any port: an SSH tunnel may use another on the laptop. A foreign name is a page that has
 # pointed its own DNS at loopback.
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",
 }
-_FILTERS = {"rank": int, "room": int, "min_score": float, "max_score": float, "sort": str}
 
 
-class _Server(socketserver.ThreadingMixIn, WSGIServer):
+class Server(socketserver.ThreadingMixIn, WSGIServer):
+    """Serves `app` behind the checks of the Host name and the secret.
+
+    The secret is the first level of every path. A cookie would not do: browsers send those to all
+    ports of a host, and so to other users' servers.
+    """
+
     daemon_threads = True
+    request_queue_size = 64  # a page loads all its scripts at once
+
+    def __init__(self, port: int, app: WSGIApplication, secret: str | None) -> None:
+        super().__init__(("127.0.0.1", port), _QuietHandler)
+        self._app, self._secret = app, secret
+        self.set_app(self._answer)
+
+    @property
+    def address(self) -> str:
+        """What to open in a browser."""
+        return f"http://127.0.0.1:{self.server_port}/" + (
+            f"{self._secret}/" if self._secret else ""
+        )
+
+    def _answer(self, request: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        def start(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
+            return start_response(status, [*headers, *_HEADERS.items()], *error)
+
+        if refusal := self._refusal(request):
+            start("403 Forbidden", [("Content-Type", "text/plain")])
+            return [refusal.encode()]
+        if not request["PATH_INFO"]:  # without its last slash, the page's own links would miss
+            start("302 Found", [("Location", f"/{self._secret}/")])
+            return []
+        return self._app(request, start)
+
+    def _refusal(self, request: WSGIEnvironment) -> str | None:
+        """Why this request gets no answer, if so. It takes the secret off the request's path."""
+        if not _LOOPBACK.fullmatch(request.get("HTTP_HOST", "")):
+            return "This viewer answers only to localhost."
+        if self._secret is None:
+            return None
+        given = shift_path_info(request) or ""
+        if secrets.compare_digest(given.encode(), self._secret.encode()):
+            return None
+        return "This viewer needs its token: open the whole address that `recorder view` printed."
 
 
 class _QuietHandler(WSGIRequestHandler):
@@ -40,93 +81,23 @@ class _QuietHandler(WSGIRequestHandler):
 
 
 @contextmanager
-def serving(path: Path, port: int, *, allow_import: bool = False) -> Iterator[WSGIServer]:
+def serving(
+    path: Path, port: int, *, allow_import: bool = False, token: bool = False
+) -> Iterator[Server]:
     """A server that is bound to loopback, ready for `serve_forever`."""
     if not path.exists():
         raise FileNotFoundError(f"{path}: no such run folder or file.")
     if not 0 <= port < 2**16:
         raise InputError(f"--port is {port}, expected 0 to 65535.")
-    with tempfile.TemporaryDirectory(prefix="recorder-view-", ignore_cleanup_errors=True) as clips:
-        app = _application(LiveRun(path), ClipCache(Path(clips), allow_import=allow_import))
+    with (
+        tempfile.TemporaryDirectory(prefix="recorder-view-", ignore_cleanup_errors=True) as scratch,
+        closing(Studio(Path(scratch), allow_import=allow_import)) as studio,
+    ):
+        clips = ClipCache(Path(scratch), studio.drawing, allow_import=allow_import)
+        app = Routes(RunFolder(path), studio, clips).application()
         try:
-            server = make_server("127.0.0.1", port, app, _Server, _QuietHandler)
+            server = Server(port, app, secrets.token_hex(16) if token else None)
         except OSError as error:
             raise OSError(f"Port {port}: {error.strerror}. --port 0 picks a free one.") from None
         with server:
             yield server
-
-
-def _application(live: LiveRun, clip_cache: ClipCache) -> Any:
-    bottle = require("bottle", "view")
-    app, request = bottle.Bottle(), bottle.request
-
-    def guard() -> None:
-        if not _LOOPBACK.fullmatch(request.get_header("Host", "")):
-            raise bottle.HTTPResponse("This viewer answers only to localhost.", 403)
-
-    def add_headers() -> None:
-        bottle.response.headers.update(_HEADERS)
-
-    def route_json(route: str, answer: Callable[..., dict[str, Any]]) -> None:
-        def handle(**arguments: str) -> dict[str, Any]:
-            try:
-                return answer(**arguments)
-            except NotFound as error:
-                bottle.response.status = 404
-                return {"error": str(error)}
-            except USER_ERRORS as error:
-                bottle.response.status = 422
-                return {"error": str(error)}
-
-        app.get(route, callback=handle)
-
-    def run() -> RunIndex:
-        current, notes = live.current()
-        if current is None:
-            raise InputError(" ".join(notes))
-        return current
-
-    overview_of = functools.lru_cache(maxsize=1)(api.overview)
-
-    def overview() -> dict[str, Any]:
-        current, notes = live.current()
-        facts = {} if current is None else overview_of(current)
-        return {"name": live.path.resolve().name, "notes": notes, "seen": 0, **facts}
-
-    def listing() -> dict[str, Any]:
-        query = request.query
-        filters = {
-            name: _parsed(name, kind, query[name])
-            for name, kind in _FILTERS.items()
-            if query.get(name)
-        }
-        selection = Selection(**filters, reverse=query.get("reverse") == "true")
-        return api.listing(run(), selection, _parsed("offset", int, query.get("offset", "0")))
-
-    def details(episode_id: str) -> dict[str, Any]:
-        current = run()
-        return api.details(current, current.episode(episode_id))
-
-    app.add_hook("before_request", guard)
-    app.add_hook("after_request", add_headers)
-    route_json("/api/run", overview)
-    route_json("/api/episodes", listing)
-    route_json("/api/episodes/<episode_id>", details)
-    route_json(
-        "/api/episodes/<episode_id>/<view:re:auto|game|agent>",
-        lambda episode_id, view: clip_cache.describe(run().episode(episode_id), view),
-    )
-
-    def files(root: Path) -> Callable[..., Any]:
-        return lambda name="index.html": bottle.static_file(name, root, headers=dict(_HEADERS))
-
-    app.get(["/", "/static/<name:path>"], callback=files(_STATIC))
-    app.get("/clips/<name>", callback=files(clip_cache.folder))
-    return app
-
-
-def _parsed(name: str, kind: Callable[[str], Any], text: str) -> Any:
-    try:
-        return kind(text)
-    except ValueError:
-        raise InputError(f"{name} is {text!r}, expected a number.") from None

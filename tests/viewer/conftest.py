@@ -3,31 +3,60 @@ import shutil
 import threading
 from contextlib import ExitStack
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from browsing import DOOR, LENGTH, NOTE_LABELS
+from recorder import Recorder
 from recorder._viewer.server import serving
+from support import add_episode
 
 expect.set_options(timeout=30_000)
 
 
+class Viewers:
+    """Call it to start a viewer and get its URL. `stop` ends all that were started."""
+
+    def __init__(self):
+        self.stack = ExitStack()
+
+    def __call__(self, folder, port=0, **options):
+        server = self.stack.enter_context(serving(folder, port, **options))
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        self.stack.callback(server.shutdown)
+        return server.address
+
+    def stop(self):
+        self.stack.close()
+
+
 @pytest.fixture
 def serve():
-    """Start a viewer, and return its URL."""
-    with ExitStack() as stack:
+    viewers = Viewers()
+    yield viewers
+    viewers.stop()
 
-        def start(folder):
-            server = stack.enter_context(serving(folder, 0))
-            threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-            stack.callback(server.shutdown)
-            return f"http://127.0.0.1:{server.server_port}/"
 
-        yield start
+@pytest.fixture(scope="session")
+def counting(tmp_path_factory):
+    """Two ranks of 20 episodes whose frames show their step. Only 1:3 enters room 7."""
+    folder, steps = tmp_path_factory.mktemp("counting"), np.arange(LENGTH + 1, dtype=np.uint8)
+    frames = (255 * np.unpackbits(steps[:, None], axis=1))[:, None].repeat(2, axis=1)
+    for rank in range(2):
+        with Recorder(folder, 1, rank=rank, keep=lambda summary: "a reason") as recorder:
+            for number in range(20):
+                rooms = np.where((steps[:-1] >= DOOR) & ((rank, number) == (1, 3)), 7, 0)
+                columns = {"observations": frames[:-1], "bonus": steps[:-1] / 2, "room": rooms}
+                add_episode(
+                    recorder, columns, final_observation=frames[-1], score=20 * rank + number
+                )
+    return folder
 
 
 @pytest.fixture(scope="module")
 def browser():
-    """The system's, since the page needs H.264, which not every Playwright build has."""
+    """The system's Chromium, so that Playwright need not download one."""
     names = ("chromium", "chromium-browser", "google-chrome")
     path = next(filter(None, map(shutil.which, names)), None)
     if not path:
@@ -43,6 +72,7 @@ def page(browser):
     page, errors, urls = browser.new_page(viewport={"width": 1366, "height": 768}), [], []
     page.on("pageerror", lambda error: errors.append(error))
     page.on("request", lambda request: urls.append(request.url))
+    page.add_init_script(NOTE_LABELS)
     yield page
     page.close()
     assert not errors

@@ -7,49 +7,12 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from browsing import DOOR, LENGTH, expect_frame, ids
 from recorder import Recorder, open_run
 from recorder._storage.file_format import SUMMARY_DATASETS
 from support import add_episode, decode, keep_all, one_episode, record_env
 
-LENGTH, DOOR = 200, 137
-# The number that a frame shows in binary, as eight black or white bars.
-SHOWN = """() => {
-    const video = document.getElementById("video");
-    if (video.seeking || video.readyState < 2) return -1;
-    const context = new OffscreenCanvas(80, 8).getContext("2d");
-    context.drawImage(video, 0, 0, 80, 8);
-    const bit = (n) => context.getImageData(10 * n + 5, 4, 1, 1).data[0] > 127;
-    return [0, 1, 2, 3, 4, 5, 6, 7].reduce((number, n) => 2 * number + bit(n), 0);
-}"""
-
-
-@pytest.fixture(scope="module")
-def counting(tmp_path_factory):
-    """Two ranks of 20 episodes whose frames show their step. Only 1:3 enters room 7."""
-    folder, steps = tmp_path_factory.mktemp("counting"), np.arange(LENGTH + 1, dtype=np.uint8)
-    frames = (255 * np.unpackbits(steps[:, None], axis=1))[:, None].repeat(2, axis=1)
-    for rank in range(2):
-        with Recorder(folder, 1, rank=rank, keep=lambda summary: "a reason") as recorder:
-            for number in range(20):
-                rooms = np.where((steps[:-1] >= DOOR) & ((rank, number) == (1, 3)), 7, 0)
-                columns = {"observations": frames[:-1], "bonus": steps[:-1] / 2, "room": rooms}
-                add_episode(
-                    recorder, columns, final_observation=frames[-1], score=20 * rank + number
-                )
-    return folder
-
-
-def expect_frame(page, step):
-    expect(page.locator("#step")).to_have_text(str(step))
-    for _ in range(300):
-        if page.evaluate(SHOWN) == step:
-            return
-        page.wait_for_timeout(50)
-    pytest.fail(f"The video shows frame {page.evaluate(SHOWN)}, expected {step}")
-
-
-def ids(page):
-    return page.locator("#episodes td:first-child")
+pytestmark = pytest.mark.slow
 
 
 def test_from_a_discovery_to_its_frame_and_on_with_the_keys(page, serve, counting):
@@ -73,7 +36,7 @@ def test_from_a_discovery_to_its_frame_and_on_with_the_keys(page, serve, countin
     expect(page.locator("#play")).to_have_text("Play")
     expect_frame(page, int(page.inner_text("#step")))
     page.keyboard.press("f")
-    assert page.evaluate("document.getElementById('video').playbackRate") == 8
+    expect(page.locator("#fast")).to_have_class("on")
     page.keyboard.press(" ")
     expect_frame(page, LENGTH)
     page.keyboard.press("n")
@@ -131,12 +94,12 @@ def test_an_empty_run_and_then_a_live_episode(page, serve, tmp_path):
 
 def test_montezuma_switches_between_the_game_and_the_agents_view(page, serve, montezuma):
     page.goto(serve(montezuma) + "#1:0@20")
-    video = page.locator("#video")
-    expect(video).to_have_js_property("videoWidth", 320)
+    video = page.locator("#screen canvas")
+    expect(video).to_have_js_property("width", 160)
     expect(page.locator(".curve")).to_have_count(12)
     expect(page.locator("#facts")).to_contain_text(str(open_run(montezuma)["1:0"].summary.seed))
     page.click("[data-view=agent]")
-    expect(video).to_have_js_property("videoWidth", 6 * 84)
+    expect(video).to_have_js_property("width", 84)
     expect(page.locator("#step")).to_have_text("20")
 
 
@@ -163,7 +126,7 @@ def test_text_from_the_file_stays_text(page, serve, tmp_path):
     page.goto(serve(tmp_path / markup))
     expect(page.locator("#episodes td").last).to_have_text(markup)
     ids(page).get_by_role("link").click()
-    for place in ("#text", "#facts", ".curve h3", "#run-name"):
+    for place in ("#screen pre", "#facts", ".curve h3", "#run-name"):
         expect(page.locator(place)).to_contain_text(markup)
     assert page.locator("img, #made").count() == 0
 

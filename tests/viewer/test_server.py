@@ -67,3 +67,16 @@ def test_answers_stay_small_for_a_large_run_and_a_long_episode(serve, tmp_path):
     (curve,) = json.loads(get(url, "/api/episodes/1:0")[1])["curves"]
     assert len(curve["steps"]) <= 6001
     assert curve["steps"][curve["values"][0].index(1)] == 77_777
+
+
+def test_with_a_token_nothing_is_served_without_it(serve, counting):
+    url = serve(counting, token=True)
+    secret = urlsplit(url).path.strip("/")
+    clip = json.loads(get(url, f"/{secret}/api/episodes/0:0/agent")[1])["url"]
+    for path in ("/", "/static/main.js", "/api/run", "/api/episodes/0:0/stored", f"/{clip}"):
+        assert get(url, f"/{secret}{path}")[0] == 200
+        for start in ("", f"/{secret[:-1]}", "/%C3%A9"):
+            status, body = get(url, start + path)
+            assert (status, secret.encode() in body) == (403, False)
+    assert len(secret) == 32
+    assert secret not in serve(counting, token=True)

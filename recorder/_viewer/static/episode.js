@@ -1,134 +1,153 @@
-// An episode's page: its frames and its curves, under one cursor.
+// An episode's page: its frames, curves and texts under one cursor, and the keys that move it.
 
-import { curveChart } from "./charts.js";
-import { $, ask, episodeLink, format, listFacts, say } from "./page.js";
+import { amend, go, isLeaving, state } from "./address.js";
+import { Curve, sizeOf } from "./curve.js";
+import { Texts, showFacts } from "./facts.js";
+import { format } from "./numbers.js";
+import { $, element, say } from "./page.js";
 import { Player } from "./player.js";
+import { Screen } from "./screen.js";
+import { ask, episodePath, insist } from "./server.js";
 
-const player = new Player($("video"), showStep);
+const player = new Player({ fps: () => episode.fps, last: () => screen.last, has: (step) => screen.has(step) }, showStep);
+let opened = null; // the run and id of the episode that is shown, or on its way
 let episode = null;
-let curves = [];
-let screens = null;
-let view = "auto";
-let latestRequest = 0;
+let screen = null;
+let screenChoice = null;
+let followers = []; // all else that follows the cursor: objects with `show(step)` and `remove()`
+let skips = 0; // presses of `n` that came while the episode was on its way
 
 export function leaveEpisode() {
-  latestRequest++;
-  player.setPlaying(false);
-  curves.splice(0).forEach((curve) => curve.remove());
-  episode = null;
+  skips = 0;
+  close();
 }
 
-export async function showEpisode(id, step) {
-  if (episode?.id === id) return pauseAt(step);
-  leaveEpisode();
-  const request = latestRequest;
+function close() {
+  player.stop();
+  screen?.close();
+  for (const follower of followers.splice(0)) follower.remove();
+  opened = episode = screen = screenChoice = null;
+}
+
+// Show what the address says.
+export async function showEpisode() {
+  if (opened?.id === state.episode && opened.run === state.run) return episode && followAddress();
+  close();
+  const place = (opened = { id: state.episode, run: state.run });
   $("episode-body").hidden = true;
-  say($("episode-message"), `Reading episode ${id}…`);
-  try {
-    const answer = await ask(`episodes/${encodeURIComponent(id)}`);
-    if (request !== latestRequest) return;
-    episode = answer;
-  } catch (error) {
-    if (request === latestRequest) say($("episode-message"), error.message);
-    return;
+  say($("episode-message"), `Reading episode ${place.id}…`);
+  const answer = await insist(episodePath(place.id), {}, () => opened === place).catch((error) => {
+    say($("episode-message"), error.message);
+    [opened, skips] = [null, 0];
+  });
+  if (!answer) return;
+  if (skips && answer.next !== answer.id) {
+    skips--;
+    return goToNext(answer);
   }
+  [episode, skips] = [answer, 0];
   say($("episode-message"), null);
   $("episode-body").hidden = false;
-  showFacts();
-  showCurves();
-  player.step = step;
-  await showView();
-}
-
-function showFacts() {
-  const rooms = episode.entries.map(([room, frame]) => episodeLink(episode.id, `${room} at step ${format(frame)}`, frame));
   $("episode-title").textContent = `Episode ${episode.id}`;
-  listFacts($("facts"), [
-    ["score", format(episode.score)],
-    ["length", `${format(episode.length)} steps${episode.ending ? `, ${episode.ending}` : ""}`],
-    ...(rooms.length ? [["rooms", ...rooms]] : []),
-    ["kept for", format(episode.reason)],
-    ["played by", `rank ${episode.rank}, env ${episode.env}, from its step ${format(episode.start_step)}`],
-    ["ended", episode.ended],
-    ["seed", format(episode.seed)],
-    ...episode.info,
-  ]);
+  showFacts(episode);
+  followers = [new Texts(episode), ...makeCurves()];
+  followAddress();
 }
 
-function showCurves() {
-  const count = episode.curves.length;
-  const across = count > 5 ? 2 : 1;
+function makeCurves() {
+  const { curves } = episode;
+  const across = curves.filter(({ shape }) => sizeOf(shape) <= 4).length > 5 ? 2 : 1;
+  $("curves-card").hidden = !curves.length;
   $("curves").classList.toggle("many", across === 2);
-  $("curves").textContent = count ? "" : "This episode has no columns of numbers.";
-  const height = Math.max(76, Math.min(170, Math.floor((innerHeight - 130) / Math.ceil(count / across)) - 20));
-  curves = episode.curves.map((curve, index) =>
-    curveChart($("curves"), curve, { length: episode.length, height, labelled: index >= count - across, seek: (step) => player.seek(step) }));
+  const room = Math.floor((innerHeight - 150) / Math.ceil(curves.length / across)) - 20;
+  const height = Math.max(80, Math.min(150, room));
+  const seek = (step) => player.seek(step);
+  return curves.map((curve, index) =>
+    new Curve($("curves"), episode, curve, { height, seek, label: index >= curves.length - across ? "step" : null }));
 }
 
-async function showView() {
-  const request = ++latestRequest;
-  showClip(null, "Drawing the frames…");
-  try {
-    const clip = await ask(`episodes/${episode.id}/${view}`);
-    if (request === latestRequest) showClip(clip, null);
-  } catch (error) {
-    if (request === latestRequest) showClip(null, error.message);
-  }
+function followAddress() {
+  openScreen();
+  player.pauseAt(state.frame);
 }
 
-function showClip(clip, message) {
-  screens = clip?.screens;
-  say($("screen-message"), message);
-  say($("view-note"), clip?.note);
-  $("video").hidden = !clip || Boolean(screens);
-  $("text").hidden = !screens;
-  $("download").hidden = !clip;
-  if (clip) {
-    const download = `episode_${episode.id.replace(":", "_")}_${clip.view}.${screens ? "cast" : "mp4"}`;
-    Object.assign($("download"), { href: clip.url, download });
-  }
-  for (const button of $("views").children) button.ariaPressed = button.dataset.view === (clip?.view ?? view);
-  player.load(clip, episode.length + 1);
+function openScreen() {
+  const choice = JSON.stringify([state.view, state.camera]);
+  if (choice === screenChoice) return;
+  screen?.close();
+  screen = new Screen(episode, state, { changed: showFrames, choose });
+  // An address may come from another episode, and name a view or camera that this one lacks.
+  amend({ view: screen.view === "agent" ? "agent" : undefined, camera: screen.camera });
+  screenChoice = JSON.stringify([state.view, state.camera]);
+}
+
+function choose(choice) {
+  amend({ ...choice, frame: player.step });
+  screenChoice = null;
+  openScreen();
+  player.seek(player.step);
+}
+
+function showFrames() {
+  if (player.step > screen.last) return player.seek(screen.last);
+  screen.show(player.step);
+  Object.assign($("slider"), { max: screen.last, value: player.step });
+  $("last-step").textContent = format(screen.last);
 }
 
 function showStep() {
-  Object.assign($("slider"), { max: player.last, value: player.step });
+  showFrames();
   $("step").textContent = format(player.step);
-  $("last-step").textContent = format(player.last);
   $("play").textContent = player.playing ? "Pause" : "Play";
   $("fast").classList.toggle("on", player.fast);
-  if (screens) $("text").textContent = screens[player.step];
-  for (const curve of curves) curve.show(player.step);
+  for (const follower of followers) follower.show(player.step);
+  amend({ frame: player.step }, { lazily: player.playing });
 }
 
-function pauseAt(step) {
-  player.setPlaying(false);
-  player.seek(step);
+function goToNext({ next }) {
+  go({ episode: next, view: state.view, camera: state.camera });
+}
+
+async function download() {
+  const { id } = episode;
+  Object.assign($("download"), { disabled: true, textContent: "Encoding…" });
+  try {
+    const clip = await ask(episodePath(id, screen.view), { camera: screen.camera });
+    const name = `episode_${id.replace(":", "_")}_${clip.view}.${clip.screens ? "cast" : "mp4"}`;
+    element("a", { href: clip.url, download: name }).click();
+  } catch (error) {
+    if (episode?.id === id) say($("view-note"), error.message);
+  }
+  Object.assign($("download"), { disabled: false, textContent: "Download" });
 }
 
 const KEYS = {
-  arrowleft: () => pauseAt(player.step - 1),
-  arrowright: () => pauseAt(player.step + 1),
-  " ": () => player.setPlaying(!player.playing),
+  arrowleft: () => player.pauseAt(player.step - 1),
+  arrowright: () => player.pauseAt(player.step + 1),
+  " ": () => player.toggle(),
   f: () => player.setFast(!player.fast),
   b: () => player.seek(player.step - 100),
-  n: () => { location.hash = episode.next; },
+  n: () => goToNext(episode),
 };
 
 document.addEventListener("keydown", (event) => {
-  const action = KEYS[event.key.toLowerCase()];
-  if (!episode || !action || event.ctrlKey || event.metaKey || event.altKey) return;
+  const key = event.key.toLowerCase();
+  if (!opened || !KEYS[key] || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target.matches(key === " " ? "button, select" : "select")) return; // the key is theirs
   event.preventDefault();
-  document.activeElement.blur(); // or space would also press the button that was clicked last
-  action();
+  if (key === "n" && (!episode || isLeaving())) skips++;
+  else if (episode) KEYS[key]();
 });
-$("play").onclick = KEYS[" "];
+$("play").onclick = () => player.toggle();
+$("download").onclick = download;
 $("slider").oninput = () => player.seek($("slider").valueAsNumber);
-$("facts").onclick = ({ target }) => {
-  if (target.hash === location.hash) pauseAt(Number(target.hash.split("@")[1]));
+$("views").onclick = ({ target: { dataset: { view } } }) => {
+  if (view) choose({ view, camera: undefined });
 };
-$("video").onerror = () => showClip(null, "This browser could not play the video, which is H.264.");
-$("views").onclick = ({ target }) => {
-  view = target.dataset.view ?? view;
-  showView();
+// A link to a moment of this episode keeps the view.
+$("facts").onclick = (event) => {
+  if (!event.target.dataset.frame || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  player.pauseAt(player.step);
+  go({ ...state, frame: Number(event.target.dataset.frame) });
 };

@@ -1,49 +1,77 @@
-// Routing, the theme, and polling for new episodes.
+// Routing, polling for new episodes, and the buttons of the header.
 
-import { repaint } from "./charts.js";
+import { flush, link, onNavigation, state } from "./address.js";
+import { painted } from "./charts.js";
 import { leaveEpisode, showEpisode } from "./episode.js";
-import { $, ask, say } from "./page.js";
+import { $, noClickUnderWay, say } from "./page.js";
 import { showRun } from "./run.js";
+import { Offline, ask, sleep } from "./server.js";
 
 const POLL_MS = 2000;
 
+let overview = null; // the last answer about the run that the address names
+
 function route() {
-  const [id, step] = location.hash.slice(1).replace(/%3a/i, ":").split("@");
-  $("run").hidden = Boolean(id);
-  $("episode").hidden = !id;
-  if (id) return showEpisode(id, Number.parseInt(step, 10) || 0);
-  leaveEpisode();
-  return refresh();
+  if (overview?.of !== state.run) overview = null;
+  if (state.episode) showEpisode();
+  else leaveEpisode();
+  show();
+  if (!overview || !state.episode) refresh();
+}
+
+function show() {
+  const name = overview?.name;
+  document.title = [state.episode && `Episode ${state.episode}`, name, "recorder"].filter(Boolean).join(" · ");
+  say($("run-name"), name);
+  say($("run-env"), overview?.env);
+  say($("notes"), overview?.notes.join("\n"));
+  $("run-name").href = link({});
+  $("episode").hidden = !state.episode;
+  $("run").hidden = Boolean(state.episode) || !overview;
+  if (!$("run").hidden) showRun(overview);
 }
 
 async function refresh() {
-  try {
-    const run = await ask("run");
-    document.title = `${run.name} · recorder`;
-    say($("run-name"), run.name);
-    say($("run-env"), run.env);
-    say($("notes"), run.notes.join("\n"));
-    if (!$("run").hidden) await showRun(run);
-  } catch (error) {
-    say($("notes"), error.message);
-  }
+  const of = state.run;
+  const answer = await ask("run").catch((error) =>
+    (error instanceof Offline ? null : { notes: [error.message], seen: 0, is_broken: true }));
+  await noClickUnderWay();
+  if (!answer || of !== state.run) return;
+  overview = { ...answer, of };
+  show();
 }
 
-async function poll(first) {
-  if (first || !(document.hidden || $("run").hidden)) await refresh();
-  setTimeout(poll, POLL_MS);
+async function poll() {
+  for (;;) {
+    await sleep(POLL_MS);
+    const isWatched = !state.episode || !overview || !$("offline").hidden;
+    if (isWatched && !document.hidden) await refresh();
+  }
 }
 
 function setTheme(theme) {
   document.documentElement.dataset.theme = theme;
-  repaint();
+  for (const each of painted) each.repaint();
 }
 
+async function copyLink() {
+  flush();
+  const copying = navigator.clipboard.writeText(location.href);
+  $("copy-link").textContent = await copying.then(() => "Copied", () => "Copy the address bar");
+  await sleep(1500);
+  $("copy-link").textContent = "Copy link";
+}
+
+$("copy-link").onclick = copyLink;
 $("theme").onclick = () => {
   localStorage.theme = document.documentElement.dataset.theme === "dark" ? "light" : "dark";
   setTheme(localStorage.theme);
 };
+// After a click with the mouse, space should play, and not press that button again.
+addEventListener("click", ({ detail: clicks, target }) => {
+  if (clicks) target.closest("button")?.blur();
+});
 setTheme(localStorage.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light"));
-addEventListener("hashchange", route);
+onNavigation(route);
 route();
-poll(true);
+poll();

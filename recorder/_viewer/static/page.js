@@ -1,5 +1,7 @@
 // Small helpers for the page. Text from a run only ever becomes a text node, never markup.
 
+import { link } from "./address.js";
+
 export const $ = (id) => document.getElementById(id);
 
 export function element(tag, properties, ...children) {
@@ -8,33 +10,65 @@ export function element(tag, properties, ...children) {
   return node;
 }
 
+// Show a message, or hide the node if there is none.
 export function say(node, text) {
-  node.textContent = text ?? "";
+  if (node.textContent !== (text ?? "")) node.textContent = text ?? "";
   node.hidden = !text;
 }
 
 export function listFacts(list, pairs) {
-  const rows = pairs.map(([name, ...value]) =>
-    element("div", {}, element("dt", {}, name), element("dd", {}, ...value)));
-  list.replaceChildren(...rows);
+  const row = ([name, ...value]) => element("div", {}, element("dt", {}, name), element("dd", {}, ...value));
+  list.replaceChildren(...pairs.map(row));
 }
 
-export function episodeLink(id, text = id, frame = null) {
-  return element("a", { href: frame === null ? `#${id}` : `#${id}@${frame}` }, text);
+export function episodeLink(episode, text = episode, frame = 0) {
+  const node = element("a", { href: link({ episode, frame }) }, text);
+  node.dataset.frame = frame;
+  return node;
 }
 
-export function format(value, digits = 4) {
-  if (typeof value !== "number") return value ?? "–";
-  if (value !== 0 && (Math.abs(value) < 1e-4 || Math.abs(value) >= 1e15)) return value.toExponential(2);
-  const whole = Number.isInteger(value) || Math.abs(value) >= 1000;
-  return value.toLocaleString("en", whole ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits });
-}
+const madeFrom = new WeakMap();
 
-export async function ask(path) {
-  const response = await fetch(`api/${path}`).catch(() => {
-    throw new Error("The viewer does not answer. Is `recorder view` still running?");
+// Give `parent` a child for each item. The child of an unchanged item is neither made again nor
+// moved without need, so it keeps the focus while a live run grows.
+export function reconcile(parent, items, make) {
+  const old = new Map([...parent.children].map((child) => [madeFrom.get(child), child]));
+  const children = items.map((item) => {
+    const key = JSON.stringify(item);
+    const child = old.get(key) ?? make(item);
+    old.delete(key);
+    madeFrom.set(child, key);
+    return child;
   });
-  const answer = await response.json().catch(() => ({ error: `The viewer answered ${response.status}.` }));
-  if (answer.error) throw new Error(answer.error);
-  return answer;
+  const wanted = new Set(children);
+  for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
+  children.forEach((child, index) => {
+    if (parent.children[index] !== child) parent.insertBefore(child, parent.children[index] ?? null);
+  });
 }
+
+// A row of buttons, of which one is pressed. Each choice is `[value, label]`.
+export function showChips(parent, choices, chosen, choose) {
+  reconcile(parent, choices, ([, label]) => element("button", {}, label));
+  choices.forEach(([value], index) => {
+    parent.children[index].ariaPressed = value === chosen;
+    parent.children[index].onclick = () => choose(value);
+  });
+}
+
+let pressed = null;
+let release = () => {};
+addEventListener("pointerdown", () => {
+  pressed ??= new Promise((resolve) => { release = resolve; });
+});
+for (const type of ["pointerup", "pointercancel", "blur", "contextmenu"]) {
+  addEventListener(type, () => {
+    pressed = null;
+    setTimeout(release); // after the click that follows
+  });
+}
+
+// Wait for the end of a click: it would be lost if its link moved in the middle of it.
+export const noClickUnderWay = () => pressed;
+
+export const themeColor = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);

@@ -1,0 +1,143 @@
+"""The viewer's routes. They serve only its own page: they are no public interface."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from recorder._base.errors import USER_ERRORS, InputError, NotFound
+from recorder._base.extras import require
+from recorder._playback.clips import VideoOptions
+from recorder._playback.frames import View
+from recorder._storage.run_index import RunIndex
+from recorder._storage.selection import Selection
+from recorder._storage.stored_episode import StoredEpisode
+from recorder._viewer import episode_api, run_api, series
+from recorder._viewer.clip_cache import ClipCache
+from recorder._viewer.folder import RunFolder
+from recorder._viewer.reel import ReplayedView
+from recorder._viewer.stills import MAX_FRAMES, stored_stills
+from recorder._viewer.studio import Studio
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+_STATIC = Path(__file__).with_name("static")
+_EPISODE = "/api/episodes/<episode_id>"
+
+
+class Routes:
+    """Reads each request's query, and hands it to the module that has the answer.
+
+    Every route takes `run`, the name of one run in a folder of them.
+    """
+
+    def __init__(self, folder: RunFolder, studio: Studio, clips: ClipCache) -> None:
+        self._bottle = require("bottle", "view")
+        self._folder, self._studio, self._clips = folder, studio, clips
+        self._overview_of = functools.lru_cache(maxsize=1)(run_api.overview)
+
+    def application(self) -> Any:
+        """The WSGI application."""
+        answers: dict[str, Callable[..., Json]] = {
+            "/api/run": self._overview,
+            "/api/episodes": self._listing,
+            "/api/leave": self._leave,
+            _EPISODE: self._details,
+            f"{_EPISODE}/curve": self._curve,
+            f"{_EPISODE}/rows": self._rows,
+            f"{_EPISODE}/stored": self._stored,
+            f"{_EPISODE}/replayed/<view:re:game|agent>": self._replayed,
+            f"{_EPISODE}/<view:re:auto|game|agent>": self._clip,
+        }
+        app = self._bottle.Bottle()
+        for route, answer in answers.items():
+            app.get(route, callback=self._with_errors(answer))
+        app.get(["/", "/static/<name:path>"], callback=self._files(_STATIC))
+        app.get("/clips/<name>", callback=self._files(self._clips.folder))
+        return app
+
+    def _overview(self) -> Json:
+        live = self._folder.run(self._text("run"))
+        run, notes = live.current()
+        facts = {} if run is None else self._overview_of(run)
+        name = self._text("run") or live.path.resolve().name
+        return {"name": name, "notes": notes, "is_broken": live.is_broken, "seen": 0, **facts}
+
+    def _listing(self) -> Json:
+        selection = Selection(
+            rank=self._number("rank", int),
+            room=self._number("room", int),
+            min_score=self._number("min_score", float),
+            max_score=self._number("max_score", float),
+            sort=self._text("sort") or "id",
+            reverse=self._text("reverse") == "true",
+        )
+        return run_api.listing(self._run(), selection, self._number("offset", int) or 0)
+
+    def _details(self, episode_id: str) -> Json:
+        run = self._run()
+        return episode_api.details(run, run.episode(episode_id))
+
+    def _curve(self, episode_id: str) -> Json:
+        return series.curve(self._episode(episode_id), self._text("column"), self._count("first"))
+
+    def _rows(self, episode_id: str) -> Json:
+        episode, column = self._episode(episode_id), self._text("column")
+        return series.window(episode, column, self._count("start"), self._count("first"))
+
+    def _stored(self, episode_id: str) -> Json:
+        episode, camera = self._episode(episode_id), self._text("camera") or None
+        return stored_stills(episode, camera, self._count("start"), self._count("count"))
+
+    def _replayed(self, episode_id: str, view: ReplayedView) -> Json:
+        reel = self._studio.reel(self._episode(episode_id), view, self._text("camera") or None)
+        is_thumbnail = self._text("thumbnail") == "true"
+        self._studio.wish(self._text("page"), reel, self._count("step"), is_thumbnail=is_thumbnail)
+        return reel.read(self._count("start"), min(self._count("count"), MAX_FRAMES))
+
+    def _leave(self) -> Json:
+        self._studio.leave(self._text("page"))
+        return {}
+
+    def _clip(self, episode_id: str, view: View) -> Json:
+        options = VideoOptions(view=view, camera=self._text("camera") or None)
+        return self._clips.describe(self._episode(episode_id), options)
+
+    def _run(self) -> RunIndex:
+        run, notes = self._folder.run(self._text("run")).current()
+        if run is None:
+            raise InputError(" ".join(notes))
+        return run
+
+    def _episode(self, episode_id: str) -> StoredEpisode:
+        return self._run().episode(episode_id)
+
+    def _text(self, name: str) -> str:
+        return str(self._bottle.request.query.getunicode(name) or "")
+
+    def _number(self, name: str, kind: Callable[[str], T]) -> T | None:
+        text = self._text(name)
+        try:
+            return kind(text) if text else None
+        except ValueError:
+            raise InputError(f"{name} is {text!r}, expected a number.") from None
+
+    def _count(self, name: str) -> int:
+        count = self._number(name, int) or 0
+        if not 0 <= count < 2**62:
+            raise InputError(f"{name} is {count}, expected a step or a count from 0 on.")
+        return count
+
+    def _with_errors(self, answer: Callable[..., Json]) -> Callable[..., Json]:
+        def handle(**arguments: str) -> Json:
+            try:
+                return answer(**arguments)
+            except USER_ERRORS as error:
+                self._bottle.response.status = 404 if isinstance(error, NotFound) else 422
+                return {"error": str(error)}
+
+        return handle
+
+    def _files(self, root: Path) -> Callable[..., Any]:
+        return lambda name="index.html": self._bottle.static_file(name, root)

@@ -1,0 +1,101 @@
+"""An episode's columns of numbers and text, as the page's curves and readouts need them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from recorder._base.arrays import Array
+from recorder._base.errors import NotFound
+from recorder._episodes.names import OBSERVATION_DIGEST, mask_path
+from recorder._playback.cameras import camera_names
+from recorder._playback.curves import extremes
+from recorder._storage.stored_episode import StoredEpisode
+from recorder._viewer.numbers import json_numbers
+
+COMPONENTS = 32
+"""A chart has this many components of a vector at a time."""
+
+WINDOW_ROWS = 256
+_MAX_POINTS = 6000
+_MAX_VALUES = 60_000
+_MAX_TEXT = 20_000
+
+
+def shown_columns(episode: StoredEpisode) -> tuple[list[str], list[str]]:
+    """The columns that get a curve, and those that are shown as text. Cameras are neither."""
+    hidden = {OBSERVATION_DIGEST, *camera_names(episode.types), *map(mask_path, episode.columns)}
+    paths = [path for path in episode.columns if path not in hidden]
+    numbers = [path for path in paths if _is_number(episode, path)]
+    return numbers, [path for path in paths if path not in numbers]
+
+
+def curve(episode: StoredEpisode, name: str, first: int = 0) -> dict[str, Any]:
+    """The components of a column from `first` on. A long one is thinned, and keeps its peaks."""
+    _check_column(episode, name, numbers=True)
+    blocks = [_components(block[name], first) for block in episode.blocks(name)]
+    values, given = np.concatenate(blocks), _given(episode, name, 0, len(episode))
+    steps = np.arange(len(values))
+    if len(values) > _MAX_POINTS or values.size > _MAX_VALUES:
+        steps = _telling_steps(np.where(given[:, None], values.astype(float), np.nan))
+    return {
+        "name": name,
+        "first": first,
+        "shape": episode.types[name].shape,
+        "steps": steps.tolist(),
+        "values": [_masked(json_numbers(each), given[steps]) for each in values[steps].T],
+    }
+
+
+def window(episode: StoredEpisode, name: str, start: int, first: int = 0) -> dict[str, Any]:
+    """The exact rows from `start` on: each a list of numbers or a text, or None if not given."""
+    _check_column(episode, name)
+    stop = start + WINDOW_ROWS
+    rows = episode.read(name, start, stop)
+    if _is_number(episode, name):
+        shown: list[Any] = [json_numbers(row) for row in _components(rows, first)]
+    else:
+        shown = [_text(row) for row in rows]
+    return {"start": start, "rows": _masked(shown, _given(episode, name, start, stop))}
+
+
+def _is_number(episode: StoredEpisode, name: str) -> bool:
+    return episode.types[name].dtype.kind in "biuf"
+
+
+def _check_column(episode: StoredEpisode, name: str, *, numbers: bool = False) -> None:
+    if name not in episode.types or (numbers and not _is_number(episode, name)):
+        raise NotFound(f"Episode {episode.summary.id} has no such column as {name!r}.")
+
+
+def _components(rows: Array, first: int) -> Array:
+    flat = rows.reshape(len(rows), math.prod(rows.shape[1:]))
+    return flat[:, first : first + COMPONENTS].copy()
+
+
+def _given(episode: StoredEpisode, name: str, start: int, stop: int) -> Array:
+    """For each of these rows, whether the column has a value there."""
+    mask = mask_path(name)
+    if mask not in episode.types or episode.types[mask].dtype != bool:
+        return np.ones(len(range(len(episode))[start:stop]), bool)
+    rows = episode.read(mask, start, stop)
+    return np.asarray(rows.all(axis=tuple(range(1, rows.ndim))))
+
+
+def _masked(values: list[Any], given: Array) -> list[Any]:
+    return [value if is_given else None for value, is_given in zip(values, given, strict=True)]
+
+
+def _telling_steps(values: Array) -> Array:
+    """The steps of each component's peaks and troughs, and of where values stop being finite."""
+    most = _MAX_POINTS // max(values.shape[1], 1)
+    steps = [np.array([0]), *(extremes(component, most) for component in values.T)]
+    is_broken = ~np.isfinite(values).all(axis=1)
+    if is_broken.any():
+        steps.append(extremes(is_broken.astype(float), most))
+    return np.unique(np.concatenate(steps))
+
+
+def _text(row: Array) -> str:
+    text = ", ".join(str(part) for part in np.ravel(row).tolist())
+    return text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}… ({len(text):,} characters)"

@@ -1,0 +1,56 @@
+// What is written beside an episode's screen: its summary and info, and its columns of text.
+
+import { counted, format } from "./numbers.js";
+import { $, element, episodeLink, listFacts } from "./page.js";
+import { Rows } from "./rows.js";
+
+function roomLinks({ id, entries, rooms }) {
+  const links = entries.map(([room, frame]) =>
+    (frame === null ? element("span", {}, `${room} (step unknown)`) : episodeLink(id, `${room} at step ${format(frame)}`, frame)));
+  const more = rooms.length - entries.length;
+  return element("span", { className: "links" }, ...links, ...(more ? [`and ${format(more)} more`] : []));
+}
+
+export function showFacts(episode) {
+  const facts = [
+    ["score", format(episode.score)],
+    ["length", [counted(episode.length, "step"), episode.ending].filter(Boolean).join(", ")],
+    ["rooms", episode.rooms.length ? roomLinks(episode) : null],
+    ["kept for", episode.reason],
+    ["played by", `rank ${episode.rank}, env ${episode.env}, from its step ${format(episode.start_step)}`],
+    ["ended", episode.ended],
+    ["seed", episode.seed],
+    ...episode.info,
+  ];
+  listFacts($("facts"), facts.filter(([, value]) => value !== null));
+}
+
+// The text of each such column at the cursor.
+export class Texts {
+  #length;
+  #columns;
+  #step = 0;
+
+  constructor(episode) {
+    this.#length = episode.length;
+    this.#columns = episode.texts.map((name) => ({
+      name,
+      output: element("output", {}),
+      rows: new Rows(episode, { column: name }, () => this.show(this.#step)),
+    }));
+    $("texts-card").hidden = !this.#columns.length;
+    listFacts($("texts"), this.#columns.map(({ name, output }) => [name, output]));
+  }
+
+  show(step) {
+    this.#step = step;
+    for (const { output, rows } of this.#columns) {
+      const text = step < this.#length ? rows.at(step) : null;
+      output.textContent = text === undefined ? "…" : text ?? "–";
+    }
+  }
+
+  remove() {
+    for (const { rows } of this.#columns) rows.close();
+  }
+}

@@ -1,0 +1,50 @@
+// One picture or screen of text. Its `data-step` names the frame that it shows at this moment.
+
+import { colored } from "./ansi.js";
+import { element, say } from "./page.js";
+
+const SHARP_PIXELS = 256 * 256;
+
+export class Pane {
+  #canvas = element("canvas", { hidden: true });
+  #text = element("pre", { hidden: true });
+  #caption = element("figcaption", { hidden: true });
+  node = element("figure", { className: "pane" }, this.#canvas, this.#text, this.#caption);
+  #shown = null;
+  #next = null;
+  #isDrawing = false;
+
+  // Without a `frame`, the last one stays, dimmed so that nobody takes it for this step's.
+  show(step, frame, caption) {
+    this.#next = { step, frame, caption };
+    if (!this.#isDrawing) this.#draw();
+  }
+
+  // Decoding takes a moment, so of the frames that come meanwhile only the last is drawn.
+  async #draw() {
+    this.#isDrawing = true;
+    while (this.#next) {
+      const { step, frame, caption } = this.#next;
+      this.#next = null;
+      if (frame && frame !== this.#shown) {
+        if (frame.isText) this.#text.replaceChildren(...colored(frame.data));
+        else await this.#paint(frame.data);
+        [this.#text.hidden, this.#canvas.hidden] = [!frame.isText, frame.isText];
+        this.#shown = frame;
+        this.node.dataset.step = step;
+      }
+      this.node.classList.toggle("stale", !frame);
+      say(this.#caption, caption);
+    }
+    this.#isDrawing = false;
+  }
+
+  async #paint(url) {
+    const bytes = Uint8Array.from(atob(url.slice(url.indexOf(",") + 1)), (letter) => letter.charCodeAt(0));
+    const picture = await createImageBitmap(new Blob([bytes]));
+    Object.assign(this.#canvas, { width: picture.width, height: picture.height });
+    this.#canvas.classList.toggle("sharp", picture.width * picture.height <= SHARP_PIXELS);
+    this.#canvas.getContext("2d").drawImage(picture, 0, 0);
+    picture.close();
+  }
+}

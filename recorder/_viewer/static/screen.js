@@ -1,0 +1,152 @@
+// What an episode's screen shows: the game as its replay proceeds, or the agent's cameras.
+
+import { Feed } from "./feed.js";
+import { format } from "./numbers.js";
+import { $, say, showChips } from "./page.js";
+import { Pane } from "./pane.js";
+
+const SIDE_BY_SIDE = 6;
+
+// Cameras' names without the first levels that all share, such as `observations/`.
+function shortName(name, names) {
+  const levels = name.split("/");
+  const isShared = (depth) => names.every((other) => other.startsWith(`${levels.slice(0, depth).join("/")}/`));
+  return levels.slice(levels.findIndex((_, depth) => !isShared(depth + 1))).join("/");
+}
+
+export class Screen {
+  // The view and camera on show, which differ from the chosen ones if those have nothing.
+  view;
+  camera;
+  #episode;
+  #events;
+  #panes = [];
+  #standIn = null;
+  #note = null;
+  #step;
+
+  // `events` has `changed()`, for new frames, and `choose({ view, camera })`, for a click.
+  constructor(episode, { view, camera, frame }, events) {
+    [this.#episode, this.#events, this.#step] = [episode, events, frame];
+    if (view === "agent" && this.#hasAgentView) this.#openAgentView(camera);
+    else this.#openGame();
+  }
+
+  get last() {
+    const totals = this.#working.map(({ feed }) => feed.total);
+    return totals.length ? Math.max(...totals) - 1 : this.#episode.length;
+  }
+
+  get hasFrames() {
+    return this.#working.length > 0;
+  }
+
+  // Whether playing may go on to this step.
+  has(step) {
+    return this.#working.every(({ feed }) => step >= feed.total || feed.frame(step) || this.#standInFrame(step));
+  }
+
+  show(step) {
+    this.#step = step;
+    if (this.#isStandingIn) this.#standIn.moveTo(step);
+    for (const { pane, feed, name } of this.#panes) {
+      feed.moveTo(step);
+      const [own, standIn] = [feed.frame(step), this.#standInFrame(step)];
+      pane.show(step, own ?? standIn, this.#caption(feed, name, !own && standIn));
+    }
+    this.#showControls();
+  }
+
+  close() {
+    this.#standIn?.close();
+    this.#standIn = null;
+    for (const { feed } of this.#panes.splice(0)) feed.close();
+    $("screen").replaceChildren();
+  }
+
+  get #hasAgentView() {
+    return this.#episode.cameras.length > 0 || this.#episode.has_checksums;
+  }
+
+  get #working() {
+    return this.#panes.filter(({ feed }) => !feed.failure);
+  }
+
+  // Stored frames stand in for those of the game that the replay has not drawn yet.
+  get #isStandingIn() {
+    return this.#standIn && this.#panes[0].feed.latest && this.#panes[0].feed.isReplaying;
+  }
+
+  #standInFrame(step) {
+    return this.#isStandingIn ? this.#standIn.frame(step) : undefined;
+  }
+
+  #feed(source) {
+    return new Feed(this.#episode.id, { total: this.#episode.length + 1, step: this.#step, ...source }, () => this.#changed());
+  }
+
+  #storedFeed({ name, frames }) {
+    return this.#feed({ view: "stored", camera: name, total: frames });
+  }
+
+  #openGame() {
+    [this.view, this.camera] = ["game", undefined];
+    this.#setPanes([{ feed: this.#feed({ view: "game" }) }]);
+    if (this.#episode.cameras.length) this.#standIn = this.#storedFeed(this.#episode.cameras[0]);
+  }
+
+  #openAgentView(camera) {
+    const { cameras } = this.#episode;
+    const chosen = cameras.filter(({ name }) => name === camera);
+    [this.view, this.camera] = ["agent", cameras.length ? chosen[0]?.name : camera];
+    if (!cameras.length) return this.#setPanes([{ feed: this.#feed({ view: "agent", camera }) }]);
+    const shown = chosen.length ? chosen : cameras.slice(0, SIDE_BY_SIDE);
+    this.#setPanes(shown.map((each) => ({ name: each.name, feed: this.#storedFeed(each) })));
+  }
+
+  #setPanes(sources) {
+    this.close();
+    this.#panes = sources.map((source) => ({ ...source, pane: new Pane() }));
+    $("screen").replaceChildren(...this.#panes.map(({ pane }) => pane.node));
+    $("screen").dataset.panes = this.#panes.length;
+  }
+
+  #changed() {
+    const { failure } = this.#panes[0].feed;
+    if (failure && this.view === "game" && this.#episode.cameras.length) {
+      this.#note = `These are the stored frames. ${failure}`;
+      this.#openAgentView();
+    }
+    this.#events.changed();
+  }
+
+  get #cameraNames() {
+    const stored = this.#episode.cameras.map(({ name }) => name);
+    return stored.length ? stored : this.#panes[0].feed.latest?.cameras ?? [];
+  }
+
+  #caption(feed, name, isStandIn) {
+    if (feed.failure) return feed.failure;
+    if (this.#step >= feed.total) return "This column has no frame after the last step.";
+    if (feed.isReplaying) {
+      const { drawn = 0, replayed_to: reached = 0 } = feed.latest ?? {};
+      const progress = `Replaying: at step ${format(reached)}, ${format(drawn)} of ${format(feed.total)} frames drawn`;
+      return isStandIn ? `Stored frame. ${progress}` : progress;
+    }
+    return name && this.#cameraNames.length > 1 ? shortName(name, this.#cameraNames) : null;
+  }
+
+  #showControls() {
+    $("screen").hidden = $("download").hidden = !this.hasFrames;
+    say($("screen-message"), this.hasFrames ? null : this.#panes[0].feed.failure);
+    say($("view-note"), this.#note);
+    $("views").hidden = !this.#hasAgentView;
+    for (const button of $("views").children) button.ariaPressed = button.dataset.view === this.view;
+    const names = this.#cameraNames;
+    $("cameras").hidden = this.view !== "agent" || names.length < 2;
+    const all = names.length > SIDE_BY_SIDE ? `first ${SIDE_BY_SIDE}` : "all";
+    const choices = [...(this.#episode.cameras.length ? [["", all]] : []), ...names.map((name) => [name, shortName(name, names)])];
+    const chosen = this.camera ?? this.#panes[0].feed.latest?.camera ?? "";
+    showChips($("cameras"), choices, chosen, (camera) => this.#events.choose({ view: "agent", camera }));
+  }
+}

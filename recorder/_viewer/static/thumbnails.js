@@ -1,0 +1,57 @@
+// Pictures of single moments, fetched one at a time and only for what is in sight.
+
+import { Feed } from "./feed.js";
+import { Pane } from "./pane.js";
+
+const moments = new WeakMap();
+const waiting = new Set();
+let cancel = null;
+
+const sight = new IntersectionObserver((changes) => {
+  for (const { target, isIntersecting } of changes) {
+    if (isIntersecting) waiting.add(target);
+    else waiting.delete(target);
+    if (!isIntersecting && cancel?.target === target) cancel.stop();
+  }
+  work();
+});
+
+// Put a picture of this frame at the start of `target`, if the episode has any.
+export function addThumbnail(target, episodeId, step) {
+  moments.set(target, { episodeId, step, pane: new Pane() });
+  sight.observe(target);
+}
+
+async function work() {
+  while (!cancel && waiting.size) {
+    const [target] = waiting;
+    let isStopped = false;
+    const stopped = new Promise((resolve) => {
+      cancel = { target, stop: () => { isStopped = true; resolve(null); } };
+    });
+    // A stored frame comes at once. The game's own, which takes a replay, then replaces it.
+    for (const view of ["stored", "game"]) {
+      if (!isStopped) await fetchPicture(target, view, stopped);
+    }
+    if (!isStopped) {
+      waiting.delete(target);
+      sight.unobserve(target);
+    }
+    cancel = null;
+  }
+}
+
+async function fetchPicture(target, view, stopped) {
+  const { episodeId, step, pane } = moments.get(target);
+  let feed;
+  const arrived = new Promise((resolve) => {
+    feed = new Feed(episodeId, { view, step, total: step + 1, thumbnail: true }, () => {
+      if (feed.failure || feed.frame(step) || step >= feed.total) resolve(feed.frame(step));
+    });
+  });
+  const frame = await Promise.race([arrived, stopped]);
+  feed.close();
+  if (!frame || frame.isText) return;
+  pane.show(step, frame);
+  target.prepend(pane.node);
+}

@@ -1,0 +1,64 @@
+"""What the viewer's tests read off the page."""
+
+import base64
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+LENGTH, DOOR = 200, 137
+# Text on a canvas cannot be read back, so each canvas notes what was written since it was cleared.
+NOTE_LABELS = """
+for (const name of ["fillText", "clearRect"]) {
+    const real = CanvasRenderingContext2D.prototype[name];
+    CanvasRenderingContext2D.prototype[name] = function (text, ...rest) {
+        if (name === "clearRect") this.canvas.labels = {right: [], center: []};
+        else this.canvas.labels?.[this.textAlign]?.push(text);
+        return real.call(this, text, ...rest);
+    };
+}"""
+# The number that a picture shows in binary, as eight bars, and whether they are red or grey.
+_SHOWN = """(canvas) => {
+    const context = new OffscreenCanvas(80, 8).getContext("2d");
+    context.drawImage(canvas, 0, 0, 80, 8);
+    const bars = [...Array(8).keys()].map((n) => context.getImageData(10 * n + 5, 4, 1, 1).data);
+    const number = bars.reduce((sum, [red]) => 2 * sum + (red > 127), 0);
+    return [number, bars.some(([red, green]) => red > green + 127) ? "red" : "grey"];
+}"""
+
+
+def eventually(page, read, expected):
+    for _ in range(600):
+        if (found := read()) == expected:
+            return
+        page.wait_for_timeout(50)
+    pytest.fail(f"Found {found}, expected {expected}")
+
+
+def expect_bars(page, canvas, number, color="grey"):
+    expect(canvas).to_be_visible()
+    eventually(page, lambda: canvas.evaluate(_SHOWN), [number, color])
+
+
+def expect_frame(page, step, color="grey"):
+    expect(page.locator("#step")).to_have_text(f"{step:,}")
+    expect_bars(page, page.locator("#screen canvas"), step % 256, color)
+
+
+def pixels(canvas):
+    """A canvas as `[height, width, 3]`."""
+    expect(canvas).to_be_visible()
+    png = base64.b64decode(canvas.evaluate("(canvas) => canvas.toDataURL()").partition(",")[2])
+    return np.array(Image.open(io.BytesIO(png)), int)[..., :3]
+
+
+def y_labels(page, chart):
+    canvas = page.locator(f"{chart} canvas").first
+    eventually(page, lambda: canvas.evaluate("(canvas) => canvas.labels?.right.length > 0"), True)
+    return canvas.evaluate("(canvas) => canvas.labels.right")
+
+
+def ids(page):
+    return page.locator("#episodes td:first-child")
