@@ -1,7 +1,7 @@
 """One shuffled pass over the rows of many episodes, in bounded memory.
 
-Reading a single row would inflate its whole chunk. So episodes are cut into *pieces* of about a
-chunk, and the pass goes in rounds: a pool takes random pieces, and then gives out their rows in
+Reading a single row would inflate its whole chunk. So episodes are cut into *pieces* of about two
+chunks, and the pass goes in rounds: a pool takes random pieces, and then gives out their rows in
 random order.
 """
 
@@ -20,7 +20,7 @@ from recorder._reading.pieces import PieceReader
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
 
-POOL_BYTES = 160 * 2**20
+POOL_BYTES = 192 * 2**20
 _POOL_PIECES = 2048
 """With small rows, this limit keeps the wait for a round's first batch short."""
 _OPEN_EPISODES = 4096
@@ -69,19 +69,25 @@ class _Pieces:
         self.most_rows = max(min(self._size, int(self._windows.max())) + self.overlap, 1)
         self.per_round = min(max(POOL_BYTES // (self.most_rows * row_bytes), 1), _POOL_PIECES)
 
-    def read(self, piece: int) -> tuple[StoredEpisode, dict[str, Array], int]:
+    def read(
+        self, piece: int, room: dict[str, Array]
+    ) -> tuple[StoredEpisode, dict[str, Array], int]:
         """A piece's episode, its arrays, and how many windows begin in it."""
         index = int(np.searchsorted(self._firsts, piece, side="right")) - 1
         start = (piece - int(self._firsts[index])) * self._size
         count = min(self._size, int(self._windows[index]) - start)
         episode = self._episode(index)
-        return episode, self.reader.read(episode, start, start + count + self._window - 1), count
+        stop = start + count + self._window - 1
+        return episode, self.reader.read(episode, start, stop, room), count
 
 
 def _piece_size(row_bytes: int, overlap: int) -> int:
-    """How many windows begin in a piece: a chunk's rows, or more if pieces overlap much."""
+    """How many windows begin in a piece: two chunks' rows, or more if pieces overlap much.
+
+    With one chunk, finding it in the file would cost as much as inflating it.
+    """
     chunk_rows = min(2 ** int(math.log2(max(CHUNK_BYTES // row_bytes, 1))), MAX_CHUNK_ROWS)
-    return chunk_rows * max(2, overlap // (2 * chunk_rows)) if overlap else chunk_rows
+    return chunk_rows * max(2, overlap // (2 * chunk_rows))
 
 
 class _Pool:
@@ -95,8 +101,9 @@ class _Pool:
         """Load these pieces, and return the rows at which their windows begin."""
         starts, used = [], 0
         for number in np.sort(numbers).tolist():  # in the order in which they lie on the disk
-            episode, leaves, count = self._pieces.read(number)
-            for path, rows in leaves.items():
+            room = {path: array[used:] for path, array in self.arrays.items()}
+            episode, leaves, count = self._pieces.read(number, room)
+            for path, rows in leaves.items():  # numpy skips rows that are there already
                 self._array_for(episode, path, rows)[used : used + len(rows)] = rows
             starts.append(np.arange(used, used + count))
             used += count + self._pieces.overlap

@@ -38,14 +38,19 @@ class PieceReader:
         """Whether a row needs the one that follows it."""
         return bool(self._following)
 
-    def read(self, episode: StoredEpisode, start: int, stop: int) -> dict[str, Array]:
-        """The arrays of these rows. Those that next observations come from have one row more."""
-        leaves = {}
-        for path in self._paths:
-            is_followed = path in self._following.values()
-            leaves[path] = episode.read(path, start, stop + is_followed)
-            if is_followed and stop == len(episode):
-                leaves[path] = _with_final_row(episode, path, leaves[path])
+    def read(
+        self, episode: StoredEpisode, start: int, stop: int, room: dict[str, Array]
+    ) -> dict[str, Array]:
+        """The arrays of these rows. Those that next observations come from have one row more.
+
+        They may lie at the start of the arrays in `room`.
+        """
+        followed = set(self._following.values())
+        leaves = episode.read_leaves(
+            {p: (start, stop + (p in followed)) for p in self._paths}, room
+        )
+        if stop == len(episode):
+            leaves |= {path: _with_final_row(episode, path, leaves[path]) for path in followed}
         for flag in self._flags:
             leaves[flag] = np.zeros(stop - start, bool)
             leaves[flag][-1] = stop == len(episode) and _ending(episode)[flag]

@@ -15,7 +15,7 @@ from recorder._base.arrays import Array
 from recorder._episodes.codecs import checks_itself, checksum, codec_named, stored_dtype, text_form
 from recorder._episodes.packing import PackedColumn
 from recorder._episodes.schema import ColumnType
-from recorder._storage.hdf5 import hdf5_type, scalar_space
+from recorder._storage.hdf5 import hdf5_type, memory_types, scalar_space
 
 _FILTER_IDS = {"gzip": 1, "zstd": 32015}
 _CODEC_NAMES: dict[tuple[int, ...], str] = {(n,): name for name, n in _FILTER_IDS.items()}
@@ -54,7 +54,7 @@ def write_column(group: Any, path: str, column: PackedColumn) -> None:
 def column_type(group: Any, path: str) -> ColumnType:
     """What one row of a stored column looks like when it is read."""
     dataset = h5d.open(group, path.encode())
-    return ColumnType(_given_dtype(dataset.dtype), dataset.shape[1:])
+    return ColumnType(_given_dtype(memory_types(dataset)[0]), dataset.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -81,18 +81,26 @@ class FetchedRows:
             return False
         return any(is_raw or not checks_itself(self.codec, chunk) for is_raw, chunk in self.data)
 
-    def decode(self, running: int) -> tuple[Array, int]:
-        """The rows as they were recorded, and the `running` checksum after them."""
+    def decode(self, running: int, room: Array | None = None) -> tuple[Array, int]:
+        """The rows as they were recorded, and the `running` checksum after them.
+
+        They may be put at the start of `room`, if that suits them, which saves a copy.
+        """
         if isinstance(self.data, list):
-            rows, running = self._decompress(self.data, running)
+            rows, running = self._decompress(self.data, running, room)
         else:
             rows, running = self.data, checksum(self.data, running)
-        is_text = _given_dtype(self.dtype).kind == "U"
+        is_text = self.dtype.kind == "S" and _given_dtype(self.dtype).kind == "U"
         return text_form(rows) if is_text else rows, running
 
-    def _decompress(self, chunks: list[tuple[int, bytes]], running: int) -> tuple[Array, int]:
+    def _decompress(
+        self, chunks: list[tuple[int, bytes]], running: int, room: Array | None
+    ) -> tuple[Array, int]:
         codec, size, row_shape = codec_named(self.codec), self.chunk_rows, self.shape[1:]
-        rows = np.empty((self.stop - self.start, *row_shape), self.dtype)
+        shape = (self.stop - self.start, *row_shape)
+        rows = None if room is None else room[: shape[0]]
+        if rows is None or (rows.dtype, rows.shape) != (self.dtype, shape):
+            rows = np.empty(shape, self.dtype)
         base = self.start - self.start % size
         for is_raw, chunk in chunks:
             raw = chunk if is_raw else codec.decompress(chunk, size * rows[:1].nbytes)
@@ -109,17 +117,18 @@ class FetchedRows:
 def fetch_rows(group: Any, path: str, start: int = 0, stop: int | None = None) -> FetchedRows:
     """Take the chunks that hold these rows off the disk. A scalar comes whole."""
     dataset = h5d.open(group, path.encode())
-    options, shape, dtype = dataset.get_create_plist(), dataset.shape, dataset.dtype
+    options, shape, dtype = dataset.get_create_plist(), dataset.shape, memory_types(dataset)[0]
     if options.get_external_count() or options.get_layout() == h5d.VIRTUAL:
         raise ValueError("a column points outside the file")
     length = shape[0] if shape else 0
     stop = length if stop is None else min(stop, length)
     filters = tuple(options.get_filter(i)[0] for i in range(options.get_nfilters()))
     codec = _CODEC_NAMES.get(filters)
-    if codec is None or options.get_chunk()[1:] != shape[1:]:
+    chunk_shape: Any = options.get_chunk() if codec else ()
+    if codec is None or chunk_shape[1:] != shape[1:]:
         rows = h5py.Dataset(dataset)[slice(start, stop) if shape else ()]
         return FetchedRows(dtype, shape, None, start, stop, 0, np.asarray(rows, dtype))
-    size, corner = options.get_chunk()[0], (0,) * len(shape[1:])
+    size, corner = chunk_shape[0], (0,) * len(shape[1:])
     bases = range(start - start % size, stop, size) if start < stop else ()
     chunks = [dataset.read_direct_chunk((base, *corner)) for base in bases]
     return FetchedRows(dtype, shape, codec, start, stop, size, chunks)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recorder._episodes.names import FINAL_OBSERVATION
 from recorder._episodes.packing import PackedEpisode
 from recorder._episodes.summary import EpisodeSummary
 from recorder._storage import hdf5
@@ -20,6 +21,8 @@ class Contents(NamedTuple):
     """By path, in the order recorded. The final observation's arrays are among them."""
     tuples: list[str]
     """The paths of the levels that were tuples."""
+    columns: tuple[str, ...]
+    """The paths of the arrays that have a row for each step."""
 
 
 def write_group(
@@ -63,7 +66,8 @@ def read_contents(group: Any) -> Contents:
     """What an open group holds."""
     checksums = json.loads(hdf5.read_attribute(group, "adler32"))
     tuples = json.loads(hdf5.optional_attribute(group, "tuples", "[]"))
-    return Contents(dict(checksums), list(tuples))
+    columns = (path for path in checksums if path.partition("/")[0] != FINAL_OBSERVATION)
+    return Contents(dict(checksums), list(tuples), tuple(columns))
 
 
 def read_summary(group: Any, rank: int) -> EpisodeSummary:

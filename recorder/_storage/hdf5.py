@@ -77,11 +77,24 @@ def append_rows(file: Any, path: str, rows: Array) -> Any:
     return dataset
 
 
+def memory_types(holder: Any) -> tuple[np.dtype[Any], Any]:
+    """The numpy dtype of an open attribute or dataset, and the HDF5 type to read it as."""
+    return _memory_types(holder.get_type().encode())
+
+
+@functools.lru_cache(maxsize=1024)
+def _memory_types(encoded: bytes) -> tuple[np.dtype[Any], Any]:
+    """h5py works both out anew for every read, which takes longer than a small read itself."""
+    dtype = h5t.decode(encoded).dtype
+    return dtype, h5t.py_create(dtype)
+
+
 def read_attribute(owner: Any, name: str) -> Any:
     """An attribute of an open group: a number, the bytes of a text, or an array."""
     attribute = h5a.open(owner, name.encode())
-    value = np.empty(attribute.shape, attribute.dtype)
-    attribute.read(value)
+    dtype, memory_type = memory_types(attribute)
+    value = np.empty(attribute.shape, dtype)
+    attribute.read(value, mtype=memory_type)
     if value.nbytes > _CHECKED_BYTES:
         found = checksum(value)
         if optional_attribute(owner, f"{name}_adler32", found) != found:

@@ -1,7 +1,7 @@
 """One kept episode in its file, read on demand."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,6 +41,7 @@ class StoredEpisode:
         """Without the file's `header`, that is read when it is needed."""
         self.path, self.number, self.summary = path, number, summary
         self._header = header
+        self._contents: Contents | None = None
         self._verified: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -50,7 +51,7 @@ class StoredEpisode:
         return self.summary.length
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and bool(under(self.columns, name))
+        return bool(_below(self.columns, name))
 
     def __getitem__(self, name: str) -> Any:
         return self.read(name)
@@ -67,15 +68,15 @@ class StoredEpisode:
         """The stored description of the episode's env; empty if there is none."""
         return self.header.recipe(self.summary.env, self.number)
 
-    @cached
+    @property
     def contents(self) -> Contents:
         """The checksum of each dataset, and the levels that were tuples."""
-        return self.with_group(read_contents)
+        return self._contents or self.with_group(self._contents_of)
 
-    @cached
+    @property
     def columns(self) -> tuple[str, ...]:
         """The path of every array that has a row for each step, in the order recorded."""
-        return tuple(path for path in self.contents.checksums if path not in self.final_paths)
+        return self.contents.columns
 
     @cached
     def final_paths(self) -> list[str]:
@@ -103,7 +104,7 @@ class StoredEpisode:
 
     def paths(self, name: str) -> list[str]:
         """The arrays at or below `name`, or a KeyError that lists the columns."""
-        paths = under(self.columns, name) if isinstance(name, str) else []
+        paths = _below(self.columns, name)
         if not paths:
             raise NotFound(
                 f"Episode {self.summary.id} has no column {name!r}, only {', '.join(self.columns)}."
@@ -117,10 +118,30 @@ class StoredEpisode:
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> Any:
         """`episode[name][start:stop]`, decoding only the chunks that it needs."""
         start, stop, _ = slice(start, stop).indices(len(self))
-        paths = self.paths(name)
-        is_whole = stop - start == len(self)
-        running = dict.fromkeys(paths, EMPTY_CHECKSUM) if is_whole else None
-        return self.nest(self._load(paths, start, max(start, stop), running), name)
+        return self.nest(self.read_leaves({name: (start, max(start, stop))}), name)
+
+    def read_leaves(
+        self, wanted: Mapping[str, tuple[int, int]], room: Mapping[str, Array] | None = None
+    ) -> dict[str, Array]:
+        """By path, the arrays below several names, each from its own start to its stop.
+
+        All come in one visit to the file, which costs more than decoding a small column.
+        `room` offers memory to decode into, by path.
+        """
+
+        def fetch(group: Any) -> dict[str, FetchedRows]:
+            contents = self._contents_of(group)
+            return {
+                path: fetch_rows(group, path, *span)
+                for name, span in wanted.items()
+                for path in _below(contents.columns, name)
+            }
+
+        fetched = self.with_group(fetch)
+        for name in wanted:
+            self.paths(name)  # raises if there was no such column
+        whole = [path for path, rows in fetched.items() if rows.stop - rows.start == len(self)]
+        return self._decode(fetched, dict.fromkeys(whole, EMPTY_CHECKSUM), room)
 
     def blocks(self, name: str, *, check: bool = True) -> Iterator[dict[str, Array]]:
         """The arrays below `name` by path, in pieces of bounded size.
@@ -130,9 +151,9 @@ class StoredEpisode:
         paths = self.paths(name)
         rows_that_fit = _BLOCK_BYTES // sum(self.types[path].nbytes for path in paths)
         size = 1 << max(rows_that_fit.bit_length() - 1, 0)  # like chunks, a power of two
-        running = dict.fromkeys(paths, EMPTY_CHECKSUM) if check else None
+        running = dict.fromkeys(paths, EMPTY_CHECKSUM) if check else {}
         for start in range(0, len(self), size):
-            yield self._load(paths, start, min(start + size, len(self)), running)
+            yield self._decode(self._fetch(paths, start, min(start + size, len(self))), running)
 
     def rows(self, name: str | None, *, check: bool = True) -> Iterator[Any]:
         """A column row by row, in bounded memory; None for each row if the episode lacks it."""
@@ -186,25 +207,37 @@ class StoredEpisode:
             return {}
         return self.with_group(lambda group: {p: fetch_rows(group, p, start, stop) for p in paths})
 
-    def _load(
-        self, paths: list[str], start: int, stop: int, running: dict[str, int] | None
+    def _contents_of(self, group: Any) -> Contents:
+        self._contents = self._contents or read_contents(group)
+        return self._contents
+
+    def _decode(
+        self,
+        fetched: dict[str, FetchedRows],
+        running: dict[str, int],
+        room: Mapping[str, Array] | None = None,
     ) -> dict[str, Array]:
-        """Read rows, carrying on the `running` checksums if there are any."""
+        """Decode rows, carrying on the checksums of the paths that are in `running`."""
         leaves = {}
-        for path, fetched in self._fetch(paths, start, stop).items():
-            if running is None and fetched.lacks_checksums and path not in self._verified:
+        for path, rows in fetched.items():
+            if path not in running and path not in self._verified and rows.lacks_checksums:
                 self.verify(path)
                 self._verified.add(path)
             with as_damage(self.path, self._part):
-                if fetched.shape[0] != len(self):
-                    raise ValueError(f"{path} has {fetched.shape[0]} rows, expected {len(self)}")
-                leaves[path], found = fetched.decode(running[path] if running else 0)
-                if running:
+                if rows.shape[0] != len(self):
+                    raise ValueError(f"{path} has {rows.shape[0]} rows, expected {len(self)}")
+                leaves[path], found = rows.decode(running.get(path, 0), (room or {}).get(path))
+                if path in running:
                     running[path] = found
-                    if stop == len(self):
+                    if rows.stop == len(self):
                         self._compare(path, found)
         return leaves
 
     def _compare(self, path: str, checksum: int) -> None:
         if checksum != self.contents.checksums[path]:
             raise ValueError(f"{path} does not match its checksum")
+
+
+def _below(columns: Sequence[str], name: object) -> list[str]:
+    """The columns at or below `name`; none if that is no text."""
+    return under(columns, name) if isinstance(name, str) else []

@@ -77,14 +77,14 @@ def test_a_seed_repeats_the_order_and_none_does_not(run):
 
 
 def test_batches_are_well_mixed_to_the_end_and_memory_stays_that_of_the_pool(tmp_path, monkeypatch):
-    monkeypatch.setattr(batches, "POOL_BYTES", 2**25)
-    run = write(tmp_path, [128] * 41, 3528)  # rows of Atari's size, and 148 MB of them
+    monkeypatch.setattr(batches, "POOL_BYTES", 2**26)
+    run = write(tmp_path, [128] * 75, 3528)  # rows of Atari's size, and 270 MB of them
     tracemalloc.start()
     episodes = [len(set(b["row"] // 1000)) for b in run.batches(["obs/0", "row"], 128, seed=0)]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert min(episodes) >= 18
-    assert peak < 55e6
+    assert peak < 90e6
 
 
 def test_bad_requests_are_refused_at_the_call(run):
