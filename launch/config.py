@@ -71,6 +71,8 @@ class Config:
     """Without them a checksum of each is stored, and replay brings them back."""
     keep: Literal["novel", "all"] = "novel"
     """Which episodes are stored whole. Every episode leaves a summary."""
+    keep_best: int = 20
+    """Also keep each episode that is among this many best of its rank so far. 0 turns that off."""
     score_multiple: float = 0.1
     """The width of a score bucket for the novelty rule."""
     always_rooms: tuple[int, ...] = ()
@@ -135,6 +137,7 @@ _RANGES = {
     "seed": _Range(0, 2**63 - 1, "0 to 2**63 - 1"),
     "max_episode_steps": _ZERO_OR_MORE,
     "max_episode_seconds": _ZERO_OR_MORE,
+    "keep_best": _ZERO_OR_MORE,
     "warmup_steps": _ZERO_OR_MORE,
     "checkpoint_seconds": _ZERO_OR_MORE,
     "entropy_weight": _ZERO_OR_MORE,
@@ -151,4 +154,11 @@ _RANGES = {
     "predictor_proportion": _Range(math.ulp(0), 1, "above 0 and at most 1"),
 }
 
-MAY_CHANGE_ON_RESUME = ("total_steps", "device", "compression", "fsync", "checkpoint_seconds")
+MAY_CHANGE_ON_RESUME = (
+    "total_steps",
+    "device",
+    "keep_best",
+    "compression",
+    "fsync",
+    "checkpoint_seconds",
+)

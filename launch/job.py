@@ -19,10 +19,9 @@ from launch.folder import RunFolder
 from launch.memory import check_memory, explaining_memory
 from launch.plan import plan_job
 from launch.progress import Reporter, next_steps
-from launch.recording import Recording
+from launch.recording import Recording, run_metadata
 from launch.rollout import Lumps, Rollout
 from launch.stopping import EXIT_STOPPED, StopRequest
-from recorder._envs.recipe import TrainerRecipe
 from recorder._episodes.codecs import codec_named
 
 _ENVS, _AGENT, _WARM_UP = range(3)  # the random streams of one rank
@@ -64,11 +63,10 @@ class Job:
         with world.fail_together(), explaining_memory(config):
             if config.compression == "zstd":
                 codec_named("zstd")  # to name a missing extra before anything is written
-            choice = config.env_choice()
-            with choice.make() as sample:
+            with config.env_choice().make() as sample:
                 self.agent = make_agent(config, sample, world, self._stream(_AGENT), start.networks)
                 check_memory(config, sample, self.agent.row_bytes, world.local_size)
-                recipe = TrainerRecipe.of(choice, sample).as_stored()
+                metadata = run_metadata(start, sample)
                 self._explorer = RandomAgent(sample.action_space, self._stream(_WARM_UP))
             self._lumps = Lumps(config, self._stream(_ENVS))
             cleanup.callback(self._lumps.close)
@@ -86,7 +84,7 @@ class Job:
                 self._files.write(LAST, replace(start, arrays=arrays).to_bytes())
         with world.fail_together():
             self._files.check()  # the recorder would make the folder again
-            self.recording = Recording(folder, start, world.rank, recipe)
+            self.recording = Recording(folder, config, world.rank, metadata)
             cleanup.callback(self._close_quietly)
             self._counts = Counts(config.num_envs, self.recording.rooms_found())
         with world.fail_together(status=1):

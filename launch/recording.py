@@ -1,5 +1,6 @@
 """Hand each rollout to the recorder, through its public API."""
 
+import itertools
 import zlib
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -8,34 +9,39 @@ from typing import Any
 import numpy as np
 
 from launch.checkpoint import Checkpoint
+from launch.config import Config
 from launch.divergence import Fault
 from launch.rollout import Rollout
-from recorder import EpisodeEnd, EpisodeSummary, Novelty, Recorder, open_run
+from recorder import Best, EpisodeEnd, EpisodeSummary, NonFinite, Novelty, Recorder, open_run
 from recorder._base.arrays import Array
+from recorder._envs.catalog import AnyEnv
+from recorder._envs.recipe import TrainerRecipe
 from recorder._episodes.names import FINAL_DIGEST, OBSERVATION_DIGEST
+from recorder._episodes.summary import KeepRule
 from recorder._storage.file_format import rank_path
 
-DIVERGED = "the job diverged here"
+BONUS_STATS = {
+    "bonus_sum": ("intrinsic_rewards", "sum"),
+    "bonus_peak": ("intrinsic_rewards", "max"),
+}
 
 
 class Recording:
     """This rank's recorder, with the columns and keep rules that the config asks for."""
 
-    def __init__(self, folder: Path, start: Checkpoint, rank: int, recipe: dict[str, Any]) -> None:
-        self._config = config = start.config
-        self._novelty = Novelty(
-            score_multiple=config.score_multiple, always_rooms=config.always_rooms
-        )
+    def __init__(self, folder: Path, config: Config, rank: int, metadata: dict[str, Any]) -> None:
+        self._config = config
         self._faulty_seeds: set[int] = set()
         self.recorder = Recorder(
             folder,
             config.num_envs,
-            keep=self._keep,
+            keep=[*_rules(config), self._keep_faulty],
             rank=rank,
-            metadata={"run_id": start.run_id, "config": asdict(config), "env_recipe": recipe},
-            resume=True,  # `plan_job` has refused a folder that must not be appended to
+            metadata=metadata,
+            resume=True,  # the caller has refused a folder that must not be appended to
             compression=None if config.compression == "none" else config.compression,
             fsync=config.fsync,
+            stats=BONUS_STATS if config.policy == "rnd" else None,
         )
         self._path = rank_path(folder, rank)
 
@@ -75,11 +81,39 @@ class Recording:
         with open_run(self._path) as run:
             return set().union(*run.table()["rooms"])
 
-    def _keep(self, summary: EpisodeSummary) -> str | bool:
-        reason = self._novelty(summary)
-        if summary.seed in self._faulty_seeds:
-            return f"{reason}; {DIVERGED}" if reason else DIVERGED
-        return reason or self._config.keep == "all"
+    def _keep_faulty(self, summary: EpisodeSummary) -> str | bool:
+        return summary.seed in self._faulty_seeds and "the job diverged here"
+
+
+def run_metadata(point: Checkpoint, env: AnyEnv) -> dict[str, Any]:
+    """What the rank files say about a job that plays on envs like `env`."""
+    recipe = TrainerRecipe.of(point.config.env_choice(), env)
+    return {
+        "run_id": point.run_id,
+        "config": asdict(point.config),
+        "env_recipe": recipe.as_stored(),
+    }
+
+
+def _rules(config: Config) -> list[KeepRule]:
+    novelty = Novelty(score_multiple=config.score_multiple, always_rooms=config.always_rooms)
+    rules: list[KeepRule] = [novelty, NonFinite()]
+    if config.keep_best:
+        rules.append(_numbered(Best(config.keep_best)))
+    if config.keep == "all":
+        rules.append(lambda summary: True)
+    return rules
+
+
+def _numbered(best: Best) -> KeepRule:
+    """`best`, with a running number in its reasons, so that no reason of a rank comes twice."""
+    entries = itertools.count(1)
+
+    def keep(summary: EpisodeSummary) -> str | bool:
+        reason = best(summary)
+        return reason and f"{reason}, entry {next(entries)}"
+
+    return keep
 
 
 def _checksums(observations: Array) -> Array:
