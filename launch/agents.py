@@ -61,7 +61,7 @@ class RandomAgent:
     device = "cpu"
     row_bytes = 0.0
 
-    def __init__(self, space: spaces.Space[Any], stream: Sequence[int]) -> None:
+    def __init__(self, space: spaces.Space[Any], stream: int | Sequence[int] | None) -> None:
         self._space = copy.deepcopy(space)
         self._space.seed(int(np.random.default_rng(stream).integers(2**63)))
 

@@ -69,8 +69,6 @@ class Checkpoint:
 
     def check_arrays(self, expected: dict[str, Array]) -> None:
         """Refuse arrays that an agent whose state is like `expected` could not load."""
-        if not self.arrays:
-            return
         for name, array in expected.items():
             found = self.arrays[name].shape if name in self.arrays else None
             if found != array.shape:

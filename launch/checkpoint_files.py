@@ -55,13 +55,13 @@ def has_checkpoint(folder: Path) -> bool:
 def read_checkpoint(folder: Path) -> Checkpoint:
     """The last checkpoint. If that is lost or damaged, the previous one, with a printed note."""
     try:
-        return _read(folder / LAST)
+        return read_checkpoint_file(folder / LAST)
     except DamagedCheckpoint as error:
         problem = error
     if not (folder / PREVIOUS).is_file():
         raise problem
     try:
-        point = _read(folder / PREVIOUS)
+        point = read_checkpoint_file(folder / PREVIOUS)
     except DamagedCheckpoint as error:
         raise DamagedCheckpoint(f"{problem} {error}") from None
     note = f"note: {problem} Using {PREVIOUS}, from step {point.steps:,}."
@@ -69,7 +69,8 @@ def read_checkpoint(folder: Path) -> Checkpoint:
     return point
 
 
-def _read(path: Path) -> Checkpoint:
+def read_checkpoint_file(path: Path) -> Checkpoint:
+    """The checkpoint in one file, unless that is damaged or its job had diverged."""
     try:
         data = path.read_bytes()
     except OSError as error:

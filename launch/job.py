@@ -21,10 +21,10 @@ from launch.plan import plan_job
 from launch.progress import Reporter, next_steps
 from launch.recording import Recording, run_metadata
 from launch.rollout import Lumps, Rollout
+from launch.seeds import Use, stream
 from launch.stopping import EXIT_STOPPED, StopRequest
 from recorder._episodes.codecs import codec_named
 
-_ENVS, _AGENT, _WARM_UP = range(3)  # the random streams of one rank
 _LEARNER_HINT = " Look for huge rewards or observations there, or lower the learning rates."
 
 
@@ -64,15 +64,18 @@ class Job:
             if config.compression == "zstd":
                 codec_named("zstd")  # to name a missing extra before anything is written
             with config.env_choice().make() as sample:
-                self.agent = make_agent(config, sample, world, self._stream(_AGENT), start.networks)
+                self.agent = make_agent(
+                    config, sample, world, self._stream(Use.AGENT), start.networks
+                )
                 check_memory(config, sample, self.agent.row_bytes, world.local_size)
                 metadata = run_metadata(start, sample)
-                self._explorer = RandomAgent(sample.action_space, self._stream(_WARM_UP))
-            self._lumps = Lumps(config, self._stream(_ENVS))
+                self._explorer = RandomAgent(sample.action_space, self._stream(Use.WARM_UP))
+            self._lumps = Lumps(config, self._stream(Use.ENVS))
             cleanup.callback(self._lumps.close)
         expected = self.agent.state()
         with world.fail_together():
-            start.check_arrays(expected)
+            if start.arrays:
+                start.check_arrays(expected)
         self.agent.start(start.arrays)
         arrays = self.agent.state()
         with world.fail_together(status=1):
@@ -136,11 +139,8 @@ class Job:
                 )
             self.recording.record(rollout, update.columns)
 
-    def _stream(self, use: int) -> list[int]:
-        """The seed of one random stream, which no other rank, use or attempt shares."""
-        # numpy runs a stream's 32-bit words together, so the seed always takes two of them.
-        high, low = divmod(self._config.seed, 2**32)
-        return [use, self._point.attempt, self._world.rank, high, low]
+    def _stream(self, use: Use) -> list[int]:
+        return stream(use, self._config.seed, self._world.rank, self._point.attempt)
 
     def _warm_up(self) -> str | None:
         """Show the agent random play. Return the name of a signal that cut that short."""

@@ -135,6 +135,15 @@ class Policy(nn.Module):
         return Independent(normal, 1, validate_args=False), values
 
 
+def env_actions(samples: Array, space: Any) -> Array:
+    """The policy's samples as the env gets them, and the file stores them: within `space`."""
+    if isinstance(space, spaces.Discrete):
+        return np.asarray(samples + space.start, space.dtype)
+    # A NaN stops the job when the rollout is over, and must not crash a simulator till then.
+    shaped = np.where(np.isfinite(samples), samples, 0).reshape(-1, *space.shape)
+    return np.asarray(shaped.clip(space.low, space.high), space.dtype)
+
+
 def rnd_networks(shape: tuple[int, ...], architecture: Architecture) -> tuple[nn.Module, nn.Module]:
     """A random target, and a predictor with more dense layers, for inputs of `shape`."""
     leaky = partial(nn.LeakyReLU, architecture.leaky_slope)

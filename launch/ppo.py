@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
@@ -15,7 +14,7 @@ from launch.collectives import World
 from launch.config import Config
 from launch.devices import working_device
 from launch.divergence import learner_fault
-from launch.networks import ARCHITECTURES, BATCH, Inputs, Policy
+from launch.networks import ARCHITECTURES, BATCH, Inputs, Policy, env_actions
 from launch.optimizer import SharedAdam
 from launch.rnd import RND
 from launch.rollout import Rollout
@@ -82,12 +81,7 @@ class PPO:
         with torch.inference_mode():
             actions = self._policy.sample(self._tensor(observations), self._random)
         self._samples.append(actions)
-        if isinstance(self._space, spaces.Discrete):
-            return np.asarray(actions + self._space.start)
-        # The env gets, and the file stores, the clipped action; PPO learns from the sample.
-        # A NaN stops the job when the rollout is over, and must not crash a simulator till then.
-        shaped = np.where(np.isfinite(actions), actions, 0).reshape(-1, *self._space.shape)
-        return np.asarray(shaped.clip(self._space.low, self._space.high))
+        return env_actions(actions, self._space)  # PPO learns from the sample, not from these
 
     @np.errstate(all="ignore")  # the job itself reports numbers that are not finite
     def warm_up(self, rollout: Rollout) -> None:
