@@ -76,10 +76,14 @@ def end_steps(table: SummaryTable) -> Array:
     return np.asarray(table.columns["start_step"] + table.columns["length"])
 
 
-def trend(table: SummaryTable, values: Array) -> Trend:
-    """Up to 200 bins, of about ten episodes or more. Values that are not finite are left out."""
+def trend(table: SummaryTable, values: Array, steps: Array | None = None) -> Trend:
+    """Up to 200 bins, of about ten episodes or more. Values that are not finite are left out.
+
+    `steps` places each episode, in the place of the step of its env.
+    """
     finite = np.isfinite(values)
-    steps, values = end_steps(table)[finite], values[finite].astype(float)
+    steps = end_steps(table) if steps is None else steps
+    steps, values = steps[finite], values[finite].astype(float)
     bins = min(200, max(len(steps) // 10, min(len(steps), 20)))
     index = (steps / (steps.max(initial=0) + 1) * bins).astype(int).clip(min=0)
     index = _merged(np.bincount(index, minlength=bins), min(10, len(steps) // max(bins, 1)))[index]

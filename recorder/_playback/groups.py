@@ -10,7 +10,7 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
-from recorder._playback.curves import end_steps, trend
+from recorder._playback.curves import trend
 from recorder._storage.run_index import RunIndex
 
 UNSET = "(not set)"
@@ -82,11 +82,6 @@ def _label(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
-def envs_of(run: RunIndex) -> int:
-    """What turns a step of one env into a step of the job."""
-    return sum(file.header.num_envs for file in run.files.values())
-
-
 class GroupCurve(NamedTuple):
     """The mean score of each run of a group, gathered at common steps of the job."""
 
@@ -115,8 +110,7 @@ def group_curve(runs: Sequence[RunIndex]) -> GroupCurve:
 
 def _score_line(run: RunIndex) -> tuple[Array, Array] | None:
     """Steps of the job and mean scores. The last stretch's mean holds until the run's end."""
-    line = trend(run.table, run.table.columns["score"])
+    line = trend(run.table, run.table.columns["score"], run.table.job_steps)
     if not len(line.step):
         return None
-    steps = np.append(line.step, end_steps(run.table).max())
-    return steps * envs_of(run), np.append(line.mean, line.mean[-1])
+    return np.append(line.step, run.table.job_steps.max()), np.append(line.mean, line.mean[-1])

@@ -2,7 +2,8 @@
 
 import operator
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, Self, overload
 
 import numpy as np
@@ -19,6 +20,7 @@ from recorder._reading.batches import shuffled_batches
 from recorder._reading.episode import Episode
 from recorder._storage.journal.sessions import close_session
 from recorder._storage.run_index import RunIndex, open_index
+from recorder._storage.selection import Selection
 
 
 def open_run(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> "Run":
@@ -46,8 +48,9 @@ class Run(Sequence[Episode]):
     ['0:0', '0:1', None]
     """
 
-    def __init__(self, index: RunIndex) -> None:
-        self._index = index
+    def __init__(self, index: RunIndex, selected: Array | None = None) -> None:
+        self._index, self._selected = index, selected
+        self._kept = index.table.kept if selected is None else selected
 
     def __enter__(self) -> Self:
         return self
@@ -61,23 +64,21 @@ class Run(Sequence[Episode]):
             close_session(file.path)
 
     def __len__(self) -> int:
-        return self._index.num_kept
+        return len(self._kept)
 
     def __iter__(self) -> Iterator[Episode]:
-        return map(Episode, self._index.episodes())
+        return map(Episode, self._index.episodes(self._kept))
 
     @overload
     def __getitem__(self, key: int | str) -> Episode: ...
     @overload
     def __getitem__(self, key: slice) -> list[Episode]: ...
     def __getitem__(self, key: int | str | slice) -> Episode | list[Episode]:
-        index, rows = self._index, self._index.table.kept
+        index, rows = self._index, self._kept
         if isinstance(key, slice):
             return list(map(Episode, index.episodes(rows[key])))
-        if isinstance(key, str):
-            return Episode(index.episode(key))
-        if key is None:
-            raise NotFound("The id is None: that episode was dropped, and only its summary exists.")
+        if isinstance(key, str) or key is None:
+            return Episode(next(index.episodes(self._rows_of([key]))))
         if not -len(self) <= operator.index(key) < len(self):
             raise IndexError(f"{index.path} has {len(self)} kept episodes, so no index {key}.")
         return Episode(next(index.episodes(rows[[key]])))
@@ -85,11 +86,18 @@ class Run(Sequence[Episode]):
     def __repr__(self) -> str:
         index = self._index
         kept = f"{len(self)} of {len(index.table)} episodes kept"
+        if self._selected is not None:
+            kept = f"{len(self)} of {index.num_kept} kept episodes selected"
         return f"<Run {str(index.path)!r}: {kept}, {len(index.files)} ranks>"
 
     def _repr_html_(self) -> str:
         """A notebook cell shows the kept episodes as a table."""
-        return run_html(self._index.table, self._index.table.kept, repr(self))
+        return run_html(self._index.table, self._kept, repr(self))
+
+    @property
+    def path(self) -> Path:
+        """The folder or file that was opened."""
+        return self._index.path
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -111,6 +119,34 @@ class Run(Sequence[Episode]):
         """That of one env; None if the run does not know it, or if its envs differ in it."""
         return _common([read_recipe(each).action_space for each in self._index.recipes()])
 
+    def select(
+        self,
+        *,
+        where: Callable[[EpisodeSummary], object] | None = None,
+        ids: Iterable[str] | None = None,
+        rank: int | None = None,
+        room: int | None = None,
+        min_score: float | None = None,
+        max_score: float | None = None,
+        sort: str | None = None,
+        reverse: bool = False,
+        limit: int | None = None,
+    ) -> "Run":
+        """The kept episodes that pass every filter, as a run. It reads only summaries.
+
+        `where` is a function of a summary, and the rest are the filters of `recorder ls`. Without
+        `sort`, the order is that of `ids`, or else of this run. The episodes keep their ids, and
+        `first` and `visits` still answer for the whole job.
+        """
+        table = self._index.table
+        rows = self._kept if ids is None else self._rows_of([ids] if isinstance(ids, str) else ids)
+        filters = Selection(rank=rank, room=room, min_score=min_score, max_score=max_score)
+        rows = filters.among(table, np.sort(rows) if sort and sort.lower() == "id" else rows)
+        if where is not None:
+            rows = rows[[bool(where(summary)) for summary in table.summaries(rows)]]
+        order = Selection(sort=sort or "id", reverse=reverse, limit=limit)
+        return Run(self._index, order.among(table, rows))
+
     def batches(
         self,
         columns: Sequence[str],
@@ -131,19 +167,21 @@ class Run(Sequence[Episode]):
             seed: Makes the order repeatable.
             shard: `(i, n)` gives part i of n. The parts never overlap, whatever their seeds.
         """
-        rows = self._index.table.kept
         options: dict[str, Any] = {"window": window, "seed": seed, "shard": shard}
-        return shuffled_batches(self._index, rows, columns, batch_size, **options)
+        return shuffled_batches(self._index, self._kept, columns, batch_size, **options)
 
     @cached
     def summaries(self) -> list[EpisodeSummary]:
-        """Every finished episode, kept or not, by rank and then in the order judged."""
-        return list(self._index.table.summaries())
+        """Every finished episode, kept or not, by rank and then in the order judged.
+
+        A selection has only its own episodes, in its own order.
+        """
+        return list(self._index.table.summaries(self._selected))
 
     def table(self) -> dict[str, Array]:
         """`summaries` as numpy columns, with `job_step` and the stats. pandas takes it as it is."""
         table = self._index.table
-        return table.table(np.arange(len(table)))
+        return table.table(np.arange(len(table)) if self._selected is None else self._selected)
 
     def first_in_room(self, room: int) -> EpisodeSummary | None:
         """The episode that entered `room` at the earliest step of its env: `room_steps[room]`."""
@@ -164,6 +202,14 @@ class Run(Sequence[Episode]):
         first one. The id is None if that episode was dropped.
         """
         return self._index.first_visits(column).as_columns(self._index.table)
+
+    def _rows_of(self, ids: Iterable[str]) -> Array:
+        """The rows of these episodes, which must be in this run."""
+        rows = self._index.rows_of(ids)
+        if self._selected is not None and len(absent := rows[~np.isin(rows, self._selected)]):
+            episode_id = self._index.table.summary(absent[0]).id
+            raise NotFound(f"Episode {episode_id} is in {self.path}, but not in this selection.")
+        return rows
 
 
 def _common(descriptions: list[dict[str, Any] | None]) -> AnySpace | None:

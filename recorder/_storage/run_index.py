@@ -1,9 +1,10 @@
 """The index of a run: the headers and summaries of all its ranks' files."""
 
+import itertools
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,10 +65,12 @@ class RunIndex:
     def num_envs(self) -> int | None:
         """How many envs the whole job had, or None if that is unknown."""
         headers = [file.header for file in self.files.values()]
-        size = max(max(header.num_ranks, header.rank + 1) for header in headers)
-        if size > len(headers) or "imported_from" in self.metadata:
+        if any("imported_from" in header.metadata for header in headers):
             return None
-        return sum(header.num_envs for header in headers)
+        if copied := {header.job_envs for header in headers} - {0}:
+            return copied.pop() if len(copied) == 1 else None
+        size = max(max(header.num_ranks, header.rank + 1) for header in headers)
+        return self.job_envs if size == len(headers) else None
 
     def recipes(self) -> list[dict[str, Any]]:
         """The stored descriptions of the run's envs. One is empty for a rank that has none."""
@@ -86,7 +89,20 @@ class RunIndex:
 
     def episode(self, episode_id: str) -> StoredEpisode:
         """The episode with an id such as `"3:12"`."""
-        match = _EPISODE_ID.fullmatch(episode_id)
+        return next(self.episodes(self.rows_of([episode_id])))
+
+    def rows_of(self, ids: Iterable[str]) -> Array:
+        """The rows of `table` that have these ids, each once, in the order given."""
+        sizes = (len(file.table) for file in self.files.values())
+        offsets = dict(zip(self.files, itertools.accumulate(sizes, initial=0), strict=False))
+        rows = (offsets[rank] + row for rank, row in map(self._place_of, ids))
+        return np.fromiter(dict.fromkeys(rows), np.int64)
+
+    def _place_of(self, episode_id: str | None) -> tuple[int, int]:
+        """The rank of an episode, and its row in that rank's table."""
+        if episode_id is None:
+            raise NotFound("The id is None: that episode was dropped, and only its summary exists.")
+        match = _EPISODE_ID.fullmatch(str(episode_id))
         if not match:
             raise NotFound(f"{episode_id!r} is no episode id: expected rank:number, such as 3:12.")
         file, number = self.files.get(int(match[1])), int(match[2])
@@ -95,8 +111,7 @@ class RunIndex:
             raise NotFound(f"{absent}: it has no file of that rank.")
         if number >= len(file.table.kept):
             raise NotFound(f"{absent}: that rank kept {len(file.table.kept)}.")
-        summary = file.table.summary(file.table.kept[number])
-        return StoredEpisode(file.path, number, summary, file.header)
+        return file.header.rank, int(file.table.kept[number])
 
     def visited_columns(self) -> list[str]:
         """The columns that have first visits: `room` if any episode had one, and those tracked."""

@@ -32,13 +32,17 @@ class Selection:
 
     def rows(self, table: SummaryTable, *, dropped: bool = False) -> Array:
         """The chosen rows of `table`, in order. NaN and the unknown sort last either way."""
+        return self.among(table, np.arange(len(table)) if dropped else table.kept)
+
+    def among(self, table: SummaryTable, rows: Array) -> Array:
+        """The chosen ones of these rows. Sorting by id leaves them in the order given."""
         key = self.sort if self.sort in table.stats else self.sort.lower().replace("-", "_")
         if key not in (keys := (*SORT_KEYS, JOB_STEP, *table.stats)):
             raise InputError(f"sort is {self.sort!r}, expected one of {', '.join(keys)}.")
         if self.limit is not None and self.limit < 0:
             raise InputError(f"limit is {self.limit}, expected 0 or more.")
         columns = table.columns
-        chosen = np.ones(len(table), bool) if dropped else columns["number"] >= 0
+        chosen = np.ones(len(table), bool)
         if self.rank is not None:
             chosen &= columns["rank"] == self.rank
         if self.min_score is not None:
@@ -49,7 +53,7 @@ class Selection:
             entered = np.zeros(len(table), bool)
             entered[table.entry_rows[table.entries[:, 0] == self.room]] = True
             chosen &= entered
-        rows = np.flatnonzero(chosen)
+        rows = rows[chosen[rows]]
         if key == "id":
             return (rows[::-1] if self.reverse else rows)[: self.limit]
         sortable = {**columns, "rooms": columns["num_rooms"], **table.stats}

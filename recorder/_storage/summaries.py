@@ -193,7 +193,7 @@ class SummaryTable:
         """Equal sets share one object: a million episodes have only a few hundred."""
         sets = np.empty(len(rows), object)
         counts = self.columns["num_rooms"][rows]
-        for count in np.unique(counts).tolist():
+        for count in set(counts.tolist()):  # np.unique imports, which a fork must not cut
             at = np.flatnonzero(counts == count)
             if count == 0:
                 sets[at] = frozenset()
