@@ -9,6 +9,7 @@ _VARIABLES = (
     # A batch script has SLURM_PROCID too; only the tasks of `srun` have the second.
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
+_OF_TORCHRUN = ("RANK", "WORLD_SIZE")
 
 
 class Place(NamedTuple):
@@ -19,8 +20,10 @@ class Place(NamedTuple):
 
 
 def launcher_place() -> Place:
-    """The rank and job size under Open MPI, MPICH, Intel MPI or srun; else rank 0."""
-    for rank, size in _VARIABLES:
+    """The rank and job size under torchrun, Open MPI, MPICH, Intel MPI or srun; else rank 0."""
+    # Under `srun torchrun`, the workers of a host share what srun has set.
+    innermost = [_OF_TORCHRUN] if "TORCHELASTIC_RUN_ID" in os.environ else []
+    for rank, size in (*innermost, *_VARIABLES):
         if rank in os.environ and size in os.environ:
             return Place(int(os.environ[rank]), int(os.environ[size]))
     return Place(int(os.environ.get("PMIX_RANK", 0)), 0)

@@ -21,11 +21,13 @@ from recorder._storage.journal.pending import Leftover
 from recorder._storage.rank_file import RankFile
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries import SummaryTable
+from recorder._storage.sweeps import is_task_of_sweep
 from recorder._storage.values import exact_json
 from recorder._storage.visits import FirstVisits
 
 logger = logging.getLogger("recorder")
 
+_IF_A_SWEEP = " If each task records a run of its own, give its recorder rank=0, num_ranks=1."
 _EPISODE_ID = re.compile(r"\s*(\d{1,9}):(\d{1,18})\s*")
 
 
@@ -38,7 +40,9 @@ class RunIndex:
         in_order = sorted(files, key=lambda file: file.header.rank)
         self.files = {file.header.rank: file for file in in_order}
         headers = [file.header for file in in_order]
-        unread = max(header.num_ranks for header in headers) - len(headers)
+        self._is_whole_task = len(files) == 1 and is_task_of_sweep(files[0].path, headers[0])
+        size = 1 if self._is_whole_task else max(header.num_ranks for header in headers)
+        unread = size - len(headers)
         self.job_envs = sum(h.num_envs for h in headers) + max(unread, 0) * headers[0].num_envs
         """The envs of all ranks. One whose file is not read counts like the lowest."""
         tables = [file.table.in_job_of(file.header.job_envs or self.job_envs) for file in in_order]
@@ -70,7 +74,7 @@ class RunIndex:
         if copied := {header.job_envs for header in headers} - {0}:
             return copied.pop() if len(copied) == 1 else None
         size = max(max(header.num_ranks, header.rank + 1) for header in headers)
-        return self.job_envs if size == len(headers) else None
+        return self.job_envs if size == len(headers) or self._is_whole_task else None
 
     def recipes(self) -> list[dict[str, Any]]:
         """The stored descriptions of the run's envs. One is empty for a rank that has none."""
@@ -146,7 +150,7 @@ class RunIndex:
 
     def missing_ranks(self) -> list[int]:
         """The ranks of the job for which the folder has no file, damaged or whole."""
-        if not self.path.is_dir():
+        if self._is_whole_task or not self.path.is_dir():
             return []
         size = max(file.header.num_ranks for file in self.files.values())
         if not size and len(self.files) > 1 and "imported_from" not in self.metadata:
@@ -163,7 +167,8 @@ class RunIndex:
             if file.leftover is not Leftover.NOTHING
         ]
         if missing := self.missing_ranks():
-            notes.append(f"{self.path} is missing rank {', '.join(map(str, missing))}.")
+            hint = _IF_A_SWEEP if len(self.files) == 1 else ""
+            notes.append(f"{self.path} is missing rank {', '.join(map(str, missing))}.{hint}")
         for file in self.files.values():
             for column, track in file.table.tracks.items():
                 if len(track.rows) >= tracking.MAX_VALUES:

@@ -75,7 +75,8 @@ def another_writer(path: Path) -> BlockingIOError:
     """The error for a file that a second recorder has."""
     return BlockingIOError(
         f"{path} is being written by another recorder: "
-        "stop that job, or use another folder or rank."
+        "stop that job, or use another folder or rank. In a notebook, first call close() on the "
+        "earlier Recorder or RecordEnv, or `del` the variables that hold it."
     )
 
 
