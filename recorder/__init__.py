@@ -6,6 +6,7 @@ from recorder._episodes.novelty import Novelty
 from recorder._episodes.rules import Best, FirstVisit, NonFinite
 from recorder._episodes.summary import EpisodeEnd, EpisodeSummary
 from recorder._hooks.recorder import Recorder
+from recorder._hooks.single import RecordEnv
 from recorder._hooks.wrapper import RecordEpisodes
 from recorder._reading.episode import Episode
 from recorder._reading.run import Run, open_run
@@ -19,6 +20,7 @@ __all__ = [
     "FormatError",
     "NonFinite",
     "Novelty",
+    "RecordEnv",
     "RecordEpisodes",
     "Recorder",
     "Run",

@@ -11,9 +11,37 @@ Array = NDArray[Any]
 STORABLE_KINDS = "biufcSU"
 """numpy's codes for booleans, integers, floats, complex numbers, bytes and text."""
 
+_NARROW_FLOATS = ("bfloat", "float8")
+_FOREIGN_DTYPE = 2
+"""What `isbuiltin` is for a dtype that another library, such as JAX, has added to numpy."""
+
 
 def joined(tables: Sequence[Mapping[str, Array]]) -> Mapping[str, Array]:
     """Tables that have the same columns, one after another."""
     if len(tables) == 1:
         return tables[0]
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
+
+def is_tensor(value: object) -> bool:
+    """Whether `value` is a torch tensor, without importing torch."""
+    return hasattr(value, "detach") and hasattr(value, "cpu")
+
+
+def to_array(value: Any) -> Array:
+    """`numpy.asarray`, also for tensors that are on a GPU or need a gradient.
+
+    Floats that numpy lacks, such as bfloat16, become float32, which holds them exactly.
+    """
+    if type(value) is np.ndarray and value.dtype.isbuiltin != _FOREIGN_DTYPE:
+        return value
+    if is_tensor(value):
+        value = value.detach().cpu()
+        if str(value.dtype).removeprefix("torch.").startswith(_NARROW_FLOATS):
+            value = value.float()
+    elif isinstance(value, list) and value and is_tensor(value[0]):
+        value = list(map(to_array, value))
+    array = np.asarray(value)
+    if array.dtype.isbuiltin == _FOREIGN_DTYPE and array.dtype.name.startswith(_NARROW_FLOATS):
+        return array.astype(np.float32)
+    return array

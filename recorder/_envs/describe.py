@@ -14,12 +14,13 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from recorder._envs.catalog import AnyEnv, EnvChoice, entry_point_name
 from recorder._envs.recipe import GymnasiumRecipe
+from recorder._envs.space_columns import SpaceColumns
 from recorder._envs.spaces import AnySpace, describe_space
 from recorder._storage.values import exact_json
 
 _TRANSPARENT = ("RecordEpisodeStatistics", "RecordEpisodes", "RecordVideo", "HumanRendering")
 """Wrappers that change nothing that an agent sees."""
-_NOT_REPLAYED = (*_TRANSPARENT, "RecordEnv", "RenderCollection", "SeedEachEpisode")
+_NOT_REPLAYED = (*_TRANSPARENT, "RecordEnv", "Monitor", "RenderCollection", "SeedEachEpisode")
 
 
 def recipe_of(env: AnyEnv | str) -> GymnasiumRecipe:
@@ -46,9 +47,8 @@ def recipes_of(env: Any) -> list[GymnasiumRecipe]:
             f"{type(base).__name__} has no single envs to rebuild; record with "
             'make_vec(..., vectorization_mode="sync")'
         )
-        return [replace(outline, id=base.spec and base.spec.id, missing=missing)] * int(
-            env.num_envs
-        )
+        name = getattr(getattr(base, "spec", None), "id", None)  # EnvPool's spec has none
+        return [replace(outline, id=name, missing=missing)] * int(env.num_envs)
     while isinstance(env, gymnasium.vector.VectorWrapper):
         if (name := type(env).__name__) not in _TRANSPARENT:
             missing = f"the vector wrapper {name} lay between the envs and the recorder"
@@ -63,12 +63,18 @@ def _outline(
     observations: AnySpace, actions: AnySpace, metadata: dict[str, Any]
 ) -> GymnasiumRecipe:
     """All of a recipe but how to make the env."""
+    action_columns = SpaceColumns(actions, "actions")
     return GymnasiumRecipe(
-        observation_space=describe_space(observations),
-        action_space=describe_space(actions),
+        observation_space=_describe_stored(SpaceColumns(observations, "observations")),
+        action_space=_describe_stored(action_columns),
+        missing="a part of its actions could not be stored" if action_columns.left_out else None,
         fps=metadata.get("render_fps"),
         room_follows_action=True,
     )
+
+
+def _describe_stored(columns: SpaceColumns) -> dict[str, Any] | None:
+    return None if columns.stored_space is None else describe_space(columns.stored_space)
 
 
 def _with_spec(outline: GymnasiumRecipe, spec: EnvSpec | None) -> GymnasiumRecipe:

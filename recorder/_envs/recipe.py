@@ -73,8 +73,8 @@ class Recipe:
         """Raise CannotReplay unless an episode's seed and info say how it began."""
         if seed is None:
             raise CannotReplay(
-                "it has no seed, since autoreset passes none; record with "
-                "make_vec(..., wrappers=[recorder.SeedEachEpisode])"
+                "it has no seed, since autoreset passes none; record each single env with "
+                "recorder.RecordEnv, or use make_vec(..., wrappers=[recorder.SeedEachEpisode])"
             )
 
     def after_reset(self, env: AnyEnv, info: Mapping[str, Any]) -> None:

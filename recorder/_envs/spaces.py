@@ -1,63 +1,17 @@
-"""Gymnasium spaces: which ones we store, how their values split into columns, and their JSON."""
+"""Gymnasium spaces as JSON, and back."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from recorder._base.arrays import Array
-from recorder._episodes.nesting import check_name, check_storable
 
 AnySpace = spaces.Space[Any]
-_ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
-class SpaceColumns:
-    """Splits the values of a space, batched or single, into one array per column."""
-
-    def __init__(self, space: AnySpace, name: str) -> None:
-        self._tuples: list[str] = []
-        self._keys = dict(self._walk(space, name, ()))
-        self.tuples = tuple(self._tuples)
-
-    def split(self, value: Any) -> dict[str, Array]:
-        """The arrays of `value` by path. They may share its memory."""
-        leaves = {}
-        for path, keys in self._keys.items():
-            leaf = value
-            for key in keys:
-                leaf = leaf[key]
-            leaves[path] = np.asarray(leaf)
-        return leaves
-
-    def copy(self, value: Any) -> dict[str, Array]:
-        """`split`, safe from an env that reuses its arrays."""
-        return {path: leaf.copy() for path, leaf in self.split(value).items()}
-
-    def _walk(
-        self, space: AnySpace, path: str, keys: tuple[Any, ...]
-    ) -> Iterator[tuple[str, tuple[Any, ...]]]:
-        if isinstance(space, spaces.Dict) and len(space):
-            for key, part in space.spaces.items():
-                check_name(key, f"The space of {path}")
-                yield from self._walk(part, f"{path}/{key}", (*keys, key))
-        elif isinstance(space, spaces.Tuple) and len(space):
-            self._tuples.append(path)
-            for index, part in enumerate(space.spaces):
-                yield from self._walk(part, f"{path}/{index}", (*keys, index))
-        elif isinstance(space, _ARRAY_SPACES) or _is_text(space):
-            check_storable(np.dtype(space.dtype), space.shape or (), f"The space of {path}")
-            yield path, keys
-        else:
-            raise TypeError(
-                f"The space of {path} is {space}, expected Box, Discrete, MultiDiscrete, "
-                "MultiBinary, Text, or a Dict or Tuple of them: wrap each env so that it gives "
-                "arrays of a fixed shape, for example with TransformObservation."
-            )
-
-
-def _is_text(space: AnySpace) -> bool:
+def is_text(space: AnySpace) -> bool:
     """Text, and look-alikes such as MiniGrid's missions."""
     return space.dtype is not None and space.dtype.kind == "U"
 
@@ -78,7 +32,7 @@ def leaf_spaces(space: AnySpace, path: str = "") -> dict[str, AnySpace]:
 
 
 def describe_space(space: AnySpace) -> dict[str, Any]:
-    """A space that `SpaceColumns` accepts, as data."""
+    """A space that can be stored, as data."""
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "spaces": {k: describe_space(s) for k, s in space.spaces.items()}}
     if isinstance(space, spaces.Tuple):
@@ -119,7 +73,7 @@ def build_space(description: dict[str, Any]) -> AnySpace:
             np.full(options["shape"], options[k], options["dtype"]) for k in ("low", "high")
         )
         return spaces.Box(low, high, dtype=options["dtype"])
-    classes: dict[str, Any] = {cls.__name__: cls for cls in (*_ARRAY_SPACES, spaces.Text)}
+    classes: dict[str, Any] = {cls.__name__: cls for cls in (*ARRAY_SPACES, spaces.Text)}
     space: AnySpace = classes[kind](**options)
     return space
 

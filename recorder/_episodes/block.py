@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recorder._base.arrays import Array
+from recorder._base.arrays import Array, to_array
 from recorder._base.errors import InputError
 from recorder._episodes.names import ROOM
 from recorder._episodes.nesting import Flat, flatten
@@ -37,7 +37,7 @@ class Block(NamedTuple):
 
     def flags(self, value: Any, name: str) -> Array:
         """`value` as a boolean `[steps, envs]` array. Zeros and ones of any dtype will do."""
-        array = np.asarray(value)
+        array = to_array(value)
         expected = _caller_axes(self.steps, self.envs, self.layout)
         if array.shape != expected:
             swapped = len(expected) == 2 and array.shape == expected[::-1]

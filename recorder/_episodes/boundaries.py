@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recorder._base.arrays import Array
+from recorder._base.arrays import Array, is_tensor, to_array
 from recorder._base.errors import InputError
 from recorder._episodes.block import Block, whole_number
 from recorder._episodes.ends import NO_ENDS, Details, Ends
@@ -91,7 +91,7 @@ def _checked(end: EpisodeEnd, block: Block, schema: Schema) -> _CheckedEnd:
     if end.info is not None and not isinstance(end.info, Mapping):
         raise TypeError(f"EpisodeEnd.info is a {type(end.info).__name__}, expected a dict.")
     try:
-        score = None if end.score is None else float(end.score)
+        score = None if end.score is None else float(_plain(end.score))
     except (TypeError, ValueError):
         raise TypeError(f"EpisodeEnd.score is {end.score!r}, expected one number.") from None
     final = None if end.final_observation is None else _final(end.final_observation, schema)
@@ -107,6 +107,10 @@ def _checked(end: EpisodeEnd, block: Block, schema: Schema) -> _CheckedEnd:
     )
 
 
+def _plain(value: Any) -> Any:
+    return to_array(value).item() if is_tensor(value) else value
+
+
 def _rooms(given: Any) -> tuple[int, ...]:
     try:
         rooms = tuple(map(operator.index, given))
@@ -119,7 +123,7 @@ def _rooms(given: Any) -> tuple[int, ...]:
 
 def _final(observation: Any, schema: Schema) -> Flat:
     if type(observation) is np.ndarray:
-        final = Flat({FINAL_OBSERVATION: observation})
+        final = Flat({FINAL_OBSERVATION: to_array(observation)})
     else:
         final = flatten({FINAL_OBSERVATION: observation}, "EpisodeEnd")
     for path, array in final.leaves.items():

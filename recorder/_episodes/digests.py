@@ -1,7 +1,8 @@
 """The checksum that stands in for an observation that is not stored."""
 
-import zlib
 from collections.abc import Mapping
+
+from isal import isal_zlib
 
 from recorder._base.arrays import Array
 from recorder._episodes.codecs import raw_bytes
@@ -14,7 +15,7 @@ the observations. Without it, they cover every array, in the dtypes of the obser
 def observation_digest(leaves: Mapping[str, Array]) -> int:
     """The CRC-32 of one observation's arrays, in the order of their paths. Text counts as UTF-8.
 
-    >>> import numpy as np
+    >>> import zlib, numpy as np
     >>> observation_digest({"observations": np.uint8([1, 2])}) == zlib.crc32(bytes([1, 2]))
     True
     """
@@ -22,7 +23,7 @@ def observation_digest(leaves: Mapping[str, Array]) -> int:
     for path in sorted(leaves):
         leaf = leaves[path]
         if leaf.dtype.kind == "U":
-            digest = zlib.crc32("".join(leaf.flat).encode(errors="surrogatepass"), digest)
+            digest = isal_zlib.crc32("".join(leaf.flat).encode(errors="surrogatepass"), digest)
         else:
-            digest = zlib.crc32(raw_bytes(leaf), digest)
+            digest = isal_zlib.crc32(raw_bytes(leaf), digest)
     return digest

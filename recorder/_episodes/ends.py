@@ -15,6 +15,8 @@ class Details(NamedTuple):
     final: Flat | None = None
     """The final observation."""
     info: Mapping[str, Any] | None = None
+    reset: str | None = None
+    """JSON that says how the episode began, beyond its seed."""
 
 
 def _no_details(index: int) -> Details:

@@ -7,11 +7,11 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._base.warning import WarnOnce
 from recorder._episodes.block import Block
-from recorder._episodes.names import INFOS, mask_path
+from recorder._episodes.names import ACTION_DTYPES, INFOS, dtypes_path, mask_path
 from recorder._episodes.nesting import Flat, under
 from recorder._episodes.schema import ColumnType
 
-_REQUIRED = ("observations", "actions", "rewards")
+_REQUIRED = ("observations", "actions", "rewards", ACTION_DTYPES)
 
 
 class Fitted(NamedTuple):
@@ -54,6 +54,7 @@ def fit(
         ):
             leaves[mask] = given
             fills[mask] = not is_new
+    _note_action_dtypes(leaves, types, fills)
 
     changed = {}
     for path, array in leaves.items():
@@ -87,6 +88,18 @@ def _columns(
             blank = np.full((*size, *shape), absent(dtype), dtype)
             columns.append((path, blank, np.zeros(size, bool)))
     return columns
+
+
+def _note_action_dtypes(
+    leaves: dict[str, Array], types: dict[str, ColumnType], fills: dict[str, Any]
+) -> None:
+    """An env may step differently on a wider float, so replay needs the dtype of each row."""
+    for path in under(leaves, "actions"):
+        array, note = leaves[path], dtypes_path(path)
+        earlier = types[path].dtype if path in types else array.dtype
+        if note in types or (earlier != array.dtype and family(earlier) == "number"):
+            leaves.setdefault(note, np.full(array.shape[:2], array.dtype.str, "S4"))
+        fills[note] = earlier.str
 
 
 def _lacks(given: Array, valid: Array | None) -> bool:

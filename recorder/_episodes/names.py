@@ -6,6 +6,8 @@ FINAL_OBSERVATION = "final_observation"
 ROOM = "room"
 ROOM_KNOWN = "_room"
 INFOS = "infos/"
+ACTION_DTYPES = "action_dtypes"
+"""For each row, the dtype in which the env got the action. Only if that has changed."""
 OBSERVATION_DIGEST = "observation_crc32"
 FINAL_DIGEST = "final_observation_crc32"
 
@@ -40,3 +42,8 @@ def mask_path(path: str) -> str:
     """The column that says in which rows `path` was given."""
     folder, slash, name = path.rpartition("/")
     return f"{folder}{slash}_{name}"
+
+
+def dtypes_path(path: str) -> str:
+    """The column that has each row's own dtype for a path of the actions."""
+    return ACTION_DTYPES + path.removeprefix("actions")

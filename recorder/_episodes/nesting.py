@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recorder._base.arrays import STORABLE_KINDS, Array
+from recorder._base.arrays import STORABLE_KINDS, Array, to_array
 from recorder._base.errors import InputError
 
 MAX_DEPTH = 16
@@ -53,7 +53,7 @@ def _walk(
         check_name(name, label)
         path = prefix + name
         if type(value) is np.ndarray:
-            leaves[path] = value
+            leaves[path] = to_array(value)
         elif isinstance(value, Mapping):
             _walk(value, path + "/", label, leaves, tuples)
         elif isinstance(value, tuple) and not _is_batched_text(value, label):
@@ -61,11 +61,11 @@ def _walk(
             _walk({str(i): item for i, item in enumerate(value)}, path + "/", label, leaves, tuples)
         else:
             try:
-                leaves[path] = np.asarray(value)
+                leaves[path] = to_array(value)
             except (ValueError, TypeError, RuntimeError) as error:
                 raise InputError(
                     f"{label}[{path!r}] does not convert to an array ({error}). "
-                    "Expected a rectangular array, or a CPU tensor without gradients."
+                    "Expected a rectangular array or a tensor."
                 ) from error
 
 

@@ -92,4 +92,5 @@ class Slicer:
         final = details.final or Flat({})
         for path, array in final.leaves.items():
             columns[path] = pack_array(array, self._codec, self._store)
-        return PackedEpisode(columns, self.schema.tuples + final.tuples, details.info)
+        attributes = {"reset": details.reset} if details.reset else {}
+        return PackedEpisode(columns, self.schema.tuples + final.tuples, details.info, attributes)

@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from recorder._base.arrays import Array
+from recorder._base.arrays import Array, is_tensor, to_array
 from recorder._base.errors import InputError
 from recorder._base.warning import WarnOnce
 from recorder._episodes.fitting import absent, misfit, warn_absent
 from recorder._episodes.names import INFOS, ROOM
 from recorder._episodes.nesting import check_name, check_storable
 from recorder._episodes.schema import ColumnType
+
+FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation", "terminal_observation")
+"""Gymnasium's name; that of ManiSkill and older Gymnasiums; and that of Stable-Baselines3."""
 
 Sparse = dict[str, tuple[Array, Array]]
 """By path, a batch of values and the flags that say which of them were really given."""
@@ -38,7 +42,7 @@ class InfoColumns:
         for key, paths in self.paths.items():
             for path in paths if key in info else ():
                 for found, values, given in self._walk(info, key, path, len(counts)):
-                    self._merge(columns, found, values, given & counts)
+                    merge(columns, found, values, given & counts, self._warn)
 
     def _walk(
         self, info: Mapping[str, Any], key: str, path: str, size: int
@@ -51,29 +55,82 @@ class InfoColumns:
                     yield from self._walk({**outer_masks, **value}, name, f"{path}/{name}", size)
             return
         given = info.get(f"_{key}")
-        given = np.ones(size, bool) if given is None else np.asarray(given, bool)
+        given = np.ones(size, bool) if given is None else to_array(given).astype(bool, copy=False)
         try:
-            values = _dense(np.asarray(value), given)
+            values = _dense(_as_batch(value), given)
             check_name(path.rpartition("/")[2], path)
             check_storable(values.dtype, values.shape[1:], "it")
             if path == ROOM:
-                values = _whole(values)
+                values = whole_rooms(values)
         except (TypeError, ValueError, IndexError) as error:
             warn_absent(self._warn, path, str(error))
         else:
             yield path, values, given
 
-    def _merge(self, columns: Sparse, path: str, values: Array, given: Array) -> None:
-        if not given.any():
-            return
-        types = {p: ColumnType(a.dtype, a.shape[1:]) for p, (a, _) in columns.items()}
-        if why := misfit(path, values.dtype, values.shape[1:], types):
-            warn_absent(self._warn, path, why)
-            return
-        blank = np.array(absent(values.dtype), values.dtype), np.False_
-        others, others_given = columns.get(path, blank)
-        by_row = given.reshape(-1, *(1,) * (values.ndim - 1))
-        columns[path] = np.where(by_row, values, others), given | others_given
+
+def merge(columns: Sparse, path: str, values: Array, given: Array, warn: WarnOnce) -> None:
+    """Copy the `given` ones of `values` into one of `columns`."""
+    if not given.any():
+        return
+    types = {p: ColumnType(a.dtype, a.shape[1:]) for p, (a, _) in columns.items()}
+    if why := misfit(path, values.dtype, values.shape[1:], types):
+        warn_absent(warn, path, why)
+        return
+    blank = np.array(absent(values.dtype), values.dtype), np.False_
+    others, others_given = columns.get(path, blank)
+    by_row = given.reshape(-1, *(1,) * (values.ndim - 1))
+    columns[path] = np.where(by_row, values, others), given | others_given
+
+
+def batched(infos: Any) -> Mapping[str, Any]:
+    """Infos as Gymnasium batches them, also if they come as a list with a dict for each env.
+
+    >>> batched([{"lives": 3}, {}])
+    {'lives': array([3, None], dtype=object), '_lives': array([ True, False])}
+    """
+    if isinstance(infos, Mapping):
+        return infos
+    dicts = [info or {} for info in infos]
+    batch: dict[str, Any] = {}
+    for key in dict.fromkeys(key for info in dicts for key in info):
+        items = [info.get(key) for info in dicts]
+        is_nested = all(item is None or isinstance(item, Mapping) for item in items)
+        if is_nested and key not in FINAL_OBSERVATION_KEYS:
+            batch[key] = batched(items)
+        else:
+            batch[key] = np.fromiter(items, object, len(items))
+        batch[f"_{key}"] = np.array([item is not None for item in items])
+    return batch
+
+
+def reported(info: Mapping[str, Any], key: str, envs: list[int]) -> list[int | None]:
+    """For each of `envs`, the whole number that it gave for `key`, if it gave one."""
+    values, mask = info.get(key, ()), info.get(f"_{key}")
+    if not hasattr(values, "shape") or (values := to_array(values)).ndim != 1:
+        return [None] * len(envs)
+    given = [True] * len(envs) if mask is None else to_array(mask)[envs].tolist()
+    pairs = zip(values[envs].tolist(), given, strict=True)
+    return [as_whole(value) if is_given else None for value, is_given in pairs]
+
+
+def as_whole(value: object) -> int | None:
+    """`value` as an int, if it is a whole number."""
+    if isinstance(value, Integral):
+        return int(value)
+    return int(value) if isinstance(value, float | np.floating) and value.is_integer() else None
+
+
+def snapshot(value: Any) -> Any:
+    """A copy of a value of an info, in case the env changes that later."""
+    if isinstance(value, Mapping):
+        return {key: snapshot(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(snapshot, value))
+    return to_array(value).copy() if hasattr(value, "__dlpack__") else value
+
+
+def _as_batch(value: Any) -> Array:
+    return np.fromiter(value, object, len(value)) if isinstance(value, list) else to_array(value)
 
 
 def _dense(values: Array, given: Array) -> Array:
@@ -82,13 +139,17 @@ def _dense(values: Array, given: Array) -> Array:
         raise InputError("it does not have one value per env")
     if values.dtype != object:
         return values
-    present = np.array(values[given].tolist())
+    items = [to_array(item) if is_tensor(item) else item for item in values[given]]
+    present = np.array(items)
+    if present.dtype.kind == "U" and any(np.asarray(item).dtype.kind != "U" for item in items):
+        raise InputError("it is text for some envs or steps, and not for others")
     dense = np.zeros((len(given), *present.shape[1:]), present.dtype)
     dense[given] = present
     return dense
 
 
-def _whole(rooms: Array) -> Array:
+def whole_rooms(rooms: Array) -> Array:
+    """A batch of rooms as integers, or InputError."""
     if rooms.ndim == 1 and rooms.dtype.kind in "iu":
         return rooms
     with suppress(FloatingPointError), np.errstate(invalid="raise"):

@@ -23,7 +23,7 @@ from recorder._episodes.nesting import Flat, under
 from recorder._episodes.schema import Schema
 from recorder._episodes.slicer import Slicer
 from recorder._episodes.stats import Stat
-from recorder._episodes.summary import UNFINISHED, KeepRule
+from recorder._episodes.summary import UNFINISHED, EpisodeSummary, KeepRule
 from recorder._episodes.totals import Totals
 from recorder._episodes.tracking import Tracker
 from recorder._storage.journal.interrupts import Uninterrupted
@@ -36,6 +36,10 @@ SUMMARY_SECONDS = 2.0
 """A call commits the waiting summaries of dropped episodes once the last commit is this old."""
 
 TAKEN_IN = "The recorder has taken in these steps all the same: do not repeat the call."
+TORN = (
+    "A step ended in an error, so the episodes that were running lack it. They are stored as "
+    "truncated before that step, and recording goes on with the next episode of each env."
+)
 _NONE_ENDED = " No episode ever ended: if some did, pass `ends=` or `starts=`."
 
 
@@ -68,6 +72,7 @@ class Intake:
         self.writer, self.num_envs = writer, num_envs
         self.blocks_taken = 0
         """If a call raises, this tells whether its block was taken in all the same."""
+        self.commits_every_episode = False
         self._keep, self._watch = keep, FilterWatch()
         earlier = writer.earlier.table
         seen = {column: each.values for column, each in earlier.tracks.items()}
@@ -102,19 +107,30 @@ class Intake:
                 "This recorder is closed, expected an open one: make a new one with resume=True."
             )
 
-    def take(self, block: Block, valid: Array | None, ends: Ends) -> None:
-        """Take in a checked block, and store the episodes that it finishes."""
-        if not (block.steps or block.columns.leaves or self.schema.types):
+    def take(
+        self, block: Block, valid: Array | None, ends: Ends, *, cannot_repeat: bool = False
+    ) -> None:
+        """Take in a checked block, and store the episodes that it finishes.
+
+        If the keep rule raises, nothing changes. But a wrapper `cannot_repeat` a step, so then
+        the episode is kept, and the error is raised afterwards.
+        """
+        if not (block.columns.leaves or self.schema.types):
+            self.blocks_taken += 1
             return
+        errors: list[Exception] = []
+        keep = _forgiving(self._keep, errors) if cannot_repeat and len(ends.envs) else self._keep
         with Uninterrupted():
             with Undo() as undo:
-                undo.remember_attributes(self)
-                judged, visits = self._slicer.cut(block, valid, ends, self._keep, undo)
+                undo.on_failure(setattr, self, "blocks_taken", self.blocks_taken)
+                judged, visits = self._slicer.cut(block, valid, ends, keep, undo)
                 self.writer.add(judged, visits, undo)
                 self.blocks_taken += 1
             try:
-                self._store()
+                self._store(at_once=self.commits_every_episode and bool(judged))
                 self._watch.count(judged)
+                if errors:
+                    raise errors[0]
             except Exception as error:
                 error.add_note(TAKEN_IN)
                 raise
@@ -160,13 +176,27 @@ class Intake:
         sources = self._closer.sources
         return [s for s in sources if s.envs.start < envs.stop and envs.start < s.envs.stop]
 
-    def _store(self) -> None:
+    def _store(self, *, at_once: bool) -> None:
         writer = self.writer
-        if writer.has_episodes or time.monotonic() - self._committed_at >= SUMMARY_SECONDS:
+        is_due = time.monotonic() - self._committed_at >= SUMMARY_SECONDS
+        if at_once or is_due or writer.has_episodes:
             writer.commit()
             self._committed_at = time.monotonic()
         writer.sync_if_due()
         writer.store.check()
+
+
+def _forgiving(keep: KeepRule, errors: list[Exception]) -> KeepRule:
+    """A rule that keeps an episode on which `keep` raises, and adds the error to `errors`."""
+
+    def judge(summary: EpisodeSummary) -> bool | str | None:
+        try:
+            return keep(summary)
+        except Exception as error:
+            errors.append(error)
+            return f"the keep rule raised {type(error).__name__}"
+
+    return judge
 
 
 class _TextOf:

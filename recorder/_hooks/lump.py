@@ -1,79 +1,83 @@
 """What `RecordEpisodes` remembers about the running episodes of its vector env."""
 
-from collections.abc import Mapping, Sequence
-from numbers import Integral
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._envs.spaces import SpaceColumns
+from recorder._envs.start import Start
 from recorder._episodes.block import Block
 from recorder._episodes.ends import Details, Ends
-from recorder._episodes.names import ROOM, as_final
-from recorder._episodes.nesting import Flat
+from recorder._episodes.names import ROOM
+from recorder._hooks.columns import WrapperColumns
+from recorder._hooks.dialects import Dialect
+from recorder._hooks.infos import reported
 from recorder._hooks.intake import no_rows
 
+Finals = Callable[[int], dict[str, Array]]
+"""From an env to its final observation by column, which is empty if it is unknown."""
 
-class LumpState:
-    """The recorder holds this too, to complete the episodes that are running when it closes."""
+
+class Lump:
+    """The intake holds this too, to complete the episodes that are running when it closes."""
 
     def __init__(
-        self, columns: SpaceColumns, first_env: int, num_envs: int, info_keys: Sequence[str]
+        self, envs: range, columns: WrapperColumns, info_keys: Sequence[str], dialect: Dialect
     ) -> None:
-        self.columns, self.envs = columns, range(first_env, first_env + num_envs)
+        self.envs, self.is_closed = envs, False
         self.info_keys: Sequence[str] = tuple(info_keys)
         self.observations: dict[str, Array] = {}
-        """Our copy of what the envs last returned; empty before the first reset."""
-        self.is_closed = False
-        self._seeds: list[int | None] = [None] * num_envs
-        self._rooms: list[int | None] = [None] * num_envs
-        self._final_tuples = tuple(map(as_final, columns.tuples))
+        """Our copy of what the envs last returned."""
+        self.torn: Ends | None = None
+        """After a step that could not be recorded, the ends of the episodes before it."""
+        self._columns, self._dialect = columns, dialect
+        self._starts: list[Start | None] = [None] * len(envs)
 
-    def begin(self, index: int, info: Mapping[str, Any], seed: int | None = None) -> None:
-        """An env was reset, with `seed` unless its batched `info` reports another."""
-        room = None
-        if info:
-            room, reported = _reported(info, ROOM, index), _reported(info, "seed", index)
-            seed = seed if reported is None else reported
-        self._seeds[index] = int(seed) if seed is not None and 0 <= seed < 2**64 else None
-        self._rooms[index] = room if room is not None and abs(room) < 2**63 else None
+    def begin(self, envs: list[int], info: Mapping[str, Any], noted: Mapping[int, Start]) -> None:
+        """These envs were reset. Their `info` may add a seed and a room to what is `noted`."""
+        for env in envs:
+            self._starts[env] = noted.get(env)
+        if envs and (ROOM in info or "seed" in info):
+            seeds, rooms = reported(info, "seed", envs), reported(info, ROOM, envs)
+            for env, seed, room in zip(envs, seeds, rooms, strict=True):
+                self._starts[env] = (self._starts[env] or Start()).with_reported(seed, room)
 
-    def observation(self, index: int) -> dict[str, Array]:
-        """The last observation of one env, by column."""
-        return {path: batch[index, ...] for path, batch in self.observations.items()}
-
-    def ends(
-        self, envs: list[int], finals: list[dict[str, Array]], terminated: Any, truncated: Any
-    ) -> Ends:
-        """The ends of these envs' episodes."""
+    def ends(self, envs: Array, finals: Finals, terminated: Array, truncated: Array) -> Ends:
+        """The ends of the episodes of `envs`. The flags are those of all the lump's envs."""
+        indices, score = envs.tolist(), self._dialect.score
+        starts = [self._starts[env] for env in indices]
 
         def details(at: int) -> Details:
-            leaves = {as_final(path): array for path, array in finals[at].items()}
-            return Details(Flat(leaves, self._final_tuples) if leaves else None)
+            return self._columns.details(finals(indices[at]), starts[at], self._dialect.info())
 
+        seeds = [start and start.seed for start in starts]
+        rooms = [start and start.room for start in starts]
         return Ends(
-            np.array(envs, np.intp),
-            terminated=[bool(terminated[index]) for index in envs],
-            truncated=[bool(truncated[index]) for index in envs],
-            seeds=[self._seeds[index] for index in envs],
-            reset_rooms=[self._rooms[index] for index in envs],
+            envs,
+            terminated=terminated.take(envs).tolist(),
+            truncated=truncated.take(envs).tolist(),
+            seeds=seeds,
+            scores=None if score is None else [score] * len(indices),
+            reset_rooms=None if rooms.count(None) == len(rooms) else rooms,
             details=details,
         )
 
-    def cut_short(self, envs: list[int] | None = None) -> tuple[Block, Ends]:
-        """The ends of the running episodes of these envs, or of all, as truncated."""
-        size = len(self.envs)
-        envs = list(range(size)) if envs is None else envs
-        finals = list(map(self.observation, envs))
-        return no_rows(self.envs), self.ends(envs, finals, [False] * size, [True] * size)
+    def ends_between_steps(self, chosen: Array, terminated: Array | None) -> Ends:
+        """The ends of the `chosen` envs, at their last observations. Most are truncated."""
+        if terminated is None:
+            terminated = np.zeros(len(chosen), bool)
+        return self.ends(
+            np.flatnonzero(chosen), rows_of(self.observations), terminated, ~terminated
+        )
+
+    def cut_short(self) -> tuple[Block, Ends]:
+        """An end for every running episode."""
+        everyone = np.ones(len(self.envs), bool)
+        ends = self.torn or self.ends_between_steps(everyone, self._dialect.in_doubt)
+        return no_rows(self.envs), ends
 
 
-def _reported(info: Mapping[str, Any], key: str, index: int) -> int | None:
-    """The whole number that one env gave for `key`, if it gave one."""
-    values, mask = info.get(key), info.get(f"_{key}")
-    if not isinstance(values, np.ndarray) or not values.ndim or not (mask is None or mask[index]):
-        return None
-    value = values[index]
-    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
-    return int(value) if whole else None
+def rows_of(batches: dict[str, Array]) -> Finals:
+    """A function that picks one env's observation out of `batches`."""
+    return lambda index: {path: batch[index, ...] for path, batch in batches.items()}

@@ -8,8 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import gymnasium
+
 from recorder._base.errors import InputError
 from recorder._base.launcher import launcher_place
+from recorder._envs.describe import recipe_of
 from recorder._episodes.block import (
     FIRST_ENV,
     LAYOUTS,
@@ -46,7 +49,7 @@ class Recorder:
         num_envs: The envs of this rank, over all its lumps.
         keep: From an `EpisodeSummary` to a bool, or to a reason; or a list of such rules.
             By default `Novelty()`, with `FirstVisit()` for `track` and `NonFinite()` for `stats`.
-        rank: By default the rank that an MPI launcher gave this process, else 0.
+        rank: By default the rank that mpirun, srun or torchrun gave this process, else 0.
         metadata: Stored in the file. Ranks with different `run_id`s are never read as one run.
         resume: Append to an existing file, after showing its summaries to `keep`.
         compression: "gzip", which any HDF5 reader knows; "zstd", which is smaller; or None.
@@ -55,6 +58,10 @@ class Recorder:
             last ten seconds of calls kept.
         stats: Numbers for every summary, such as `{"bonus": ("intrinsic_rewards", "sum")}`.
         track: Columns whose values are places or events. First visits to them are noted.
+        env: The id or an instance of the single env that the buffers come from. Episodes then
+            replay if they have an `EpisodeEnd.seed`.
+        num_ranks: How many ranks write into `directory`, or 0 if that is unknown. By default the
+            size of the launcher's job.
 
     >>> with Recorder("runs/walk", num_envs=2) as recorder:
     ...     recorder.record_step({"actions": [0, 1], "rewards": [0.5, 2.0]}, ends=[False, True])
@@ -76,8 +83,11 @@ class Recorder:
         fsync: bool = False,
         stats: Mapping[str, tuple[str, str]] | None = None,
         track: Sequence[str] = (),
+        env: gymnasium.Env[Any, Any] | str | None = None,
+        num_ranks: int | None = None,
     ) -> None:
-        header = _header(num_envs, rank, metadata)
+        header = _header(num_envs, rank, num_ranks, metadata)
+        recipe = None if env is None else _recipe(env)
         reductions, tracked = parse_stats(stats), parse_track(track)
         rule = any_of(rules_for(keep, reductions, tracked))
         header = replace(header, stats={n: list(s) for n, s in reductions.items()}, track=tracked)
@@ -93,6 +103,8 @@ class Recorder:
             track=tracked,
             unfinished=keep_unfinished,
         )
+        if recipe:
+            self._intake.describe(0, [recipe] * header.num_envs)
 
     @property
     def total_episodes(self) -> int:
@@ -173,7 +185,15 @@ def intake_of(recorder: Recorder) -> Intake:
     return _intakes[id(recorder)]
 
 
-def _header(num_envs: int, rank: int | None, metadata: Mapping[str, Any] | None) -> Header:
+def _recipe(env: object) -> dict[str, Any]:
+    if not isinstance(env, gymnasium.Env | str) or hasattr(env, "single_action_space"):
+        raise TypeError(f"env is a {type(env).__name__}, expected an id or a single Gymnasium env.")
+    return replace(recipe_of(env), room_follows_action=False).as_stored()
+
+
+def _header(
+    num_envs: int, rank: int | None, num_ranks: int | None, metadata: Mapping[str, Any] | None
+) -> Header:
     place = launcher_place()
     rank = place.rank if rank is None else whole_number(rank, "rank")
     if not 0 <= rank < 10**9:
@@ -183,4 +203,10 @@ def _header(num_envs: int, rank: int | None, metadata: Mapping[str, Any] | None)
     if metadata is not None and not isinstance(metadata, Mapping):
         raise TypeError(f"metadata is a {type(metadata).__name__}, expected a dict: try vars().")
     size = place.size if rank == place.rank else 0
+    if num_ranks is not None:
+        size = whole_number(num_ranks, "num_ranks")
+        if size and not rank < size < 10**9:
+            raise InputError(
+                f"num_ranks is {size}, expected more than rank {rank}: pass rank= too."
+            )
     return Header(rank=rank, num_envs=int(num_envs), num_ranks=size, metadata=dict(metadata or {}))

@@ -1,28 +1,42 @@
-"""`RecordEpisodes`: record a Gymnasium vector env by wrapping it."""
+"""`RecordEpisodes`: record a vector env by wrapping it."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import gymnasium
 import numpy as np
 from gymnasium.error import ResetNeeded
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv
 
-from recorder._base.arrays import Array
-from recorder._base.errors import InputError
+from recorder._base.arrays import Array, to_array
+from recorder._base.warning import WarnOnce
 from recorder._envs.describe import recipes_of
-from recorder._envs.spaces import SpaceColumns
-from recorder._episodes.block import Block, whole_number
-from recorder._episodes.nesting import Flat
-from recorder._hooks.finals import SameStepFinals
-from recorder._hooks.infos import InfoColumns, Sparse
-from recorder._hooks.lump import LumpState
+from recorder._envs.start import Start
+from recorder._episodes.block import whole_number
+from recorder._episodes.ends import NO_ENDS
+from recorder._hooks import autoreset
+from recorder._hooks.columns import ColumnMaker, WrapperColumns, own_columns
+from recorder._hooks.dialects import Outcome, dialect_of
+from recorder._hooks.foreign import as_vector_env
+from recorder._hooks.infos import batched
+from recorder._hooks.intake import TORN, no_rows
+from recorder._hooks.lump import Lump
+from recorder._hooks.preprocessing import warn_of_preprocessing
 from recorder._hooks.recorder import Recorder, intake_of
-from recorder._hooks.specs import AnyVectorEnv, autoreset_mode_of
+from recorder._hooks.resets import Resets, chosen_envs
+from recorder._hooks.step_results import StepResults
+from recorder._storage.journal.interrupts import Uninterrupted
+
+if TYPE_CHECKING:
+    from gymnasium.vector import AutoresetMode, VectorWrapper
+else:  # Gymnasium 0.29 has none, and `as_vector_env` says so
+    VectorWrapper = getattr(gymnasium.vector, "VectorWrapper", object)
 
 
 class RecordEpisodes(VectorWrapper):
-    """Records `observations`, `actions`, `rewards` and `room`, and returns what the env returned.
+    """Records the `observations`, `actions`, `rewards` and `room` of a vector env.
+
+    It returns just what the env returned.
 
     Args:
         env: One lump. Put this wrapper inside any that clip rewards or change observations.
@@ -30,107 +44,113 @@ class RecordEpisodes(VectorWrapper):
         first_env: The recorder's number for this lump's first env.
         info_keys: Each is stored as `infos/<key>`, and `infos/_<key>` says where it was given.
         autoreset_mode: Needed only for an env that does not state its own.
+        columns: From the numpy batches of observations and infos that a step led to, to a dict
+            of more `[envs, ...]` columns.
+        observations: If false, a checksum is stored in the place of each observation.
+
+    >>> with Recorder("runs/cartpole", num_envs=4) as recorder:
+    ...     envs = RecordEpisodes(gymnasium.make_vec("CartPole-v1", 4, "sync"), recorder)
+    ...     _ = envs.reset(seed=0)
+    ...     for _ in range(12):
+    ...         envs.annotate(values=np.zeros(4))
+    ...         _ = envs.step([0, 0, 0, 0])
+    >>> recorder.total_episodes
+    4
     """
 
     def __init__(
         self,
-        env: AnyVectorEnv,
+        env: Any,
         recorder: Recorder,
         *,
         first_env: int = 0,
         info_keys: Sequence[str] = (),
-        autoreset_mode: AutoresetMode | str | None = None,
+        autoreset_mode: "AutoresetMode | str | None" = None,
+        columns: ColumnMaker | None = None,
+        observations: bool = True,
     ) -> None:
-        _check_env(env)
+        env = as_vector_env(env)
         self._intake = intake_of(recorder)
         first_env = whole_number(first_env, "first_env")
-        self._intake.check_free(range(first_env, first_env + env.num_envs))
+        envs = range(first_env, first_env + env.num_envs)
+        self._intake.check_free(envs)
         super().__init__(env)
-        self._mode = autoreset_mode_of(env, autoreset_mode)
-        self._actions = SpaceColumns(env.single_action_space, "actions")
-        columns = SpaceColumns(env.single_observation_space, "observations")
-        self._tuples = columns.tuples + self._actions.tuples
-        self._infos = InfoColumns(info_keys)
-        self._lump = LumpState(columns, first_env, env.num_envs, info_keys)
-        self._finals = SameStepFinals(env.unwrapped, self._lump)
-        self._done: Array = np.zeros(env.num_envs, bool)
-        """Envs whose episode has ended and whose next has not begun."""
-        self._intake.attach(self._lump, [recipe.as_stored() for recipe in recipes_of(env)])
+        self._autoreset = autoreset.autoreset_of(env, autoreset_mode)
+        is_same_step = self._autoreset is autoreset.same_step
+        self._dialect = dialect_of(env, is_same_step=is_same_step)
+        spaces = env.single_observation_space, env.single_action_space
+        self._columns = WrapperColumns(
+            *spaces, info_keys, columns, stores_observations=observations
+        )
+        self._results = StepResults(env.unwrapped, self._columns, is_same_step=is_same_step)
+        self._resets = Resets(env.unwrapped)
+        self._lump = Lump(envs, self._columns, info_keys, self._dialect)
+        self._between: Array = np.zeros(len(envs), bool)
+        """The envs whose episode has ended and whose next has not begun."""
+        self._skipped: Array | None = None
+        """The envs whose running episode has lost a step, and is not recorded any further."""
+        self._annotations: dict[str, Array] = {}
+        self._was_reset, self._warn = False, WarnOnce()
+        warn_of_preprocessing(env)
+        recipes = recipes_of(env)
+        stored = {id(recipe): recipe for recipe in recipes}  # thousands of envs may share one
+        as_dicts = {key: recipe.as_stored() for key, recipe in stored.items()}
+        self._intake.attach(self._lump, [as_dicts[id(recipe)] for recipe in recipes])
 
-    def reset(
-        self, *, seed: Any = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def annotate(self, **columns: Any) -> None:
+        """Add `[envs, ...]` arrays, such as the learner's values, to the row of the next step."""
+        self._annotations |= own_columns(columns, "annotate", len(self._lump.envs))
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         """Reset the envs. An episode that this cuts short is recorded as truncated."""
-        lump, base = self._lump, self.unwrapped
-        chosen = None if options is None else options.get("reset_mask")  # the env removes it
-        result: tuple[Any, dict[str, Any]] = self.env.reset(seed=seed, options=options)
-        observations = lump.columns.copy(result[0])
-        seeds: Sequence[Any] = [None] * self.num_envs
-        was_reset = np.ones(self.num_envs, bool) if chosen is None else np.array(chosen, bool)
-        if isinstance(base, SyncVectorEnv | AsyncVectorEnv):
-            if isinstance(seed, Integral):
-                seeds = range(int(seed), int(seed) + self.num_envs)
-            elif seed is not None:
-                seeds = seed
-        else:  # native CartPole, for one, ignores the mask
-            for path, before in lump.observations.items():
-                was_reset |= (before != observations[path]).reshape(self.num_envs, -1).any(axis=1)
-        indices = np.flatnonzero(was_reset).tolist()
-        block, ends = lump.cut_short(indices)
-        lump.observations = observations
-        for index in indices:
-            lump.begin(index, result[1], seeds[index])
-        # Without shared memory, a worker still resets at its next step, as if we had not.
-        stubborn = isinstance(base, AsyncVectorEnv) and not base.shared_memory
-        if not (stubborn and self._mode is AutoresetMode.NEXT_STEP):
-            self._done &= ~was_reset
+        lump = self._lump
         self._intake.check_open()
-        self._intake.take(block, None, ends)
+        self._end_torn_episodes()
+        chosen = chosen_envs(options, len(lump.envs))  # the env removes that option
+        may_ignore_mask = not self._resets.has_single_envs and "reset_mask" in (options or {})
+        noted = self._resets.before_reset(np.flatnonzero(chosen).tolist(), seed, options)
+        try:
+            result = self.env.reset(seed=seed, options=options)
+            observations, info = self._columns.observations.copy(result[0]), batched(result[1])
+        except BaseException:
+            self._tear()
+            raise
+        with Uninterrupted():
+            for path, before in lump.observations.items() if may_ignore_mask else ():
+                chosen |= (before != observations[path]).reshape(len(chosen), -1).any(axis=1)
+            ends = lump.ends_between_steps(chosen, self._dialect.in_doubt)
+            self._dialect.reset(chosen, info)
+            lump.observations, self._was_reset = observations, True
+            self._begin(chosen, info, noted)
+            if not self._resets_again():
+                self._between = self._between & ~chosen
+            self._intake.take(no_rows(lump.envs), None, ends, cannot_repeat=True)
         return result
 
-    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+    def step(self, actions: Any) -> Any:
         """Step the envs, and record the transitions."""
-        lump = self._lump
-        if not lump.observations:
+        if not self._was_reset:
             raise ResetNeeded(
                 "Call reset() on RecordEpisodes before step(): it saw no first frame."
             )
-        self._intake.check_open()
-        row = {**lump.observations, **self._actions.copy(actions)}
-        result = self.env.step(actions)
-        observations, rewards, terminated, truncated, info = result
-        row["rewards"] = np.asarray(rewards)
-        lump.observations = lump.columns.copy(observations)
-
-        idle = self._done
-        live = ~idle
-        done = np.logical_or(terminated, truncated) & live
-        finished = done.nonzero()[0].tolist()
-        same_step = self._mode is AutoresetMode.SAME_STEP
-        finals = [self._finals.get(info, i) if same_step else lump.observation(i) for i in finished]
-        ends = lump.ends(finished, finals, terminated, truncated)
-        sources: list[tuple[Mapping[str, Any], Array]] = [(info, live)]
-        begun = []
-        if same_step:
-            begun = finished
-            if finished:
-                sources = [(info, ~done), (info.get("final_info", {}), done)]
-        elif self._mode is AutoresetMode.NEXT_STEP:
-            begun, self._done = idle.nonzero()[0].tolist(), done
-        else:
-            self._done = idle | done
-        for index in begun:
-            lump.begin(index, info)
-
-        sparse: Sparse = {}
-        for source, counts in sources:
-            self._infos.pick(source, counts, sparse)
-        row |= {path: values for path, (values, _) in sparse.items()}
-        given = {path: flags[None] for path, (_, flags) in sparse.items()}
-        columns = Flat({path: array[None] for path, array in row.items()}, self._tuples)
-        self._intake.take(
-            Block(columns, 1, len(live), lump.envs.start, None, given), live[None], ends
-        )
+        intake = self._intake
+        intake.check_open()
+        if self._lump.torn:
+            self._warn("torn", TORN)
+            self._end_torn_episodes()
+        row = self._columns.actions.copy(actions)
+        noted = {}
+        if self._autoreset is autoreset.next_step:
+            noted = self._resets.before_autoreset(self._between.nonzero()[0].tolist())
+        taken = intake.blocks_taken
+        try:
+            result = self.env.step(actions)
+            with Uninterrupted():
+                self._record(row, result, noted)
+        except BaseException:
+            if intake.blocks_taken == taken and not self._lump.torn:
+                self._tear()
+            raise
         return result
 
     def close(self, **kwargs: Any) -> None:
@@ -138,12 +158,60 @@ class RecordEpisodes(VectorWrapper):
         self._lump.is_closed = True
         super().close(**kwargs)
 
+    def _record(self, row: dict[str, Array], result: Any, noted: dict[int, Start]) -> None:
+        lump, intake = self._lump, self._intake
+        observation, rewards, terminated, truncated, info = result
+        observations, info = self._columns.observations.copy(observation), batched(info)
+        outcome = Outcome(to_array(rewards), _flags(terminated), _flags(truncated))
+        outcome = self._dialect.read(outcome, info)
+        if (late := outcome.ended_before) is not None and late.any():
+            self._between = self._between | late
+            intake.take(no_rows(lump.envs), None, lump.ends_between_steps(late, late))
+        phase = self._autoreset(self._between, outcome.terminated | outcome.truncated)
+        self._between, valid, taken = phase.between, phase.valid, intake.blocks_taken
+        for left_out in (outcome.paused, self._skipped):
+            valid = valid if left_out is None else valid & ~left_out
+        try:
+            annotations, self._annotations = self._annotations, {}
+            ended = phase.ended.nonzero()[0]
+            sparse, finals = self._results.read(observation, observations, info, valid, ended)
+            sparse |= {path: (values, valid) for path, values in annotations.items()}
+            row["rewards"] = outcome.rewards
+            block = self._columns.block(lump.observations, row, sparse, lump.envs.start)
+            flags = outcome.terminated, outcome.truncated
+            ends = lump.ends(ended, finals, *flags) if len(ended) else NO_ENDS
+            intake.take(block, valid[None], ends, cannot_repeat=True)
+        finally:
+            if intake.blocks_taken == taken:
+                self._tear()
+            lump.observations = observations
+            if phase.started is not None:
+                self._begin(phase.started, info, noted)
 
-def _check_env(env: Any) -> None:
-    if not isinstance(env, VectorEnv):
-        raise TypeError(
-            f"env is a {type(env).__name__}, expected a gymnasium.vector.VectorEnv: use "
-            "gymnasium.make_vec, or SyncVectorEnv([lambda: env]) for a single env."
-        )
-    if getattr(env.unwrapped, "batch_size", env.num_envs) != env.num_envs:
-        raise InputError("The env steps only some of its envs at a time: set batch_size=num_envs.")
+    def _begin(self, started: Array, info: Mapping[str, Any], noted: dict[int, Start]) -> None:
+        self._lump.begin(started.nonzero()[0].tolist(), info, noted)
+        if self._skipped is not None:
+            skipped = self._skipped & ~started
+            self._skipped = skipped if skipped.any() else None
+
+    def _tear(self) -> None:
+        """The envs may have moved without us. Their episodes must not go on over that gap."""
+        self._lump.torn = self._lump.cut_short()[1]
+        self._skipped = np.ones(len(self._between), bool)
+
+    def _end_torn_episodes(self) -> None:
+        """Only now, so that Ctrl-C at the end of a script leaves them unfinished like any other."""
+        if ends := self._lump.torn:
+            self._lump.torn = None
+            self._intake.take(no_rows(self._lump.envs), None, ends, cannot_repeat=True)
+
+    def _resets_again(self) -> bool:
+        """Whether a worker still resets at its next step, as if the caller had not."""
+        base = self.unwrapped
+        lacks_shared_memory = isinstance(base, AsyncVectorEnv) and not base.shared_memory
+        return lacks_shared_memory and self._autoreset is autoreset.next_step
+
+
+def _flags(value: Any) -> Array:
+    flags = to_array(value)
+    return flags if flags.dtype == bool and flags.ndim == 1 else flags.ravel() != 0

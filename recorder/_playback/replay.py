@@ -17,7 +17,8 @@ from recorder._envs.atari import Atari
 from recorder._envs.catalog import AnyEnv
 from recorder._envs.rebuild import CannotReplay
 from recorder._envs.recipe import Recipe, read_recipe
-from recorder._episodes.names import OBSERVATION_DIGEST, find_column
+from recorder._envs.start import has_state, reset_again
+from recorder._episodes.names import ACTION_DTYPES, OBSERVATION_DIGEST, find_column
 from recorder._playback.causes import NOT_DETERMINISTIC, likely_cause, version_drift
 from recorder._playback.comparing import Difference, ObservationCheck, RewardDifference, is_equal
 from recorder._playback.hashes import feed
@@ -91,7 +92,8 @@ class Replayer:
             env = self._games.pop(exact_json(episode.recipe), None) or recipe.make(
                 allow_import=self.allow_import, render_mode=render_mode
             )
-            recipe.check_start(episode.summary.seed, episode.info)
+            if not has_state(episode.reset):
+                recipe.check_start(episode.summary.seed, episode.info)
             if not find_column("actions", episode.columns):
                 raise CannotReplay("it has no actions")
         except CannotReplay as error:
@@ -163,14 +165,28 @@ def _play(episode: StoredEpisode, env: AnyEnv) -> Iterator[Any]:
 
 def _reset(episode: StoredEpisode, recipe: Recipe, env: AnyEnv) -> Any:
     """Put `env` where the episode began, and return its first observation."""
-    observation, _ = env.reset(seed=episode.summary.seed)
+    observation = reset_again(env, episode.summary.seed, episode.reset)
     recipe.after_reset(env, episode.info)
     return observation
 
 
 def _actions(episode: StoredEpisode) -> Iterator[Any]:
     """The episode's actions, as its env got them."""
-    return episode.rows(find_column("actions", episode.columns), check=False)
+    actions = episode.rows(find_column("actions", episode.columns), check=False)
+    if ACTION_DTYPES not in episode:
+        return actions
+    return map(_in_dtypes, actions, episode.rows(ACTION_DTYPES))
+
+
+def _in_dtypes(action: Any, dtypes: Any) -> Any:
+    """An action, with each part that `dtypes` names in the dtype that it was given in."""
+    if dtypes is None:
+        return action
+    if isinstance(action, dict):
+        return {key: _in_dtypes(part, dtypes.get(key)) for key, part in action.items()}
+    if isinstance(action, tuple):
+        return tuple(_in_dtypes(part, dtypes.get(str(n))) for n, part in enumerate(action))
+    return action.astype(dtypes.decode())
 
 
 def _verify_actions(episode: StoredEpisode) -> None:

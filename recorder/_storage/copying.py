@@ -15,7 +15,7 @@ from recorder._episodes.summary import EpisodeSummary
 from recorder._episodes.tracking import Visits
 from recorder._storage.columns import fetch_rows
 from recorder._storage.file_format import VERSION
-from recorder._storage.hdf5 import read_attribute
+from recorder._storage.hdf5 import optional_attribute, read_attribute
 from recorder._storage.header import Header
 from recorder._storage.rank_file import RankFile
 from recorder._storage.stored_episode import StoredEpisode
@@ -105,7 +105,9 @@ def _pack(episode: StoredEpisode, store: ChunkStore) -> PackedEpisode:
     for path, array in episode.final_leaves().items():
         columns[path] = pack_array(array, codec_named(_codec_of(episode, path)), store)
     info = episode.with_group(lambda group: read_attribute(group, "info").decode())
-    return PackedEpisode(columns, tuple(episode.contents.tuples), info)
+    reset = episode.with_group(lambda group: optional_attribute(group, "reset", b"").decode())
+    attributes = {"reset": reset} if reset else {}
+    return PackedEpisode(columns, tuple(episode.contents.tuples), info, attributes)
 
 
 def _pack_column(episode: StoredEpisode, path: str, store: ChunkStore) -> PackedColumn:

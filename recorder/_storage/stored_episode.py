@@ -20,7 +20,7 @@ from recorder._storage import values
 from recorder._storage.columns import FetchedRows, column_type, fetch_rows
 from recorder._storage.file_format import group_name
 from recorder._storage.groups import Contents, read_contents
-from recorder._storage.hdf5 import read_attribute
+from recorder._storage.hdf5 import optional_attribute, read_attribute
 from recorder._storage.header import Header
 from recorder._storage.journal.sessions import ReadSession, as_damage, read_file
 
@@ -93,6 +93,11 @@ class StoredEpisode:
     def info(self) -> dict[str, Any]:
         """What the caller passed as `EpisodeEnd.info`."""
         return self.with_group(lambda group: dict(values.loads(read_attribute(group, "info"))))
+
+    @cached
+    def reset(self) -> dict[str, Any]:
+        """How the episode began, beyond its seed; empty if a wrapper noted nothing."""
+        return self.with_group(lambda g: dict(values.loads(optional_attribute(g, "reset", "{}"))))
 
     def is_same(self, other: "StoredEpisode") -> bool:
         """Whether both are the same episode of the same file, by whatever path it was opened."""

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from recorder._base.arrays import STORABLE_KINDS
+from recorder._base.arrays import STORABLE_KINDS, to_array
 
 logger = logging.getLogger("recorder")
 
@@ -90,6 +90,8 @@ class ValueEncoder:
         if depth > MAX_DEPTH:
             raise OverflowError(f"it is nested more than {MAX_DEPTH} levels deep")
         self._spend(2)
+        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):  # torch, JAX
+            value = to_array(value)
         if isinstance(value, np.generic) and value.dtype.kind in STORABLE_KINDS:
             value = float(value) if isinstance(value, np.floating) else value.item()
         if isinstance(value, os.PathLike):

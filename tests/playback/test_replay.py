@@ -112,6 +112,7 @@ def test_montezuma_without_pixels_is_tiny_and_still_gives_colour_video(tmp_path,
     ],
 )
 def test_wrapped_episodes_replay_if_they_have_a_seed(tmp_path, cli, env_id, options):
+    options = {**options, "vector_kwargs": {"autoreset_mode": "SameStep"}}  # so no state is noted
     unseeded = next(s.id for s in record_env(tmp_path, env_id, **options).summaries if not s.seed)
     result = cli("replay", tmp_path)
     assert result.out == "2 of 2 episodes replayed exactly.\n"

@@ -10,7 +10,7 @@ import os
 import signal
 import threading
 from types import FrameType
-from typing import Any
+from typing import Any, ClassVar
 
 import h5py  # noqa: F401  (its own fork handlers must be registered first, and so run last)
 
@@ -20,21 +20,33 @@ _SIGNALS = tuple(
 
 
 class Uninterrupted:
-    """A context whose Python signal handlers run when it ends."""
+    """A context whose Python signal handlers run when it ends. Inside another, it costs nothing."""
+
+    _outermost: ClassVar["Uninterrupted | None"] = None
 
     def __enter__(self) -> None:
-        self._handlers: dict[int, Any] = {}
+        if Uninterrupted._outermost or threading.get_ident() != threading.main_thread().ident:
+            return
         self._caught: list[tuple[int, FrameType | None]] = []
-        if threading.current_thread() is threading.main_thread():
-            for number in _SIGNALS:
-                if callable(handler := _signal.getsignal(number)):
-                    self._handlers[number] = handler
-            self._swap(dict.fromkeys(self._handlers, self._catch), self._handlers)
+        handlers = zip(_SIGNALS, map(_signal.getsignal, _SIGNALS), strict=True)
+        self._handlers = {number: handler for number, handler in handlers if callable(handler)}
+        self._swap(dict.fromkeys(self._handlers, self._catch), self._handlers)
+        Uninterrupted._outermost = self
 
     def __exit__(self, *exception: object) -> None:
+        if Uninterrupted._outermost is not self:
+            return
+        Uninterrupted._outermost = None
         self._swap(self._handlers, self._handlers)
         for number, frame in self._caught:
             self._handlers[number](number, frame)
+
+    @classmethod
+    def forget(cls) -> None:
+        """In a forked child, give back the handlers that the parent was holding back."""
+        if outermost := cls._outermost:
+            cls._outermost = None
+            cls._swap(outermost._handlers, outermost._handlers)
 
     def _catch(self, number: int, frame: FrameType | None) -> None:
         self._caught.append((number, frame))
@@ -66,6 +78,7 @@ class InsideHDF5(Uninterrupted):
 
 
 _hdf5_lock = threading.RLock()
+os.register_at_fork(after_in_child=Uninterrupted.forget)
 os.register_at_fork(
     before=_hdf5_lock.acquire, after_in_parent=_hdf5_lock.release, after_in_child=_hdf5_lock.release
 )

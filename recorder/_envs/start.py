@@ -1,0 +1,119 @@
+"""How an episode began, beyond its seed: the options of its reset, and the state before that.
+
+Noting those makes an episode replayable without reseeding the env.
+"""
+
+import struct
+import zlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recorder._envs.catalog import AnyEnv
+from recorder._envs.rebuild import CannotReplay
+from recorder._storage.values import exact_json, generator_from, loads
+
+_MAX_EMULATOR_BYTES = 2**20
+_EMULATOR_HEAD = struct.Struct("<24xI36s")
+"""ALE's state begins with six counters, the length of the machine's state, and the ROM's hash."""
+
+
+class EnvState(NamedTuple):
+    """What an unseeded reset draws on."""
+
+    generator: Mapping[str, Any]
+    is_legacy: bool
+    """Whether the generator is a `RandomState`."""
+    emulator: Any = None
+    """For ale-py's env, an `ALEState`."""
+
+
+class Start(NamedTuple):
+    """What a wrapper knows about the beginning of one episode."""
+
+    seed: int | None = None
+    room: int | None = None
+    options: Mapping[str, Any] | None = None
+    """As `note_options` gives them."""
+    state: EnvState | None = None
+
+    def with_reported(self, seed: int | None, room: int | None) -> "Start":
+        """This start, with the seed and room of the reset's info, as far as they can be stored."""
+        seed = self.seed if seed is None else seed
+        return self._replace(
+            seed=seed if seed is not None and 0 <= seed < 2**64 else None,
+            room=room if room is not None and abs(room) < 2**63 else None,
+        )
+
+    def as_json(self) -> str | None:
+        """The `reset` attribute of the episode's group, or None if the seed says all."""
+        stored = dict(self.options or {})
+        if self.state and self.seed is None:
+            stored["random_state" if self.state.is_legacy else "generator"] = self.state.generator
+            if self.state.emulator is not None:
+                stored["emulator"] = zlib.compress(self.state.emulator.__getstate__(), 1)
+        return exact_json(stored) if stored else None
+
+
+def note_options(options: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    """A copy of the options of a reset, or why there is none."""
+    if not options:
+        return None
+    text = exact_json({"options": options})
+    return (
+        {"missing": "the options of its reset are not plain data"} if text is None else loads(text)
+    )
+
+
+def note_state(unwrapped: Any) -> EnvState | None:
+    """The state of a single env. Reading it draws no number."""
+    has_emulator = hasattr(unwrapped, "ale") and hasattr(unwrapped, "clone_state")
+    emulator = unwrapped.clone_state(include_rng=True) if has_emulator else None
+    return state_of(getattr(unwrapped, "np_random", None), emulator)
+
+
+def state_of(generator: object, emulator: Any = None) -> EnvState | None:
+    """The state of an env that has this generator, if that is one of numpy's."""
+    if isinstance(generator, np.random.Generator):
+        return EnvState(generator.bit_generator.state, False, emulator)
+    if isinstance(generator, np.random.RandomState):
+        return EnvState(generator.get_state(legacy=False), True, emulator)
+    return None
+
+
+def has_state(reset: Mapping[str, Any]) -> bool:
+    """Whether a stored `reset` stands in for a seed. Raises CannotReplay if it is incomplete."""
+    if "missing" in reset:
+        raise CannotReplay(reset["missing"])
+    return "generator" in reset or "random_state" in reset
+
+
+def reset_again(env: AnyEnv, seed: int | None, reset: Mapping[str, Any]) -> Any:
+    """Reset `env` as an episode's was, and return the first observation."""
+    unwrapped: Any = env.unwrapped
+    if has_state(reset):
+        is_legacy = "random_state" in reset
+        state = reset["random_state" if is_legacy else "generator"]
+        unwrapped.np_random = generator_from(state, legacy=is_legacy)
+    if "emulator" in reset:
+        _restore_emulator(unwrapped, reset["emulator"])
+    return env.reset(seed=seed, options=reset.get("options"))[0]
+
+
+def _restore_emulator(unwrapped: Any, packed: bytes) -> None:
+    """The emulator trusts what it is given, so first compare that with a state of its own."""
+    own = unwrapped.clone_state(include_rng=True)
+    data = zlib.decompressobj().decompress(packed, _MAX_EMULATOR_BYTES)
+    if len(data) < _EMULATOR_HEAD.size or _outline(data) != _outline(own.__getstate__()):
+        raise ValueError("the stored emulator state is not one of this game and version")
+    kind: Any = type(own)
+    state = kind.__new__(kind)
+    state.__setstate__(data)
+    unwrapped.restore_state(state)
+
+
+def _outline(data: bytes) -> tuple[int, bytes]:
+    """What all states of one game share: the bytes around the machine's state, and the ROM."""
+    length, rom = _EMULATOR_HEAD.unpack_from(data)
+    return len(data) - length, rom

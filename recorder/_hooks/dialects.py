@@ -1,0 +1,135 @@
+"""Vector envs whose rewards or flags are not what happened in the game, and what did."""
+
+import logging
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recorder._base.arrays import Array
+from recorder._base.errors import InputError
+
+logger = logging.getLogger("recorder")
+
+
+class Outcome(NamedTuple):
+    """What one step of a vector env led to."""
+
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    paused: Array | None = None
+    """The envs for which the step was no transition, though their episode goes on."""
+    ended_before: Array | None = None
+    """The envs whose episode turns out to have terminated with the step before."""
+
+
+class Dialect:
+    """Reads the steps of a vector env that means what it says."""
+
+    score: float | None = None
+    """What overrides each episode's score."""
+    in_doubt: Array | None = None
+    """The envs that have reported an end which `read` has held back."""
+
+    def read(self, outcome: Outcome, info: Mapping[str, Any]) -> Outcome:
+        """What really happened in a step."""
+        return outcome
+
+    def reset(self, envs: Array, info: Mapping[str, Any]) -> None:
+        """Note that the caller has reset the flagged envs."""
+
+    def info(self) -> dict[str, Any]:
+        """What a reader of an episode that ends now should know."""
+        return {}
+
+
+class EnvPoolAtari(Dialect):
+    """EnvPool may clip rewards and end lives, but its info has the game's own reward and end."""
+
+    def __init__(self, num_envs: int) -> None:
+        self._lost_life = np.zeros(num_envs, bool)
+
+    def read(self, outcome: Outcome, info: Mapping[str, Any]) -> Outcome:
+        is_over = info["terminated"] != 0
+        paused = self._lost_life
+        self._lost_life = outcome.terminated & ~is_over & ~outcome.truncated
+        return Outcome(info["reward"], outcome.terminated & is_over, outcome.truncated, paused)
+
+    def reset(self, envs: Array, info: Mapping[str, Any]) -> None:
+        self._lost_life = self._lost_life & ~envs
+
+
+class NativeAtari(Dialect):
+    """ale-py's `AtariVectorEnv`, which does not tell its options unless `make_vec` made it.
+
+    With `life_loss_info` it reports an end at each lost life, and plays on. Only its frame
+    counter shows that, and under next-step autoreset only a step later.
+    """
+
+    def __init__(self, base: Any, *, is_same_step: bool) -> None:
+        self._is_same_step = is_same_step
+        self._frames = self._lives = np.zeros(base.num_envs, np.int64)
+        self._may_play_on = True
+        self._clips = None if base.spec is None else base.spec.kwargs.get("reward_clipping", True)
+        """None while that is unknown."""
+        self._has_warned = False
+        if self._clips:
+            self.score = math.nan
+            logger.warning(
+                "AtariVectorEnv clips its rewards, so the true scores are unknown and are stored "
+                "as NaN. Pass reward_clipping=False, and clip outside RecordEpisodes."
+            )
+
+    def read(self, outcome: Outcome, info: Mapping[str, Any]) -> Outcome:
+        self._watch_rewards(outcome.rewards)
+        frames, lives = np.array(info["episode_frame_number"]), np.array(info["lives"])
+        plays_on = frames > self._frames
+        lost_life = (lives > 0) & (lives < self._lives) & ~outcome.truncated
+        self._frames, self._lives = frames, lives
+        if self._is_same_step:
+            return outcome._replace(terminated=outcome.terminated & ~(plays_on & lost_life))
+        ended_before = None if self.in_doubt is None else self.in_doubt & ~plays_on
+        if ended_before is not None and ended_before.any():
+            self._may_play_on = False
+        self.in_doubt = outcome.terminated & lost_life & self._may_play_on
+        terminated = outcome.terminated & ~self.in_doubt
+        return outcome._replace(terminated=terminated, ended_before=ended_before)
+
+    def reset(self, envs: Array, info: Mapping[str, Any]) -> None:
+        self._frames, self._lives = np.array(info["episode_frame_number"]), np.array(info["lives"])
+        if self.in_doubt is not None:
+            self.in_doubt = self.in_doubt & ~envs
+
+    def info(self) -> dict[str, Any]:
+        if self._clips or (self._clips is None and self._has_warned):
+            return {"rewards_clipped": self._clips or "unknown"}
+        return {}
+
+    def _watch_rewards(self, rewards: Array) -> None:
+        if self._clips is not None or not rewards.any():
+            return
+        if np.abs(rewards).max() > 1:
+            self._clips = False
+        elif not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "AtariVectorEnv clips its rewards unless it has reward_clipping=False, and does "
+                "not tell which. If it clips, the stored scores are not the game's. Make it with "
+                "gymnasium.make_vec(..., reward_clipping=False) to be sure."
+            )
+
+
+def dialect_of(env: Any, *, is_same_step: bool) -> Dialect:
+    """How to read the steps of `env`. Raises if it steps only some of its envs at a time."""
+    base = env.unwrapped
+    is_envpool = any(cls.__module__.startswith("envpool") for cls in type(base).__mro__)
+    options = base.config if is_envpool else vars(base)
+    if options.get("batch_size", 0) not in (0, env.num_envs):
+        raise InputError("The env steps only some of its envs at a time: set batch_size=num_envs.")
+    if is_envpool and "episodic_life" in options:
+        return EnvPoolAtari(env.num_envs)
+    if any(cls.__name__ == "AtariVectorEnv" for cls in type(base).__mro__):
+        return NativeAtari(base, is_same_step=is_same_step)
+    return Dialect()

@@ -1,0 +1,199 @@
+"""Vector envs that are not Gymnasium's own. EnvPool and JAX come with `make test-heavy`."""
+
+import math
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from ale_py.vector_env import AtariVectorEnv
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv
+
+from recorder import RecordEpisodes, Recorder, open_run
+from support import keep_all
+
+
+class Simulator:
+    """A stand-in for a GPU simulator: tensors that it reuses, and episodes of 2 and 3 steps."""
+
+    num_envs = 2
+    single_observation_space = spaces.Dict(policy=spaces.Box(0, 9, (1,)))
+    single_action_space = observation_space = action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self):
+        self.t, self.rewards = torch.zeros(2, 1), torch.zeros(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.t[(options or {}).get("env_idx", slice(None))] = 0
+        return {"policy": self.t}, {}
+
+    def advance(self, actions):
+        self.t += 1
+        self.rewards[:] = actions[:, 0].detach()
+        return self.t[:, 0] == torch.tensor([2, 3])
+
+
+class LikeIsaacLab(Simulator, gymnasium.Env):
+    is_vector_env = True
+
+    def step(self, actions):
+        done = self.advance(actions)
+        self.t[done] = 0
+        return (
+            {"policy": self.t},
+            self.rewards,
+            done,
+            torch.zeros(2),
+            {"log": {"mean": torch.ones(())}},
+        )
+
+
+class LikeManiSkill(Simulator, VectorEnv):
+    auto_reset = None
+
+    def __init__(self, auto_reset):
+        super().__init__()
+        self.auto_reset = auto_reset
+
+    def step(self, actions):
+        done = self.advance(actions)
+        info = {"success": done.clone()}
+        if self.auto_reset and done.any():
+            finals = {"final_observation": {"policy": self.t.clone()}, "final_info": info}
+            info = {"success": torch.zeros(2, dtype=bool), **finals}
+            info |= {f"_{key}": done for key in finals}
+            self.t[done] = 0
+        return {"policy": self.t}, self.rewards, done, torch.zeros(2, dtype=bool), info
+
+
+def simulate(folder, inner, **options):
+    with Recorder(folder, 2, keep=keep_all) as recorder:
+        envs = RecordEpisodes(inner, recorder, **options)
+        envs.reset()
+        for t in range(4):
+            done = envs.step(torch.full((2, 1), t / 2, dtype=torch.bfloat16, requires_grad=True))[2]
+            if getattr(inner, "auto_reset", None) is False and done.any():
+                envs.reset(options={"env_idx": done.nonzero()[:, 0]})
+    run = open_run(folder)
+    assert [e["observations/policy"].ravel().tolist() for e in run] == [[0, 1], [0, 1, 2], [0, 1]]
+    assert [e["rewards"].tolist() for e in run] == [[0, 0.5], [0, 0.5, 1], [1, 1.5]]
+    assert run[0]["actions"].dtype == np.float32
+    return run
+
+
+def test_isaac_labs_conventions(tmp_path, caplog):
+    run = simulate(tmp_path, LikeIsaacLab())
+    assert [episode.final_observation for episode in run] == [None] * 3
+    assert ["no final observation" in message for message in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize("auto_reset", [True, False])
+def test_maniskills_conventions(tmp_path, auto_reset, caplog):
+    def columns(observation, info):
+        return {"cell": observation["policy"][:, 0] + 10 * info["success"]}
+
+    run = simulate(tmp_path, LikeManiSkill(auto_reset), info_keys=["success"], columns=columns)
+    assert [episode.final_observation["policy"].item() for episode in run] == [2, 3, 2]
+    assert run[1]["infos/success"].tolist() == [False, False, True]
+    assert run[1]["cell"].tolist() == [1, 2, 13]
+    assert not caplog.messages
+
+
+def random_play(envs, steps):
+    """All that a vector env returns for seeded random actions."""
+    random = np.random.default_rng(0)
+    envs.reset(seed=0)
+    actions = random.integers(envs.single_action_space.n, size=(steps, envs.num_envs))
+    return [envs.step(batch) for batch in actions]
+
+
+def recorded_play(folder, inner, steps, **options):
+    with Recorder(folder, inner.num_envs, keep=keep_all, **options) as recorder:
+        results = random_play(RecordEpisodes(inner, recorder), steps)
+    return open_run(folder), results
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_lost_lives_that_reset_nothing_end_nothing(tmp_path, mode):
+    def games(name, **options):
+        inner = AtariVectorEnv("breakout", 1, num_threads=1, autoreset_mode=mode, **options)
+        run, results = recorded_play(tmp_path / name, inner, 450)
+        return [(s.length, s.score) for s in run.summaries], sum(r[2].item() for r in results)
+
+    plain, reported = games("plain"), games("lives", life_loss_info=True)
+    assert reported[0] == plain[0]
+    assert reported[1] > len(plain[0]) >= 1
+    lives, num_ends = games("episodic", episodic_life=True)
+    assert len(lives) == num_ends > 5
+
+
+def test_clipped_rewards_give_no_score_and_doubtful_ones_are_marked(tmp_path, caplog):
+    def first(name, inner):
+        caplog.clear()
+        episode = recorded_play(tmp_path / name, inner, 200, keep_unfinished=True)[0][0]
+        return episode.summary.score, episode.info, len(caplog.messages)
+
+    def made(**options):
+        return gymnasium.make_vec("ALE/SpaceInvaders-v5", 1, num_threads=1, **options)
+
+    score, info, warnings = first("clipped", made())
+    assert (math.isnan(score), info, warnings) == (True, {"rewards_clipped": True}, 1)
+    assert first("unknown", AtariVectorEnv("space_invaders", 1))[1:] == (
+        {"rewards_clipped": "unknown"},
+        1,
+    )
+    for name, inner in [
+        ("raw", made(reward_clipping=False)),
+        ("shown to be raw", AtariVectorEnv("space_invaders", 1, reward_clipping=False)),
+    ]:
+        score, info, warnings = first(name, inner)
+        assert (score >= 5, score % 5, info, warnings) == (True, 0, {}, 0)
+
+
+@pytest.mark.parametrize(
+    ("task", "options"),
+    [
+        ("CartPole-v1", {}),
+        ("Breakout-v5", {"episodic_life": True, "reward_clip": True}),
+        ("SpaceInvaders-v5", {"episodic_life": True, "reward_clip": True}),
+    ],
+)
+def test_envpool_gives_whole_games_with_raw_scores(tmp_path, task, options):
+    envpool = pytest.importorskip("envpool")
+
+    def make():
+        return envpool.make(task, "gymnasium", num_envs=2, seed=0, **options)
+
+    run, results = recorded_play(tmp_path, make(), 900)
+    for ours, bare in zip(results, random_play(make(), 900), strict=True):
+        np.testing.assert_equal(ours[:4], bare[:4])
+    expected, scores = [], np.zeros(2)
+    for _, rewards, terminated, truncated, info in results:  # as EnvPool's own examples count
+        scores += info.get("reward", rewards)
+        for env in np.flatnonzero(info.get("terminated", terminated) | truncated):
+            expected.append((env, info["elapsed_step"][env], scores[env]))
+            scores[env] = 0
+    assert [(s.env, s.length, s.score) for s in run.summaries] == expected
+    assert len(expected) >= 2
+
+
+def test_envpool_in_its_async_mode_is_refused(tmp_path):
+    pool = pytest.importorskip("envpool").make("CartPole-v1", "gymnasium", num_envs=4, batch_size=2)
+    with Recorder(tmp_path, 4) as recorder, pytest.raises(ValueError, match="batch_size"):
+        RecordEpisodes(pool, recorder)
+
+
+def test_jax_arrays(tmp_path):
+    jnp = pytest.importorskip("jax.numpy")
+    pytest.importorskip("flax")
+    with Recorder(tmp_path, 3, keep=keep_all) as recorder:
+        envs = RecordEpisodes(gymnasium.make_vec("phys2d/CartPole-v1", 3), recorder)
+        envs.reset(seed=0)
+        ends = 0
+        for _ in range(30):
+            envs.annotate(values=jnp.full(3, 1.5, jnp.bfloat16))
+            ends += int(envs.step(jnp.ones(3, int))[2].sum())
+    run = open_run(tmp_path)
+    assert len(run) == ends > 3
+    np.testing.assert_array_equal(run[0]["values"], np.full(len(run[0]), 1.5, "f4"), strict=True)
