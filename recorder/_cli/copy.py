@@ -1,51 +1,102 @@
 """`recorder copy`."""
 
+import logging
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from tyro.conf import Positional
 
-from recorder._base.errors import FormatError
+from recorder._base.arrays import Array
+from recorder._base.errors import FormatError, InputError
 from recorder._cli.output import counted, progress
-from recorder._storage.copying import copy_trainer_files, counts_of, entries_of, new_run, write_rank
+from recorder._episodes.names import OBSERVATION_DIGEST, find_column
+from recorder._episodes.nesting import under
+from recorder._playback.recovering import why_unrecoverable
+from recorder._storage.copying import copy_trainer_files, counts_of, new_run, write_rank
 from recorder._storage.file_format import rank_files
 from recorder._storage.header import Header
-from recorder._storage.run_index import open_index
+from recorder._storage.parts import parts_of
+from recorder._storage.repacking import dropped_observations, dropped_paths
+from recorder._storage.run_index import RunIndex, open_index
 from recorder._storage.salvage import Salvage
+from recorder._storage.selection import Selection
+from recorder._storage.stored_episode import StoredEpisode
+from recorder._storage.summaries import SummaryTable
+
+logger = logging.getLogger("recorder")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Command:
-    """Make a sound copy of a run, also of a live or a damaged one. The source is only read."""
+    """Copy a run, some of its episodes, or several runs into one. The sources are only read."""
 
-    run: Positional[Path]
-    """A run folder, or one rank's file."""
+    run: Positional[tuple[Path, ...]]
+    """Run folders, or single ranks' files. They may be live."""
     out: Path
     """The new run folder."""
+    ids: tuple[str, ...] = ()
+    """Only these episodes, such as 3:12."""
+    drop: tuple[str, ...] = ()
+    """Leave out these columns. Observations leave checksums, so that a replay is still checked."""
     salvage: bool = False
     """Rescue the episodes that are whole from damaged files, and say what is lost."""
+    filters: Selection
 
     def __call__(self) -> None:
-        paths = rank_files(self.run)
+        self._check_flags()
+        paths = [rank_files(run) for run in self.run]
+        every = [path.resolve() for files in paths for path in files]
+        if len(set(every)) < len(every):
+            raise InputError("The same file is among the runs twice: name each run once.")
         with new_run(self.out) as folder:
-            count = self._rescue(paths, folder) if self.salvage else self._copy(folder)
+            count = self._rescue(paths[0], folder) if self.salvage else self._copy(folder)
         print(f"Copied {counted(count, 'episode')} to {self.out}.")
 
+    @property
+    def _selects(self) -> bool:
+        return bool(self.ids) or self.filters != Selection()
+
+    def _check_flags(self) -> None:
+        if not self.run:
+            raise InputError("No run is given: name one or more before --out.")
+        if self.ids and len(self.run) > 1:
+            raise InputError("--ids needs a single run, since every run has an episode 0:0.")
+        if self.salvage and (len(self.run) > 1 or self._selects or self.drop):
+            raise InputError("--salvage takes one whole run: rescue it first, then copy from that.")
+        if OBSERVATION_DIGEST in self.drop:
+            raise InputError(f"--drop names {OBSERVATION_DIGEST}, which replays are checked by.")
+
     def _copy(self, folder: Path) -> int:
-        copy_trainer_files(self.run, folder)  # first, so that the checkpoint is not the newer
+        if len(self.run) == 1 and not self._selects:
+            copy_trainer_files(self.run[0], folder)  # first, so that the checkpoint is not newer
         count = 0
         try:
-            for file in open_index(self.run).files.values():
-                entries = progress(entries_of(file), file.path.name, len(file.table))
-                count += write_rank(folder, file.header, entries, counts_of(file.table))
+            runs = [open_index(run) for run in self.run]
+            chosen = self._chosen(runs) if self._selects else None
+            drop = [name.rstrip("/") for name in self.drop]
+            if drop:
+                _check_drop(drop, runs, chosen)
+            for part in parts_of(runs, chosen):
+                entries = progress(part.entries, f"Rank {part.header.rank}", part.size)
+                count += write_rank(folder, part.header, entries, part.counts, drop)
         except FormatError as error:
             raise FormatError(f"{error} Add --salvage to copy what is whole.") from error
         return count
 
+    def _chosen(self, runs: list[RunIndex]) -> Array:
+        """The rows that pass the filters, in the runs' joined tables."""
+        table = SummaryTable.join([run.table for run in runs])
+        rows = self.filters.among(table, runs[0].rows_of(self.ids) if self.ids else table.kept)
+        if not len(rows):
+            raise InputError(f"No episode of {', '.join(map(str, self.run))} passes the filters.")
+        return rows
+
     def _rescue(self, paths: list[Path], folder: Path) -> int:
         try:
-            copy_trainer_files(self.run, folder)
+            copy_trainer_files(self.run[0], folder)
         except OSError as error:
             print(f"The trainer's own files are not all copied: {error}")
         count = 0
@@ -57,8 +108,43 @@ class Command:
             print(f"{path}: rescued {counted(kept, 'episode')}.", *salvage.losses, sep="\n  ")
             count += kept
         if not count and not _any_header(paths):
-            raise FormatError(f"{self.run}: nothing of a run was found in it.")
+            raise FormatError(f"{self.run[0]}: nothing of a run was found in it.")
         return count
+
+
+def _check_drop(drop: list[str], runs: list[RunIndex], chosen: Array | None) -> None:
+    """Refuse a name that no episode has, and warn if the copy loses what no replay brings back."""
+    columns: dict[str, None] = {}
+    loss = None
+    for episode in _episodes(runs, chosen):
+        columns |= dict.fromkeys(episode.columns)
+        loss = loss or _loss(episode, drop)
+    for name in drop:
+        if not under(columns, name):
+            raise InputError(f"--drop names {name!r}, but the columns are {', '.join(columns)}.")
+    if loss:
+        logger.warning("%s", loss)
+
+
+def _episodes(runs: list[RunIndex], chosen: Array | None) -> Iterator[StoredEpisode]:
+    offset = 0
+    for run in runs:
+        kept = run.table.kept
+        yield from run.episodes(kept if chosen is None else kept[np.isin(kept + offset, chosen)])
+        offset += len(run.table)
+
+
+def _loss(episode: StoredEpisode, drop: list[str]) -> str | None:
+    """What dropping these columns costs an episode beyond the columns themselves."""
+    if dropped_observations(episode, drop) and (why := why_unrecoverable(episode)):
+        return (
+            f"No replay can bring back the observations of episode {episode.summary.id}, "
+            f"so keep the original: {why}."
+        )
+    actions = find_column("actions", episode.columns)
+    if actions and under(dropped_paths(episode, drop), actions):
+        return "Without their actions, the copied episodes cannot be replayed."
+    return None
 
 
 def _any_header(paths: list[Path]) -> Header | None:

@@ -69,6 +69,11 @@ class Recipe:
             spec.to_json()  # refuses a spec that holds code
             return spec
 
+    def check_complete(self) -> None:
+        """Raise CannotReplay if the recipe does not say how to make the env."""
+        if self.missing or self.kind is None:
+            raise CannotReplay(self.missing or _NO_RECIPE)
+
     def check_start(self, seed: int | None, info: Mapping[str, Any]) -> None:
         """Raise CannotReplay unless an episode's seed and info say how it began."""
         if seed is None:
@@ -86,16 +91,15 @@ class Recipe:
         return True
 
     def _make(self, allow_import: bool, render_mode: str | None) -> AnyEnv:
-        raise CannotReplay(_NO_RECIPE)
+        raise NotImplementedError
 
     def _portable_spec(self, allow_import: bool) -> EnvSpec:
-        raise CannotReplay(_NO_RECIPE)
+        raise NotImplementedError
 
     @contextmanager
     def _attempt(self, allow_import: bool) -> Iterator[None]:
         """Report whatever keeps the body from making the env as CannotReplay."""
-        if self.missing:
-            raise CannotReplay(self.missing)
+        self.check_complete()
         if allow_import and "" not in sys.path:
             sys.path.append("")  # as under `python -m`: the user's own modules lie here
         try:

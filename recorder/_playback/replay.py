@@ -92,10 +92,7 @@ class Replayer:
             env = self._games.pop(exact_json(episode.recipe), None) or recipe.make(
                 allow_import=self.allow_import, render_mode=render_mode
             )
-            if not has_state(episode.reset):
-                recipe.check_start(episode.summary.seed, episode.info)
-            if not find_column("actions", episode.columns):
-                raise CannotReplay("it has no actions")
+            check_ingredients(episode, recipe)
         except CannotReplay as error:
             raise CannotReplay(
                 f"Episode {episode.summary.id} cannot be replayed: {error}."
@@ -110,6 +107,14 @@ class Replayer:
             for action in itertools.islice(_actions(episode), until.step + 1):
                 feed(trace, env.step(action)[:4])
         return trace.digest()
+
+
+def check_ingredients(episode: StoredEpisode, recipe: Recipe) -> None:
+    """Raise CannotReplay unless the episode says how it began, and what its actions were."""
+    if not has_state(episode.reset):
+        recipe.check_start(episode.summary.seed, episode.info)
+    if not find_column("actions", episode.columns):
+        raise CannotReplay("it has no actions")
 
 
 def compared_in(episode: StoredEpisode) -> set[Compared]:

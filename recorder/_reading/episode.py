@@ -83,6 +83,11 @@ class Episode:
         """What the caller passed as `EpisodeEnd.info`."""
         return self._stored.info
 
+    @property
+    def origin(self) -> dict[str, Any] | None:
+        """Where `recorder copy` first took it from: the `run`, its `run_id`, and its `id` there."""
+        return self._stored.origin
+
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> Any:
         """`episode[name][start:stop]`, decoding only the chunks that it needs."""
         return self._stored.read(name, start, stop)

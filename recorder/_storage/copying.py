@@ -2,22 +2,18 @@
 
 import bisect
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from recorder._base.files import replacing
-from recorder._episodes.codecs import codec_named
-from recorder._episodes.packing import PackedColumn, PackedEpisode, Packer, pack_array
-from recorder._episodes.spill import ChunkStore
 from recorder._episodes.summary import EpisodeSummary
 from recorder._episodes.tracking import Visits
-from recorder._storage.columns import fetch_rows
 from recorder._storage.file_format import VERSION
-from recorder._storage.hdf5 import optional_attribute, read_attribute
 from recorder._storage.header import Header
 from recorder._storage.rank_file import RankFile
+from recorder._storage.repacking import repack
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries import SummaryTable
 from recorder._storage.writer import RankWriter
@@ -25,7 +21,7 @@ from recorder._storage.writer import RankWriter
 Entry = tuple[EpisodeSummary, StoredEpisode | None]
 """A finished episode, with its data if the copy is to keep it."""
 
-_TRAINER_FILES = ("config.toml", "checkpoint.npz", "tensorboard")
+_TRAINER_FILES = ("config.toml", "checkpoint.previous.npz", "checkpoint.npz", "tensorboard")
 _BATCH_EPISODES, _BATCH_SUMMARIES = 64, 2**16
 
 
@@ -64,10 +60,13 @@ def counts_of(table: SummaryTable | None) -> Visits:
     return {c: dict(zip(t.values, t.episodes.tolist(), strict=True)) for c, t in tracks}
 
 
-def write_rank(folder: Path, header: Header, entries: Iterable[Entry], counts: Visits) -> int:
+def write_rank(
+    folder: Path, header: Header, entries: Iterable[Entry], counts: Visits, drop: Sequence[str] = ()
+) -> int:
     """Write one rank's file, checking each episode on the way. Return how many it keeps.
 
     `counts` has the episodes that reached each tracked value. One that it lacks counts once.
+    `drop` names columns to leave out.
     """
     header = replace(header, version=VERSION)
     old_numbers: list[int] = []
@@ -86,7 +85,7 @@ def write_rank(folder: Path, header: Header, entries: Iterable[Entry], counts: V
             if episode is None:
                 writer.add([(replace(summary, id=None, reason=None), None)], visits)
             else:
-                writer.add([(summary, _pack(episode, writer.store))], visits)
+                writer.add([(summary, repack(episode, writer.store, drop))], visits)
                 old_numbers.append(episode.number)
             ends_batch = episode is not None and writer.kept % _BATCH_EPISODES == 0
             if ends_batch or writer.total % _BATCH_SUMMARIES == 0:
@@ -98,24 +97,3 @@ def write_rank(folder: Path, header: Header, entries: Iterable[Entry], counts: V
         ]
         writer.amend_header(lumps=lumps, num_envs=num_envs)
     return len(old_numbers)
-
-
-def _pack(episode: StoredEpisode, store: ChunkStore) -> PackedEpisode:
-    columns = {path: _pack_column(episode, path, store) for path in episode.columns}
-    for path, array in episode.final_leaves().items():
-        columns[path] = pack_array(array, codec_named(_codec_of(episode, path)), store)
-    info = episode.with_group(lambda group: read_attribute(group, "info").decode())
-    reset = episode.with_group(lambda group: optional_attribute(group, "reset", b"").decode())
-    attributes = {"reset": reset} if reset else {}
-    return PackedEpisode(columns, tuple(episode.contents.tuples), info, attributes)
-
-
-def _pack_column(episode: StoredEpisode, path: str, store: ChunkStore) -> PackedColumn:
-    packer = Packer(*episode.types[path], codec_named(_codec_of(episode, path)), store)
-    for block in episode.blocks(path):
-        packer.append(block[path])
-    return packer.finish()
-
-
-def _codec_of(episode: StoredEpisode, path: str) -> str | None:
-    return episode.with_group(lambda group: fetch_rows(group, path, 0, 0).codec)

@@ -33,9 +33,15 @@ class _FoundEpisode(StoredEpisode):
     """An episode whose group is reached by its address, not by its name."""
 
     def __init__(
-        self, path: Path, number: int, summary: EpisodeSummary, file: h5py.File, reference: Any
+        self,
+        path: Path,
+        number: int,
+        summary: EpisodeSummary,
+        header: Header,
+        file: h5py.File,
+        reference: Any,
     ) -> None:
-        super().__init__(path, number, replace(summary, id=f"{summary.rank}:{number}"))
+        super().__init__(path, number, replace(summary, id=f"{summary.rank}:{number}"), header)
         self._file, self._reference = file, reference
 
     def with_group(self, read: Callable[[Any], T]) -> T:
@@ -84,7 +90,7 @@ class Salvage:
         with InsideHDF5():
             file = wreck.open_without_root(self._fd, self._pages)
         self._cleanup.callback(file.close)
-        found = {_key(each.summary): each for each in self._find_episodes(file, header.rank)}
+        found = {_key(each.summary): each for each in self._find_episodes(file, header)}
         rescued, count = set(), 0
         listed = self.table.summaries() if self.table else ()
         for summary in listed:
@@ -133,18 +139,18 @@ class Salvage:
         if version > VERSION:
             raise FormatError(f"{self.path}: it is of a newer format. Upgrade recorder.")
 
-    def _find_episodes(self, file: h5py.File, rank: int) -> Iterator[_FoundEpisode]:
+    def _find_episodes(self, file: h5py.File, header: Header) -> Iterator[_FoundEpisode]:
         """Each group that has a summary. Format 1's have no number, but lie in order."""
         number = -1
         for reference in wreck.find_objects(self._fd, self._pages):
             try:
                 with InsideHDF5(), as_damage(self.path):
                     group = h5py.h5r.dereference(reference, file.id)
-                    summary = read_summary(group, rank)
+                    summary = read_summary(group, header.rank)
                     number = optional_attribute(group, "number", number + 1)
             except FormatError:  # another kind of object, a damaged one, or none
                 continue
-            yield _FoundEpisode(self.path, number, summary, file, reference)
+            yield _FoundEpisode(self.path, number, summary, header, file, reference)
 
     def _report(self, rank: int, lost: list[int]) -> None:
         if lost:

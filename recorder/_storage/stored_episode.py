@@ -1,5 +1,6 @@
 """One kept episode in its file, read on demand."""
 
+import json
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -25,6 +26,9 @@ from recorder._storage.header import Header
 from recorder._storage.journal.sessions import ReadSession, as_damage, read_file
 
 T = TypeVar("T")
+
+ORIGIN = "origin"
+"""The attribute of a copied episode that says where it came from."""
 
 _BLOCK_BYTES = 8 * 2**20
 
@@ -99,6 +103,16 @@ class StoredEpisode:
         """How the episode began, beyond its seed; empty if a wrapper noted nothing."""
         return self.with_group(lambda g: dict(values.loads(optional_attribute(g, "reset", "{}"))))
 
+    @cached
+    def origin(self) -> dict[str, Any] | None:
+        """For a copy, the `run`, `run_id` and `id` under which the episode was recorded."""
+
+        def read(group: Any) -> dict[str, Any] | None:
+            text = optional_attribute(group, ORIGIN)
+            return None if text is None else dict(json.loads(text))
+
+        return self.with_group(read)
+
     def is_same(self, other: "StoredEpisode") -> bool:
         """Whether both are the same episode of the same file, by whatever path it was opened."""
         return (
@@ -159,6 +173,14 @@ class StoredEpisode:
         running = dict.fromkeys(paths, EMPTY_CHECKSUM) if check else {}
         for start in range(0, len(self), size):
             yield self._decode(self._fetch(paths, start, min(start + size, len(self))), running)
+
+    def stored_blocks(self, path: str, size: int) -> Iterator[FetchedRows]:
+        """One array as it lies in the file, `size` rows at a time, checked as `blocks` checks."""
+        running = {path: EMPTY_CHECKSUM}
+        for start in range(0, len(self), size):
+            fetched = self._fetch([path], start, start + size)
+            self._decode(fetched, running)
+            yield fetched[path]
 
     def rows(self, name: str | None, *, check: bool = True) -> Iterator[Any]:
         """A column row by row, in bounded memory; None for each row if the episode lacks it."""
