@@ -6,13 +6,14 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from recorder._base.errors import InputError
-from recorder._playback.plots import plot_episode, plot_run
+from recorder._playback.plots import plot_episode
+from recorder._playback.run_plots import plot_map, plot_run
 from recorder._storage.run_index import open_index
 
 
 @dataclass(frozen=True, kw_only=True)
 class Command:
-    """Draw a run's score and rooms over steps, or one episode's columns."""
+    """Draw a run's score and coverage over steps, its map, or one episode's columns."""
 
     run: Positional[Path]
     """A run folder, or one rank's file."""
@@ -22,10 +23,16 @@ class Command:
     """A .png, .svg, .pdf or .jpg file."""
     curves: tuple[str, ...] = ()
     """The episode's columns to draw. The default is all that are numbers."""
+    map: str | None = None
+    """Draw where the agent went, from this tracked column of pairs."""
 
     def __call__(self) -> None:
         run = open_index(self.run, skip_damaged=True)
-        if self.id is not None:
+        if self.map is not None:
+            if self.id is not None or self.curves:
+                raise InputError("--map draws the whole run: leave out the id and --curves.")
+            plot_map(run, self.map, self.out)
+        elif self.id is not None:
             plot_episode(run.episode(self.id), self.out, self.curves)
         elif self.curves:
             raise InputError("--curves needs an episode id, such as 3:12.")

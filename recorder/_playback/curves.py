@@ -11,6 +11,7 @@ from recorder._base.errors import InputError
 from recorder._episodes.names import OBSERVATION_DIGEST, mask_path
 from recorder._episodes.nesting import under
 from recorder._playback.images import is_image
+from recorder._storage.stat_columns import is_unknown
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries import SummaryTable
 
@@ -48,6 +49,22 @@ def episode_series(episode: StoredEpisode, names: Sequence[str] = ()) -> dict[st
             values[~episode[mask_path(path)].reshape(len(episode), -1).all(axis=1)] = np.nan
         series[path] = np.where(np.isfinite(values), values, np.nan)
     return series
+
+
+def non_finite_rows(episode: StoredEpisode, path: str) -> Array:
+    """The rows in which an array has a NaN or an infinity, leaving out those that its mask does."""
+    is_bad = ~np.isfinite(episode[path].reshape(len(episode), -1)).all(axis=1)
+    if is_bad.any() and mask_path(path) in episode.columns:
+        is_bad &= episode[mask_path(path)].reshape(len(episode), -1).all(axis=1)
+    return np.flatnonzero(is_bad)
+
+
+def non_finite_episodes(table: SummaryTable) -> Array:
+    """The rows of the episodes whose score, or any stat that they have, is NaN or infinite."""
+    is_bad = ~np.isfinite(table.columns["score"])
+    for values in table.stats.values():
+        is_bad |= ~np.isfinite(values) & ~is_unknown(values)
+    return np.flatnonzero(is_bad)
 
 
 def extremes(values: Array, most: int) -> Array:
@@ -115,5 +132,5 @@ def marked_rows(table: SummaryTable, most: int) -> Array:
     """Kept episodes to mark on a plot, by step: all, or the best and worst of each stretch."""
     scores = table.columns["score"]
     rows = table.kept[np.isfinite(scores[table.kept])]
-    rows = rows[np.argsort(end_steps(table)[rows], kind="stable")]
+    rows = rows[np.argsort(table.job_steps[rows], kind="stable")]
     return np.asarray(rows[extremes(scores[rows], most)])
