@@ -15,6 +15,7 @@ from recorder._storage.run_index import RunIndex
 
 UNSET = "(not set)"
 _GRID_POINTS = 200
+_SAME_LENGTH = 0.97
 
 
 def find_runs(paths: Sequence[Path]) -> dict[str, Path]:
@@ -100,7 +101,9 @@ def group_curve(runs: Sequence[RunIndex]) -> GroupCurve:
         return GroupCurve(*[np.zeros(0)] * 5)
     starts, ends = ([steps[at] for steps, _ in lines] for at in (0, -1))
     first = max(starts) if max(starts) < min(ends) else min(starts)
-    grid = np.union1d(np.linspace(first, max(ends), _GRID_POINTS), ends)
+    # Runs of one length end their last episodes a little apart. Stop at the first of those ends.
+    last = min(end for end in ends if end >= _SAME_LENGTH * max(ends))
+    grid = np.linspace(min(first, last), last, _GRID_POINTS)
     scores = np.array([np.interp(grid, *line, left=np.nan, right=np.nan) for line in lines])
     counts = (~np.isnan(scores)).sum(axis=0)
     grid, scores, counts = grid[counts > 0], scores[:, counts > 0], counts[counts > 0]

@@ -1,0 +1,130 @@
+"""`recorder compare`."""
+
+import csv
+import json
+import logging
+import math
+import re
+import sys
+from collections import Counter
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tyro.conf import Positional
+
+from recorder._base.errors import InputError
+from recorder._cli.output import cell, print_table
+from recorder._playback.comparison import GroupResult, Reaching, compare, plot_groups
+from recorder._playback.events import event_label
+from recorder._playback.groups import find_runs, group_runs
+from recorder._storage.run_index import open_index
+
+logger = logging.getLogger("recorder")
+
+_SCORES = ("final_score", "lowest_final", "highest_final", "best_score")
+_TOTALS = ("least_steps", "most_steps", *_SCORES)
+_MOST_EVENTS = 50
+_NUMBER = re.compile(r"-?[\d.]+(e[-+]?\d+)?")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    """Put runs side by side: their scores, and how soon they reached each room or tracked value."""
+
+    run: Positional[tuple[Path, ...]]
+    """Runs, or folders of runs."""
+    group: str | None = None
+    """Gather the runs that agree in this key of their config or metadata."""
+    out: Path | None = None
+    """Also draw the scores into this .pdf, .svg, .png or .jpg file."""
+    json: bool = False
+    """Print a JSON list of the groups."""
+    csv: bool = False
+    """Print CSV for a spreadsheet: a line for each group and event."""
+
+    def __call__(self) -> None:
+        if self.json and self.csv:
+            raise InputError("--json and --csv are both given: choose one.")
+        if not self.run:
+            raise InputError("No run is given: name runs, or a folder of runs.")
+        runs = {}
+        for name, path in find_runs(self.run).items():
+            run = open_index(path)
+            if len(run.table):
+                runs[name] = run
+            else:
+                logger.warning("Skipped %s, which has no finished episode yet.", path)
+        if not runs:
+            raise InputError("None of the runs has a finished episode yet.")
+        groups = group_runs(runs, self.group)
+        if self.out:
+            plot_groups(groups, self.group, self.out)
+            print(f"Wrote {self.out}.", file=sys.stderr)
+        if self.json:
+            _print_json(compare(groups))
+        elif self.csv:
+            _print_csv(compare(groups))
+        else:
+            _print_plain(compare(groups), self.group or "run")
+
+
+def _print_plain(results: list[GroupResult], heading: str) -> None:
+    rows = ([r.group, len(r.runs), *(getattr(r, name) for name in _TOTALS)] for r in results)
+    print_table([cell(heading), "runs", *_TOTALS], rows)
+    events = list(zip(*(result.events for result in results), strict=True))
+    if not events:
+        return
+    print("\nSteps of the job until the first visit: the median, and how many runs got there.")
+    if len(events) > _MOST_EVENTS:
+        print(f"These are {_MOST_EVENTS} of {len(events):,}; --json and --csv have all.")
+    rows = (
+        [event_label(each[0].column, each[0].value), *map(_in_words, each)]
+        for each in _latest_of_each_column(events)
+    )
+    print_table(["event", *(cell(result.group) for result in results)], rows)
+
+
+def _latest_of_each_column(events: list[tuple[Reaching, ...]]) -> list[tuple[Reaching, ...]]:
+    """At most `_MOST_EVENTS`, shared among the columns. The hardest to reach say the most."""
+    later = Counter(each[0].column for each in events)
+    from_end = []
+    for each in events:
+        later[each[0].column] -= 1
+        from_end.append(later[each[0].column])
+    chosen = sorted(range(len(events)), key=from_end.__getitem__)[:_MOST_EVENTS]
+    return [events[at] for at in sorted(chosen)]
+
+
+def _in_words(reaching: Reaching) -> str:
+    if not reaching.runs:
+        return "not tracked"
+    median = "never" if reaching.median_step is None else f"{reaching.median_step:,.0f}"
+    return f"{median} ({reaching.reached} of {reaching.runs})"
+
+
+def _print_json(results: list[GroupResult]) -> None:
+    """Strict JSON: a score that is NaN or infinite becomes null."""
+    groups = [asdict(result) for result in results]
+    for group in groups:
+        group |= {name: None for name in _SCORES if not math.isfinite(group[name])}
+    print(json.dumps(groups, indent=1))
+
+
+def _print_csv(results: list[GroupResult]) -> None:
+    names = ["column", "value", "runs", "reached", "first_step", "median_step"]
+    writer = csv.writer(sys.stdout)
+    headings = ["tracked_by" if name == "runs" else name for name in names]
+    writer.writerow(["group", "runs", *_TOTALS, *headings])
+    for result in results:
+        totals = [result.group, len(result.runs), *(getattr(result, name) for name in _TOTALS)]
+        events = [[getattr(event, name) for name in names] for event in result.events]
+        for event in events or [[None] * len(names)]:
+            writer.writerow(map(_inert, [*totals, *event]))
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run `=...` as a formula, and read 3:12 as a time."""
+    if not isinstance(value, str) or value[:1].isalpha() or _NUMBER.fullmatch(value):
+        return value
+    return f"'{value}"
