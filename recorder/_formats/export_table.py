@@ -8,7 +8,7 @@ from typing import Any, Literal
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 from recorder._formats import minari, monitor, rollouts, transitions
-from recorder._formats.steps import Steps, column_for, steps_of
+from recorder._formats.steps import CommonForm, Steps, column_for, steps_of
 from recorder._playback.clips import VideoOptions
 from recorder._playback.frames import Frames, with_frames
 from recorder._playback.replay import Replayer
@@ -35,7 +35,8 @@ class ExportJob:
 
     def steps(self) -> Iterator[Steps]:
         """The episodes as offline RL sees them."""
-        return steps_of(self.episodes, self.replayer, drop_last_step=self.drop_last_step)
+        form = CommonForm(self.run.episodes(self.rows))
+        return steps_of(self.episodes, form, self.replayer, drop_last_step=self.drop_last_step)
 
 
 @dataclass(frozen=True, kw_only=True)

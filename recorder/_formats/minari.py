@@ -17,7 +17,7 @@ from recorder._base.extras import require
 from recorder._envs.rebuild import CannotReplay
 from recorder._envs.recipe import Recipe, read_recipe
 from recorder._envs.spaces import AnySpace, build_space
-from recorder._episodes.names import OBSERVATION_DIGEST, find_column
+from recorder._episodes.names import ACTION_DTYPES, OBSERVATION_DIGEST, find_column
 from recorder._episodes.nesting import under, unflatten
 from recorder._formats.fitting import FittedSpace, tuple_paths
 from recorder._formats.steps import Leaves, Steps
@@ -143,7 +143,8 @@ def _infos(steps: Steps) -> dict[str, Any]:
     """Every other column. As in Gymnasium, row t + 1 is about step t; row 0 holds zeros."""
     episode = steps.episode
     roles = [find_column(role, episode.columns) for role in ("observations", "actions", "rewards")]
-    paths = [p for p in episode.columns if p.partition("/")[0] not in (*roles, OBSERVATION_DIGEST)]
+    not_infos = (*roles, OBSERVATION_DIGEST, ACTION_DTYPES)
+    paths = [path for path in episode.columns if path.partition("/")[0] not in not_infos]
     if not paths:
         return {}
     names = {path.partition("/")[0] for path in paths}

@@ -9,6 +9,7 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 from recorder._episodes.names import FINAL_DIGEST, OBSERVATION_DIGEST, as_final, find_column
+from recorder._episodes.nesting import under
 from recorder._playback.recovering import replayed_observations
 from recorder._playback.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
@@ -18,13 +19,20 @@ Leaves = dict[str, Array]
 
 
 class CommonForm:
-    """Refuses to put episodes of different envs into one dataset."""
+    """The dtypes and shapes of a dataset. A recorder may have widened a dtype in mid-run."""
 
-    def __init__(self) -> None:
+    def __init__(self, episodes: Iterable[StoredEpisode]) -> None:
         self._first: dict[str, tuple[str | None, Any]] = {}
+        self._dtypes: dict[tuple[str, str], np.dtype[Any]] = {}
+        for episode in episodes:
+            for role in ("observations", "actions", "rewards"):
+                name = find_column(role, episode.columns) or ""
+                for path in under(episode.columns, name):
+                    self._widen((role, path[len(name) :]), episode.types[path].dtype)
 
-    def check(self, episode: StoredEpisode, role: str, block: Leaves) -> None:
-        """Raise InputError unless `block` has the dtypes and shapes of the first of its role."""
+    def fit(self, episode: StoredEpisode, role: str, block: Leaves) -> Leaves:
+        """`block` in the common dtypes, or InputError if it is of another env than the first."""
+        block = {path: self._cast((role, path), rows) for path, rows in block.items()}
         form = {
             path: ("U" if rows.dtype.kind == "U" else rows.dtype, rows.shape[1:])
             for path, rows in block.items()
@@ -35,6 +43,16 @@ class CommonForm:
                 f"Episodes {first_id} and {episode.summary.id} differ in the dtype or shape of "
                 f"their {role}: export one --rank at a time."
             )
+        return block
+
+    def _widen(self, key: tuple[str, str], dtype: np.dtype[Any]) -> None:
+        if dtype.kind not in "SU":
+            self._dtypes[key] = np.promote_types(self._dtypes.get(key, dtype), dtype)
+
+    def _cast(self, key: tuple[str, str], rows: Array) -> Array:
+        if rows.dtype.kind in "SU" or key not in self._dtypes:
+            return rows
+        return rows.astype(np.promote_types(self._dtypes[key], rows.dtype), copy=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +74,7 @@ class Steps:
         else:
             blocks = _stored(self.episode, role)
         for block in blocks:
-            if role != "rewards":
-                self.form.check(self.episode, role, block)
+            block = self.form.fit(self.episode, role, block)
             yield {path: array[:rows] for path, array in block.items()}
             rows -= len(next(iter(block.values())))
 
@@ -111,13 +128,13 @@ def column_for(role: str, episode: StoredEpisode) -> str:
 
 
 def steps_of(
-    episodes: Iterable[StoredEpisode], replayer: Replayer, *, drop_last_step: bool
+    episodes: Iterable[StoredEpisode], form: CommonForm, replayer: Replayer, *, drop_last_step: bool
 ) -> Iterator[Steps]:
     """The steps of each episode that has any.
 
     An ending that is unknown or dropped counts as truncated, so that learners bootstrap.
     """
-    form, is_empty = CommonForm(), True
+    is_empty = True
     for episode in episodes:
         count, terminated = len(episode), bool(episode.summary.terminated)
         truncated = episode.summary.truncated or not terminated

@@ -8,7 +8,6 @@ import h5py
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError
 from recorder._formats.steps import Steps
 
 _CHUNK_BYTES = 2**18
@@ -52,12 +51,6 @@ def _append(file: h5py.File, name: str, rows: Array) -> None:
         options = {"chunks": (size, *shape), "compression": "gzip", "compression_opts": 1}
         file.create_dataset(name, (0, *shape), rows.dtype, maxshape=(None, *shape), **options)
     dataset = file[name]
-    if not np.can_cast(rows.dtype, dataset.dtype):
-        raise InputError(f"{name} is {dataset.dtype} in one episode and {rows.dtype} in another.")
-    if shape != dataset.shape[1:]:
-        raise InputError(
-            f"{name} has shape {dataset.shape[1:]} in one episode, {shape} in another."
-        )
     if len(rows):
         dataset.resize(len(dataset) + len(rows), axis=0)
         dataset[-len(rows) :] = rows

@@ -73,6 +73,23 @@ def test_a_space_that_does_not_hold_the_data_is_widened(tmp_path, to_minari, epi
         assert all(dataset.action_space.contains(np.asarray(a)) for a in episode.actions)
 
 
+def test_dtypes_that_widened_in_mid_run_become_the_widest(tmp_path, to_minari, cli):
+    with Recorder(tmp_path / "run", 1, keep=keep_all) as recorder:
+        envs = gymnasium.make_vec("Pendulum-v1", 1, "sync", max_episode_steps=2)
+        envs = RecordEpisodes(envs, recorder)
+        envs.reset(seed=0)
+        for dtype in ("f4", "f4", "f4", "f4", "f8"):  # the third step only resets
+            envs.step(np.full((1, 1), 0.1, dtype))
+    expected = np.array([[np.float32(0.1)]] * 3 + [[0.1]], float)
+    dataset, _ = to_minari()
+    np.testing.assert_array_equal(dataset[0].actions, expected[:2], strict=True)
+    np.testing.assert_array_equal(dataset[1].actions, expected[2:], strict=True)
+    assert not dataset[1].infos
+    cli("export", tmp_path / "run", "--format", "transitions", "--out", tmp_path / "flat.h5")
+    with h5py.File(tmp_path / "flat.h5") as file:
+        np.testing.assert_array_equal(file["actions"], expected, strict=True)
+
+
 def test_a_discrete_space_keeps_its_dtype():
     space = spaces.Discrete(3, start=1, dtype=np.uint8)
     assert build_space(json.loads(json.dumps(describe_space(space)))).dtype == np.uint8
