@@ -60,5 +60,11 @@ def y_labels(page, chart):
     return canvas.evaluate("(canvas) => canvas.labels.right")
 
 
+def x_labels(page, chart):
+    y_labels(page, chart)
+    labels = page.locator(f"{chart} canvas").evaluate("(canvas) => canvas.labels.center")
+    return [label for label in labels if label[0].isdigit()]
+
+
 def ids(page):
     return page.locator("#episodes td:first-child")

@@ -12,10 +12,10 @@ from recorder._viewer.server import serving
 
 @dataclass(frozen=True, kw_only=True)
 class Command:
-    """Serve a finished or live run to a browser on this machine, until Ctrl-C."""
+    """Serve finished or live runs to a browser on this machine, until Ctrl-C."""
 
     run: Positional[Path]
-    """A run folder, or one rank's file."""
+    """A run folder, one rank's file, or a folder of runs."""
     port: int = 8642
     """0 picks a free one."""
     token: bool = False

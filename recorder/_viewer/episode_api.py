@@ -10,7 +10,7 @@ from recorder._playback.cameras import StoredCamera, camera_names
 from recorder._playback.frames import fps_of
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._viewer import series
+from recorder._viewer import maps, series
 from recorder._viewer.discoveries import room_entries
 from recorder._viewer.run_api import summary_row
 
@@ -26,10 +26,12 @@ def details(run: RunIndex, episode: StoredEpisode) -> dict[str, Any]:
         **summary_row(summary),
         "ended": f"{datetime.fromtimestamp(summary.end_time).astimezone():%F %T %Z}",
         "next": _next_id(run, episode),
-        "entries": room_entries(run, episode),
+        "entries": room_entries(episode),
+        "paths": maps.paths(run, episode),
         "info": [[str(key), _shortened(str(value))] for key, value in episode.info.items()],
         "fps": fps_of(episode),
         "cameras": [{"name": camera.name, "frames": len(camera)} for camera in cameras],
+        "has_recipe": bool(episode.recipe),
         "has_checksums": OBSERVATION_DIGEST in episode.columns,
         "curves": [series.curve(episode, name) for name in numbers],
         "texts": texts,

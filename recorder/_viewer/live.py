@@ -11,7 +11,7 @@ from recorder._storage.journal.pages import PAGE
 from recorder._storage.rank_file import RankFile
 from recorder._storage.run_index import RunIndex
 
-_REST = 5
+REST = 5
 """After reading, rest this many times as long, so that a huge live run cannot hog the server."""
 
 
@@ -31,7 +31,7 @@ class LiveRun:
         with self._lock:
             if (started := time.monotonic()) >= self._due:
                 self._refresh()
-                self._due = time.monotonic() + _REST * (time.monotonic() - started)
+                self._due = time.monotonic() + REST * (time.monotonic() - started)
             return self._run, self._notes
 
     @property

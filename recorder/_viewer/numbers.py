@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from recorder._base.arrays import Array
 
 JsonNumber = float | str
@@ -26,4 +28,6 @@ def json_numbers(values: Array) -> list[JsonNumber]:
     """`json_number` of each of `values`."""
     if values.dtype.kind == "f":
         values = values.astype(float)
+        if np.isfinite(values).all():
+            return list(values.tolist())
     return [json_number(value) for value in values.tolist()]

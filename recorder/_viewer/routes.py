@@ -12,7 +12,7 @@ from recorder._playback.frames import View
 from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._viewer import episode_api, run_api, series
+from recorder._viewer import episode_api, maps, run_api, runs_api, series
 from recorder._viewer.clip_cache import ClipCache
 from recorder._viewer.folder import RunFolder
 from recorder._viewer.reel import ReplayedView
@@ -41,6 +41,8 @@ class Routes:
         """The WSGI application."""
         answers: dict[str, Callable[..., Json]] = {
             "/api/run": self._overview,
+            "/api/runs": self._comparison,
+            "/api/map": self._map,
             "/api/episodes": self._listing,
             "/api/leave": self._leave,
             _EPISODE: self._details,
@@ -59,10 +61,18 @@ class Routes:
 
     def _overview(self) -> Json:
         live = self._folder.run(self._text("run"))
+        name = self._text("run") or live.path.resolve().name
+        if not self._text("run") and self._folder.runs():
+            return {"name": name, "notes": [], "is_folder": True}
         run, notes = live.current()
         facts = {} if run is None else self._overview_of(run)
-        name = self._text("run") or live.path.resolve().name
         return {"name": name, "notes": notes, "is_broken": live.is_broken, "seen": 0, **facts}
+
+    def _comparison(self) -> Json:
+        return runs_api.comparison(self._folder.runs(), self._text("group") or None)
+
+    def _map(self) -> Json:
+        return maps.cells(self._run(), self._text("column"))
 
     def _listing(self) -> Json:
         selection = Selection(

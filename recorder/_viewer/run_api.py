@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from recorder._base.arrays import Array
+from recorder._episodes.names import ROOM
 from recorder._episodes.summary import EpisodeSummary
-from recorder._playback.curves import end_steps, marked_rows, trend
+from recorder._playback.curves import marked_rows, trend
 from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
+from recorder._storage.stat_columns import is_unknown
 from recorder._storage.summaries import ending, summary_json
-from recorder._viewer.discoveries import first_entries
+from recorder._viewer.discoveries import discoveries
+from recorder._viewer.maps import map_names
 from recorder._viewer.numbers import json_number, json_numbers
 
 PAGE_ROWS = 25
@@ -20,46 +22,52 @@ _MAX_ALARMS = 400
 
 
 def overview(run: RunIndex) -> dict[str, Any]:
-    """Totals, the score curve with its marks, and the discoveries."""
+    """Totals, the score curve with its marks, and the discoveries. Steps are those of the job."""
     table = run.table
-    scores, steps = table.columns["score"], end_steps(table)
-    marks = marked_rows(table, _MAX_MARKS)
+    scores, marks = table.columns["score"], marked_rows(table, _MAX_MARKS)
+    line = trend(table, scores, table.job_steps)
+    return {
+        **totals(run),
+        "last_step": int(table.job_steps.max(initial=0)),
+        "trend": {name: json_numbers(part) for name, part in line._asdict().items()},
+        "marks": {
+            "id": table.table(marks)["id"].tolist(),
+            "step": table.job_steps[marks].tolist(),
+            "score": scores[marks].tolist(),
+        },
+        "not_finite": not_finite(run),
+        "stats": list(table.stats),
+        "discoveries": discoveries(run),
+        "maps": map_names(run),
+    }
+
+
+def totals(run: RunIndex) -> dict[str, Any]:
+    """The few numbers that sum up a run. Its best score is NaN only if all are."""
+    table = run.table
+    scores = table.columns["score"]
     return {
         "env": run.env_id(),
         "ranks": list(run.files),
         "seen": len(table),
         "kept": run.num_kept,
         "steps": int(table.columns["length"].sum()),
-        "last_step": int(steps.max(initial=0)),
-        "best": best_score(scores),
-        "trend": {
-            name: json_numbers(part) for name, part in trend(table, scores)._asdict().items()
-        },
-        "marks": {
-            "id": table.table(marks)["id"].tolist(),
-            "step": steps[marks].tolist(),
-            "score": scores[marks].tolist(),
-        },
-        "not_finite": _not_finite("score", scores, steps),
-        "rooms": len(table.discoveries),
-        "discoveries": first_entries(run),
+        "best": json_number(float(np.fmax.reduce(scores))) if len(scores) else None,
+        "rooms": len(run.first_visits(ROOM).values),
     }
 
 
-def best_score(scores: Array) -> float | str | None:
-    """The highest of `scores`, which is NaN only if all are."""
-    return json_number(float(np.fmax.reduce(scores))) if len(scores) else None
-
-
-def _not_finite(name: str, values: Array, steps: Array) -> list[dict[str, Any]]:
-    """For NaN, inf and -inf, if `values` has them: how often, and at which steps."""
-    found = []
-    kinds = {"NaN": np.isnan(values), "inf": values == np.inf, "-inf": values == -np.inf}
-    for kind, is_kind in kinds.items():
-        at = np.sort(steps[is_kind])
-        if len(at):
-            spread = at[np.unique(np.linspace(0, len(at) - 1, _MAX_ALARMS).astype(int))]
-            found.append({"name": name, "kind": kind, "count": len(at), "steps": spread.tolist()})
+def not_finite(run: RunIndex) -> list[dict[str, Any]]:
+    """Where the score or a stat is NaN, inf or -inf: how often, and at some of which steps."""
+    table, found = run.table, []
+    for name, values in {"score": table.columns["score"], **table.stats}.items():
+        is_nan = np.isnan(values) & ~is_unknown(values)
+        kinds = {"NaN": is_nan, "inf": values == np.inf, "-inf": values == -np.inf}
+        for kind, is_kind in kinds.items():
+            if count := int(is_kind.sum()):
+                spread = np.unique(np.linspace(0, count - 1, _MAX_ALARMS).astype(int))
+                steps = np.sort(table.job_steps[is_kind])[spread].tolist()
+                found.append({"name": name, "kind": kind, "count": count, "steps": steps})
     return found
 
 
@@ -79,5 +87,7 @@ def summary_row(summary: EpisodeSummary) -> dict[str, Any]:
         "score": json_number(summary.score),
         "seed": None if summary.seed is None else str(summary.seed),
         "rooms": [str(room) for room in sorted(summary.rooms)],
+        "job_step": summary.job_step,
+        "stats": {name: json_number(value) for name, value in summary.stats.items()},
         "ending": ending(summary),
     }

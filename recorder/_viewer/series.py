@@ -34,7 +34,7 @@ def curve(episode: StoredEpisode, name: str, first: int = 0) -> dict[str, Any]:
     """The components of a column from `first` on. A long one is thinned, and keeps its peaks."""
     _check_column(episode, name, numbers=True)
     blocks = [_components(block[name], first) for block in episode.blocks(name)]
-    values, given = np.concatenate(blocks), _given(episode, name, 0, len(episode))
+    values, given = np.concatenate(blocks), given_rows(episode, name, 0, len(episode))
     steps = np.arange(len(values))
     if len(values) > _MAX_POINTS or values.size > _MAX_VALUES:
         steps = _telling_steps(np.where(given[:, None], values.astype(float), np.nan))
@@ -56,7 +56,7 @@ def window(episode: StoredEpisode, name: str, start: int, first: int = 0) -> dic
         shown: list[Any] = [json_numbers(row) for row in _components(rows, first)]
     else:
         shown = [_text(row) for row in rows]
-    return {"start": start, "rows": _masked(shown, _given(episode, name, start, stop))}
+    return {"start": start, "rows": _masked(shown, given_rows(episode, name, start, stop))}
 
 
 def _is_number(episode: StoredEpisode, name: str) -> bool:
@@ -73,7 +73,7 @@ def _components(rows: Array, first: int) -> Array:
     return flat[:, first : first + COMPONENTS].copy()
 
 
-def _given(episode: StoredEpisode, name: str, start: int, stop: int) -> Array:
+def given_rows(episode: StoredEpisode, name: str, start: int, stop: int) -> Array:
     """For each of these rows, whether the column has a value there."""
     mask = mask_path(name)
     if mask not in episode.types or episode.types[mask].dtype != bool:
@@ -83,6 +83,8 @@ def _given(episode: StoredEpisode, name: str, start: int, stop: int) -> Array:
 
 
 def _masked(values: list[Any], given: Array) -> list[Any]:
+    if given.all():
+        return values
     return [value if is_given else None for value, is_given in zip(values, given, strict=True)]
 
 

@@ -3,7 +3,10 @@
 import { Scale, tickLabels } from "./numbers.js";
 import { element, themeColor } from "./page.js";
 
-const PALETTE = ["#2f7fe0", "#e08a1e", "#2aa370", "#c04fc0", "#8a7a5a", "#20a5b5", "#8f74e8", "#8fa324"];
+const PALETTE = [
+  "#2f7fe0", "#e08a1e", "#2aa370", "#c04fc0", "#8a7a5a", "#20a5b5", "#8f74e8", "#8fa324",
+  "#e8739b", "#7d8ba1", "#d4b106", "#56c7a5", "#b5562b", "#79b2f2", "#4c55b8", "#6dbb4a",
+];
 const WHOLE_STEPS = Array.from({ length: 16 }, (_, power) => [1, 2, 5].map((n) => n * 10 ** power)).flat();
 const PIXELS_A_DIGIT = 6.6;
 

@@ -1,31 +1,85 @@
-// What the run found: the first visits of rooms.
+// What the run found: its coverage over time, its maps, and the first visit of each place.
 
-import { link } from "./address.js";
-import { format } from "./numbers.js";
-import { $, element, reconcile, say } from "./page.js";
+import { amend, go, link, state } from "./address.js";
+import { Chart, line, themed } from "./charts.js";
+import { CellMap } from "./map.js";
+import { Scale, counted, format } from "./numbers.js";
+import { $, element, reconcile, say, showChips } from "./page.js";
+import { STEPS_LABEL, TOP_HEIGHT } from "./score_chart.js";
+import { insist } from "./server.js";
 import { addThumbnail } from "./thumbnails.js";
-import { state } from "./address.js";
+
+let coverage = null;
+let map = null;
+let shown = {}; // the overview, and the names of the coverage and the map that were drawn from it
 
 export function showDiscoveries(run) {
-  const groups = run.rooms ? [{ name: "room", total: run.rooms, visits: run.discoveries }] : [];
+  const names = run.discoveries.map(({ name }) => name);
+  const chosen = (key, among) => (among.includes(state[key]) ? state[key] : among[0]);
+  const wanted = { run, coverage: chosen("coverage", names), map: chosen("map", run.maps) };
+  if (Object.keys(wanted).every((key) => wanted[key] === shown[key])) return;
+  shown = wanted;
+  showChoice("coverage", "Coverage", names);
+  showChoice("map", "Map", run.maps);
+  if (shown.coverage) showCoverage(run.discoveries[names.indexOf(shown.coverage)], run.last_step);
+  if (shown.map) showMap();
+  showVisits(run.discoveries);
+}
+
+// The heading of the card `key`, with a button for each name if there are several.
+function showChoice(key, title, names) {
+  $(`${key}-card`).hidden = !names.length;
+  $(`${key}-title`).textContent = names.length > 1 ? title : `${title}: ${names[0]}`;
+  const choose = (name) => {
+    amend({ [key]: name });
+    showDiscoveries(shown.run);
+  };
+  showChips($(`${key}-names`), names.length > 1 ? names.map((name) => [name, name]) : [], shown[key], choose);
+}
+
+function showCoverage({ coverage: { step, count }, total }, lastStep) {
+  const look = { stroke: themed("--line"), fill: themed("--band"), width: 2, paths: uPlot.paths.stepped({ align: 1 }) };
+  coverage ??= new Chart($("coverage"), { height: TOP_HEIGHT, label: STEPS_LABEL, series: [line(look)] });
+  const end = Math.max(lastStep, step.at(-1));
+  coverage.show([...step, end], [[...count, total]], end * 1.01, new Scale([[0, total]]));
+}
+
+async function showMap() {
+  const action = ({ step, id, frame }) => ({
+    text: `first at step ${format(step)}, ${id ? `by ${id}: click to watch` : "by an episode that was not kept"}`,
+    open: id && (() => go({ episode: id, frame })),
+  });
+  map ??= new CellMap($("map"), { height: TOP_HEIGHT - 20, action });
+  const asked = shown;
+  const answer = await insist("map", { column: asked.map }, () => shown === asked).catch((error) => {
+    $("map-title").textContent = error.message;
+  });
+  if (answer) map.show(answer);
+}
+
+function showVisits(groups) {
   $("discoveries").hidden = !groups.length;
-  reconcile($("discoveries"), groups.map(({ name }) => [state.run, name]), ([, name]) => strip(name));
+  reconcile($("discoveries"), groups.map(({ name }) => ({ name, run: state.run })), strip);
   groups.forEach(({ total, visits }, index) => {
     const card = $("discoveries").children[index];
-    say(card.querySelector(".muted"), total > visits.length ? `the first ${format(visits.length)} of ${format(total)}` : null);
-    reconcile(card.querySelector(".strip"), visits, tile);
+    say(card.querySelector(".muted"), total > visits.length ? `the first ${format(visits.length)} of ${format(total)}` : format(total));
+    // A count of episodes grows all the time, and must not make its tile anew.
+    reconcile(card.querySelector(".strip"), visits.map(({ episodes, ...visit }) => visit), tile);
+    visits.forEach(({ episodes }, at) => {
+      card.querySelector(".strip").children[at].title = `reached by ${counted(episodes, "episode")}`;
+    });
   });
 }
 
-function strip(name) {
+function strip({ name }) {
   const bar = element("div", { className: "bar" }, element("h2", {}, `First visits: ${name}`), element("span", { className: "muted" }));
   return element("section", { className: "card" }, bar, element("div", { className: "strip" }));
 }
 
-function tile({ value, step, id, frame, dropped }) {
-  const lines = [frame === null && id ? "step unknown" : `step ${format(step)}`];
+function tile({ label, step, id, frame, dropped }) {
+  const lines = [frame === null && !dropped ? "step unknown" : `step ${format(step)}`];
   if (dropped) lines.push(id ? `not kept; see ${id}` : "not kept");
-  const text = [element("b", {}, value), ...lines.map((each) => element("small", {}, each))];
+  const text = [element("b", {}, label), ...lines.map((each) => element("small", {}, each))];
   if (!id) return element("div", { className: "tile" }, ...text);
   const node = element("a", { className: "tile", href: link({ episode: id, frame }) }, ...text);
   if (frame !== null) addThumbnail(node, id, frame);

@@ -5,9 +5,10 @@ import { Curve, sizeOf } from "./curve.js";
 import { Texts, showFacts } from "./facts.js";
 import { format } from "./numbers.js";
 import { $, element, say } from "./page.js";
+import { Path } from "./path.js";
 import { Player } from "./player.js";
 import { Screen } from "./screen.js";
-import { ask, episodePath, insist } from "./server.js";
+import { ask, episodePath, insist, sleep } from "./server.js";
 
 const player = new Player({ fps: () => episode.fps, last: () => screen.last, has: (step) => screen.has(step) }, showStep);
 let opened = null; // the run and id of the episode that is shown, or on its way
@@ -50,20 +51,29 @@ export async function showEpisode() {
   $("episode-body").hidden = false;
   $("episode-title").textContent = `Episode ${episode.id}`;
   showFacts(episode);
-  followers = [new Texts(episode), ...makeCurves()];
   followAddress();
+  for (const follower of makeFollowers()) {
+    followers.push(follower);
+    follower.show(player.step);
+    await sleep(0); // the first frame need not wait for all the charts
+    if (opened !== place) return;
+  }
 }
 
-function makeCurves() {
-  const { curves } = episode;
-  const across = curves.filter(({ shape }) => sizeOf(shape) <= 4).length > 5 ? 2 : 1;
-  $("curves-card").hidden = !curves.length;
-  $("curves").classList.toggle("many", across === 2);
-  const room = Math.floor((innerHeight - 150) / Math.ceil(curves.length / across)) - 20;
-  const height = Math.max(80, Math.min(150, room));
+function* makeFollowers() {
+  const { curves, paths } = episode;
   const seek = (step) => player.seek(step);
-  return curves.map((curve, index) =>
-    new Curve($("curves"), episode, curve, { height, seek, label: index >= curves.length - across ? "step" : null }));
+  $("paths").hidden = !paths.length;
+  $("curves-card").hidden = !curves.length;
+  yield new Texts(episode);
+  for (const path of paths) yield new Path($("paths"), path, seek);
+  const across = curves.filter(({ shape }) => sizeOf(shape) <= 4).length > 5 ? 2 : 1;
+  $("curves").classList.toggle("many", across === 2);
+  const room = Math.floor((innerHeight - 150 - $("paths").offsetHeight) / Math.ceil(curves.length / across)) - 20;
+  const height = Math.max(80, Math.min(150, room));
+  for (const [index, curve] of curves.entries()) {
+    yield new Curve($("curves"), episode, curve, { height, seek, label: index >= curves.length - across ? "step" : null });
+  }
 }
 
 function followAddress() {
@@ -77,7 +87,7 @@ function openScreen() {
   screen?.close();
   screen = new Screen(episode, state, { changed: showFrames, choose });
   // An address may come from another episode, and name a view or camera that this one lacks.
-  amend({ view: screen.view === "agent" ? "agent" : undefined, camera: screen.camera });
+  amend({ view: screen.view === state.view ? state.view : undefined, camera: screen.camera });
   screenChoice = JSON.stringify([state.view, state.camera]);
 }
 
@@ -93,6 +103,7 @@ function showFrames() {
   screen.show(player.step);
   Object.assign($("slider"), { max: screen.last, value: player.step });
   $("last-step").textContent = format(screen.last);
+  $("step").style.minWidth = `${format(screen.last).length}ch`; // so that the slider keeps its length
 }
 
 function showStep() {
@@ -142,7 +153,7 @@ $("play").onclick = () => player.toggle();
 $("download").onclick = download;
 $("slider").oninput = () => player.seek($("slider").valueAsNumber);
 $("views").onclick = ({ target: { dataset: { view } } }) => {
-  if (view) choose({ view, camera: undefined });
+  if (view) choose({ view: view === "agent" ? view : undefined, camera: undefined });
 };
 // A link to a moment of this episode keeps the view.
 $("facts").onclick = (event) => {

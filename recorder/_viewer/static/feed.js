@@ -14,18 +14,27 @@ export class Feed {
   latest = null;
   failure = null;
   total;
+  // Settles with the first answer.
+  answered;
   #frames = new Map();
   #step;
   #wake = () => {};
   #isClosed = false;
 
   // `view` is "stored", "game" or "agent", and `onChange` is called after every answer.
-  constructor(episodeId, { view, camera, total, step, thumbnail = false }, onChange) {
+  // Nothing is asked before the promise `after` has settled.
+  constructor(episodeId, { view, camera, total, step, thumbnail = false, after }, onChange) {
     [this.total, this.#step] = [total, step];
     this.isReplay = view !== "stored";
     this.isThumbnail = thumbnail;
     const path = this.isReplay ? episodePath(episodeId, "replayed", view) : episodePath(episodeId, "stored");
-    this.#fetch(path, { run: state.run, camera, thumbnail, page: Math.random().toString(36).slice(2) }, onChange);
+    const query = { run: state.run, camera, thumbnail, page: Math.random().toString(36).slice(2) };
+    this.answered = new Promise((resolve) => {
+      this.#fetch(path, query, after, () => {
+        resolve();
+        onChange();
+      });
+    });
   }
 
   get isReplaying() {
@@ -48,7 +57,8 @@ export class Feed {
     this.#wake();
   }
 
-  async #fetch(path, query, onChange) {
+  async #fetch(path, query, after, onChange) {
+    await after;
     while (!this.#isClosed && !this.failure) {
       const gap = this.#nearestGap();
       const step = this.#step;

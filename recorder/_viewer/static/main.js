@@ -5,6 +5,7 @@ import { painted } from "./charts.js";
 import { leaveEpisode, showEpisode } from "./episode.js";
 import { $, noClickUnderWay, say } from "./page.js";
 import { showRun } from "./run.js";
+import { showRuns } from "./runs.js";
 import { Offline, ask, sleep } from "./server.js";
 
 const POLL_MS = 2000;
@@ -26,9 +27,12 @@ function show() {
   say($("run-env"), overview?.env);
   say($("notes"), overview?.notes.join("\n"));
   $("run-name").href = link({});
+  $("all-runs").hidden = !state.run;
   $("episode").hidden = !state.episode;
-  $("run").hidden = Boolean(state.episode) || !overview;
+  $("run").hidden = Boolean(state.episode) || !overview || Boolean(overview.is_folder);
+  $("runs").hidden = Boolean(state.episode) || !overview?.is_folder;
   if (!$("run").hidden) showRun(overview);
+  if (!$("runs").hidden) showRuns();
 }
 
 async function refresh() {

@@ -68,10 +68,16 @@ export class Scale {
     return number === null ? null : 0.5 + (number / 2 - this.middle / 2) / this.reach;
   }
 
-  // At most about `most` round values, and at least two if there is room.
+  // Round values: about `most` of them, and more if that would leave fewer than two.
   ticks(most) {
-    const least = Math.max(this.reach / (Math.max(most, 3) / 2), this.isWhole ? 1 : 0);
-    const gap = [1, 2, 5, 10].map((n) => n * 10 ** magnitude(least)).find((each) => each >= least);
+    const least = this.reach / (Math.max(most, 3) / 2);
+    const gaps = [10, 5, 2, 1, 0.5, 0.2].map((n) => n * 10 ** magnitude(least));
+    const finest = gaps.findLastIndex((gap) => gap >= least);
+    const choices = gaps.slice(Math.max(finest, 0)).map((gap) => this.#multiples(this.isWhole ? Math.max(gap, 1) : gap));
+    return choices.find((ticks) => ticks.length > 1) ?? choices.at(-1);
+  }
+
+  #multiples(gap) {
     const first = Math.ceil(this.middle / gap - this.reach / gap);
     const count = Math.floor(this.middle / gap + this.reach / gap) - first + 1;
     return Array.from({ length: count || 0 }, (_, index) => (first + index) * gap).filter(Number.isFinite);

@@ -28,7 +28,7 @@ export class Screen {
   // `events` has `changed()`, for new frames, and `choose({ view, camera })`, for a click.
   constructor(episode, { view, camera, frame }, events) {
     [this.#episode, this.#events, this.#step] = [episode, events, frame];
-    if (view === "agent" && this.#hasAgentView) this.#openAgentView(camera);
+    if (this.#hasAgentView && (view === "agent" || !episode.has_recipe)) this.#openAgentView(camera);
     else this.#openGame();
   }
 
@@ -74,7 +74,7 @@ export class Screen {
 
   // Stored frames stand in for those of the game that the replay has not drawn yet.
   get #isStandingIn() {
-    return this.#standIn && this.#panes[0].feed.latest && this.#panes[0].feed.isReplaying;
+    return this.#standIn && this.#panes[0].feed.isReplaying;
   }
 
   #standInFrame(step) {
@@ -91,8 +91,11 @@ export class Screen {
 
   #openGame() {
     [this.view, this.camera] = ["game", undefined];
-    this.#setPanes([{ feed: this.#feed({ view: "game" }) }]);
-    if (this.#episode.cameras.length) this.#standIn = this.#storedFeed(this.#episode.cameras[0]);
+    const [camera] = this.#episode.cameras;
+    const standIn = camera && this.#storedFeed(camera);
+    // Making the env keeps the server busy, so the stored frame goes first.
+    this.#setPanes([{ feed: this.#feed({ view: "game", after: standIn?.answered }) }]);
+    this.#standIn = standIn;
   }
 
   #openAgentView(camera) {
@@ -140,7 +143,7 @@ export class Screen {
     $("screen").hidden = $("download").hidden = !this.hasFrames;
     say($("screen-message"), this.hasFrames ? null : this.#panes[0].feed.failure);
     say($("view-note"), this.#note);
-    $("views").hidden = !this.#hasAgentView;
+    $("views").hidden = !this.#hasAgentView || !this.#episode.has_recipe;
     for (const button of $("views").children) button.ariaPressed = button.dataset.view === this.view;
     const names = this.#cameraNames;
     $("cameras").hidden = this.view !== "agent" || names.length < 2;

@@ -29,7 +29,7 @@ let isCurrent = false;
 let latestRequest = 0;
 
 // "-score" is the highest score first.
-const order = () => state.sort ?? "-start_step";
+const order = () => state.sort ?? "-job_step";
 const sortKey = () => order().replace(/^-/, "");
 const pageNumber = () => Math.max(1, Number.parseInt(state.page, 10) || 1);
 
@@ -39,9 +39,10 @@ function columns() {
   return [
     { title: "Episode", sort: "id", cell: ({ id }) => episodeLink(id) },
     run.ranks.length > 1 && number("Rank", "rank"),
-    number("Env step", "start_step"),
+    number("Step", "job_step"),
     number("Length", "length"),
     number("Score", "score"),
+    ...run.stats.map((name) => ({ ...number(name, name), cell: ({ stats }) => format(stats[name]) })),
     run.rooms > 0 && { title: "Rooms", sort: "rooms", className: "list", cell: roomList },
     { title: "Ending", cell: ({ ending }) => format(ending) },
     { title: "Why it was kept", className: "prose", cell: ({ reason }) => format(reason) },

@@ -1,0 +1,72 @@
+"""Tracked pairs as maps: the cells that a run's episodes visited, and one episode's path."""
+
+from typing import Any
+
+import numpy as np
+
+from recorder._base.errors import NotFound
+from recorder._storage.run_index import RunIndex
+from recorder._storage.stored_episode import StoredEpisode
+from recorder._viewer.discoveries import first_job_steps
+from recorder._viewer.moments import follows_action
+from recorder._viewer.series import given_rows
+
+_MAX_CELLS = 50_000
+_MAX_MOVES = 50_000
+
+
+def map_names(run: RunIndex) -> list[str]:
+    """The tracked columns whose values are pairs of numbers."""
+    return [name for name, track in run.table.tracks.items() if _are_pairs(track.values[:1])]
+
+
+def _are_pairs(values: list[Any]) -> bool:
+    is_pair = [isinstance(v, tuple) and len(v) == 2 and isinstance(v[0], int) for v in values]
+    return bool(is_pair) and all(is_pair)
+
+
+def cells(run: RunIndex, column: str) -> dict[str, Any]:
+    """Each cell, with how many episodes reached it, and the first of them if that was kept."""
+    visits = run.first_visits(column)
+    pairs, rows = visits.values[:_MAX_CELLS], visits.rows[:_MAX_CELLS]
+    if not _are_pairs(pairs):
+        raise NotFound(f"{run.path} has no map of {column!r}: its values are not all pairs.")
+    kept = np.unique(rows[run.table.is_kept(rows)])
+    visitors = {
+        row: (episode.summary.id, episode.summary.start_step - follows_action(episode, column))
+        for row, episode in zip(kept.tolist(), run.episodes(kept), strict=True)
+    }
+    firsts = [visitors.get(row, (None, 0)) for row in rows.tolist()]
+    steps = visits.steps[:_MAX_CELLS].tolist()
+    return {
+        "total": len(visits.values),
+        "x": [int(x) for x, _ in pairs],
+        "y": [int(y) for _, y in pairs],
+        "episodes": visits.episodes[:_MAX_CELLS].tolist(),
+        "step": first_job_steps(run, visits)[:_MAX_CELLS].tolist(),
+        "id": [episode_id for episode_id, _ in firsts],
+        "frame": [step - start for step, (_, start) in zip(steps, firsts, strict=True)],
+    }
+
+
+def paths(run: RunIndex, episode: StoredEpisode) -> list[dict[str, Any]]:
+    """For each map, the cells that the episode moved into, and the frames at which it did."""
+    names = [name for name in map_names(run) if name in episode.types]
+    return [_path(episode, name) for name in names if np.prod(episode.types[name].shape) == 2]
+
+
+def _path(episode: StoredEpisode, column: str) -> dict[str, Any]:
+    pairs = episode.read(column).reshape(-1, 2).astype(float)
+    is_known = given_rows(episode, column, 0, len(episode)) & np.isfinite(pairs).all(axis=1)
+    rows = np.flatnonzero(is_known)
+    is_move = np.ones(len(rows), bool)
+    is_move[1:] = np.diff(pairs[rows], axis=0).any(axis=1)
+    frames = rows[is_move] + follows_action(episode, column)
+    moves = rows[is_move][:_MAX_MOVES]
+    return {
+        "name": column,
+        "x": pairs[moves, 0].tolist(),
+        "y": pairs[moves, 1].tolist(),
+        "frame": frames[:_MAX_MOVES].tolist(),
+        "cut_at": int(frames[_MAX_MOVES]) if len(frames) > _MAX_MOVES else None,
+    }
