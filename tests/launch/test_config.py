@@ -85,6 +85,7 @@ def test_flags_are_read_like_keys():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "hint"),
     [

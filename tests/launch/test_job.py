@@ -1,4 +1,4 @@
-"""Whole jobs, under a real mpirun."""
+"""Whole jobs: under a real mpirun where ranks matter, and else in this process."""
 
 import os
 import pty
@@ -33,6 +33,7 @@ def trained(tmp_path_factory):
     return out, train(*flags, ranks=2, program=patched_trainer(DUMP_STATE))
 
 
+@pytest.mark.slow
 def test_ranks_share_their_parameters_but_not_their_episodes(trained):
     out, _ = trained
     first, second = (dict(np.load(f"{out}-{rank}.npz")) for rank in range(2))
@@ -44,20 +45,22 @@ def test_ranks_share_their_parameters_but_not_their_episodes(trained):
     assert len(set(digests.values())) == len(digests)
 
 
+@pytest.mark.slow
 def test_the_stored_config_gives_the_same_episodes_again(trained, tmp_path):
     out, _ = trained
     train("--config", out / "config.toml", "--out", tmp_path, ranks=2)
     assert episode_digests(tmp_path) == episode_digests(out)
 
 
-def test_another_seed_gives_other_episodes(tmp_path):
+def test_another_seed_gives_other_episodes(tmp_path, job):
     for seed in "01":
-        train(*QUICK, "--seed", seed, "--out", tmp_path / seed)
+        job(*QUICK, "--seed", seed, "--out", tmp_path / seed)
     first, second = ({s.seed for s in open_run(tmp_path / seed).summaries} for seed in "01")
     assert first
     assert first.isdisjoint(second)
 
 
+@pytest.mark.slow
 def test_progress_curves_and_next_steps(trained):
     out, result = trained
     kept, seen = len(open_run(out)), len(open_run(out).summaries)
@@ -70,6 +73,7 @@ def test_progress_curves_and_next_steps(trained):
     assert [event.step for event in events.Scalars("learner/entropy")] == [*range(512, 3073, 512)]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar(tmp_path):
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
@@ -84,6 +88,7 @@ def test_a_terminal_gets_a_bar(tmp_path):
     assert len(open_run(*(tmp_path / "runs").iterdir()))
 
 
+@pytest.mark.slow
 def test_real_montezuma_has_every_column(montezuma):
     episode = open_run(montezuma)["1:0"]
     heads = [
@@ -103,8 +108,9 @@ def test_real_montezuma_has_every_column(montezuma):
     assert np.array_equal(episode["returns_intrinsic"], sums)
 
 
-def test_ppo_learns_cartpole_without_a_bonus(tmp_path):
-    train("--config", "cartpole", "--total-steps", "2e4", "--out", tmp_path)
+@pytest.mark.slow
+def test_ppo_learns_cartpole_without_a_bonus(tmp_path, job):
+    job("--config", "cartpole", "--total-steps", "2e4", "--out", tmp_path)
     scores = open_run(tmp_path).table()["score"]
     assert scores[:30].mean() < 40
     assert scores[-30:].mean() > 80
@@ -112,14 +118,16 @@ def test_ppo_learns_cartpole_without_a_bonus(tmp_path):
     assert load_config(str(tmp_path / "config.toml")).total_steps == 20_000
 
 
-def test_atari_scores_are_not_clipped(tmp_path):
+@pytest.mark.slow
+def test_atari_scores_are_not_clipped(tmp_path, job):
     flags = "--env ALE/SpaceInvaders-v5 --num-envs 2 --max-episode-steps 150 --total-steps 320"
-    train(*flags.split(), "--policy", "ppo", "--epochs", 1, "--keep", "all", "--out", tmp_path)
+    job(*flags.split(), "--policy", "ppo", "--epochs", 1, "--keep", "all", "--out", tmp_path)
     best = max(open_run(tmp_path), key=lambda episode: episode.summary.score)
     assert best.summary.score == best["rewards"].sum() >= best["rewards"].max() >= 5
     assert "room" not in best
 
 
+@pytest.mark.slow
 def test_random_play_needs_no_extra_and_a_learner_says_which_it_needs(tmp_path):
     bare = patched_trainer(without("torch", "ale_py", "minigrid", "cv2", "tensorboard", "av"))
     train(*QUICK, "--out", tmp_path / "run", ranks=2, program=bare)
@@ -130,12 +138,14 @@ def test_random_play_needs_no_extra_and_a_learner_says_which_it_needs(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_a_missing_mpi_library_names_the_install_command(tmp_path):
     options = {"env": {"MPI4PY_LIBMPI": str(tmp_path / "libmpi.so")}, "cwd": tmp_path}
     assert train(*QUICK, ranks=2, status=2, **options).stderr.count('pip install ".[mpich]"') == 1
     assert "Done." in train(*QUICK, **options).stdout  # one rank needs no MPI
 
 
+@pytest.mark.slow
 def test_an_exception_in_one_rank_ends_the_job(tmp_path):
     code = """
 import os, launch.agents
@@ -147,6 +157,7 @@ if os.environ["PMI_RANK"] == "1":
     assert "ZeroDivisionError" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_launcher_of_another_mpi_is_detected(tmp_path):
     foreign = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4"}
     message = train(env=foreign, status=2, cwd=tmp_path).stderr
@@ -158,6 +169,7 @@ def test_a_launcher_of_another_mpi_is_detected(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_ranks_that_wait_long_say_so():
     code = """
 import time, launch.collectives
@@ -179,6 +191,7 @@ def test_open_mpis_terminal_gets_plain_lines(tmp_path, job, monkeypatch):
     assert "━" not in shown
 
 
+@pytest.mark.slow
 def test_help_is_printed_once():
     result = run([MPIRUN, "-n", 2, sys.executable, "-m", "launch.train", "--help"])
     assert (result.returncode, result.stdout.count("--sticky-actions")) == (0, 1)

@@ -41,6 +41,7 @@ def assert_carried_on(folder, before, cli):
     cli("replay", folder)
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_rank_stops_all_and_the_learner_carries_on(tmp_path, cli):
     flags = ["--config", "cartpole", "--policy", "rnd", "--total-steps", 5 * 512, "--out", tmp_path]
     result = train(*flags, ranks=2, program=signal_on_rank_1("SIGUSR1", 3), status=75)
@@ -59,6 +60,7 @@ def test_a_signal_to_one_rank_stops_all_and_the_learner_carries_on(tmp_path, cli
     assert_carried_on(tmp_path, before, cli)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
 def test_a_signal_to_mpirun(tmp_path, number):
     command = job_command(*RANDOM, "--total-steps", "1e6", "--out", tmp_path, ranks=2)
@@ -74,6 +76,7 @@ def test_a_signal_to_mpirun(tmp_path, number):
     assert 0 < checkpoint(tmp_path).steps < 10**6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SIGCONT", "SIGTERM"])
 def test_a_kill_right_after_a_signal_still_leaves_the_last_update(tmp_path, name):
     """Open MPI sends these two and then SIGKILL, without waiting for the update in progress."""
@@ -91,6 +94,7 @@ Lumps.collect = collect
     assert checkpoint(tmp_path).steps == 3 * 256
 
 
+@pytest.mark.slow
 def test_a_killed_job_resumes_from_its_last_checkpoint(tmp_path, cli):
     flags = [*RANDOM, "--total-steps", 10 * 512, "--checkpoint-seconds", 0, "--out", tmp_path]
     train(*flags, ranks=2, program=signal_on_rank_1("SIGKILL", 4), status=9)
@@ -101,6 +105,7 @@ def test_a_killed_job_resumes_from_its_last_checkpoint(tmp_path, cli):
     assert_carried_on(tmp_path, before, cli)
 
 
+@pytest.mark.slow
 def test_a_full_disk_on_one_rank_ends_all_with_one_message(tmp_path, cli):
     code = """
 import os, resource
@@ -119,6 +124,7 @@ Job.train = train
     assert_carried_on(tmp_path, before, cli)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "ranks", "message"),
     [
@@ -127,15 +133,18 @@ Job.train = train
         (["--resume", "--seed", "3"], 1, "seed was 0 and is now 3"),
     ],
 )
-def test_a_job_that_does_not_fit_leaves_the_run_untouched(multiroom, flags, ranks, message):
+def test_a_job_that_does_not_fit_leaves_the_run_untouched(multiroom, job, flags, ranks, message):
     before = contents(multiroom)
-    assert message in train("--out", multiroom, *flags, ranks=ranks, status=2).stderr
+    if ranks == 1:
+        assert message in job("--out", multiroom, *flags, status=2).error
+    else:
+        assert message in train("--out", multiroom, *flags, ranks=ranks, status=2).stderr
     assert contents(multiroom) == before
 
 
-def test_a_lost_rank_file_or_checkpoint_is_named(tmp_path):
-    train(*RANDOM, "--total-steps", 256, "--out", tmp_path)
+def test_a_lost_rank_file_or_checkpoint_is_named(tmp_path, job):
+    job(*RANDOM, "--total-steps", 256, "--out", tmp_path)
     (tmp_path / "episodes_0.hdf5").unlink()
-    assert "would reuse episode ids" in train("--out", tmp_path, "--resume", status=2).stderr
+    assert "would reuse episode ids" in job("--out", tmp_path, "--resume", status=2).error
     (tmp_path / "checkpoint.npz").write_bytes(b"PK")
-    assert "checkpoint.npz: it is damaged" in train("--out", tmp_path, "--resume", status=2).stderr
+    assert "checkpoint.npz: it is damaged" in job("--out", tmp_path, "--resume", status=2).err

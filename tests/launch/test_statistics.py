@@ -32,6 +32,7 @@ def test_discounted_sums_carry_on_between_rollouts():
     assert running.tolist() == [2.5]
 
 
+@pytest.mark.slow
 def test_moments_are_pooled_over_ranks_and_updates():
     code = """
 import json, numpy as np
