@@ -6,13 +6,16 @@ their process before numpy loads.
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from recorder import Run
 
 __all__ = ["load_policy"]
 
 
 def load_policy(
-    run: str | os.PathLike[str], *, seed: int | None = None, allow_import: bool = False
+    run: "str | os.PathLike[str] | Run", *, seed: int | None = None, allow_import: bool = False
 ) -> Callable[[Any], Any]:
     """The policy of a run's checkpoint, as a function from `[envs, ...]` observations to actions.
 
@@ -21,11 +24,12 @@ def load_policy(
 
     For example, to let it carry on from row 10 of a stored episode:
 
-        env, observation = open_run("runs/demo")[0].restore(10)
-        env.step(load_policy("runs/demo")(observation[None])[0])
+        run = open_run("runs/demo")
+        env, observation = run[0].restore(10)
+        env.step(load_policy(run)(observation[None])[0])
 
     Args:
-        run: The folder of a run of `launch.train`, or a checkpoint file.
+        run: A run of `launch.train`, its folder, or one of its checkpoint files.
         seed: For the sampling of actions.
         allow_import: Import the module of an env that the run names as `module:id`.
     """

@@ -11,6 +11,7 @@ import numpy as np
 from launch.agents import RandomAgent
 from launch.checkpoint import Checkpoint
 from launch.checkpoint_files import LAST, has_checkpoint, read_checkpoint, read_checkpoint_file
+from recorder import Run
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 from recorder._base.extras import require
@@ -43,9 +44,11 @@ class SavedPolicy:
         return self._act(batch)
 
 
-def load_saved_policy(run: str | os.PathLike[str], seed: Seed, allow_import: bool) -> SavedPolicy:
+def load_saved_policy(
+    run: str | os.PathLike[str] | Run, seed: Seed, allow_import: bool
+) -> SavedPolicy:
     """The work of `launch.load_policy`."""
-    point = checkpoint_of(Path(run).expanduser())
+    point = checkpoint_of(Path(run.path if isinstance(run, Run) else run).expanduser())
     with trusted_env(point, allow_import) as env:
         policy = SavedPolicy(point, env, seed)
     return policy

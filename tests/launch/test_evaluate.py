@@ -131,6 +131,7 @@ def test_a_loaded_policy_maps_observations_to_actions(balancer):
 def test_a_seed_repeats_the_sampled_actions():
     first, again, other = (load_policy(OLD, seed=s)(np.zeros((50, 4))).tolist() for s in (1, 1, 2))
     assert first == again != other
+    assert load_policy(open_run(OLD), seed=1)(np.zeros((50, 4))).tolist() == first
 
 
 @pytest.mark.slow
