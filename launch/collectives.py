@@ -151,7 +151,9 @@ def _wrong_launcher(library: str, started: int, seen: int) -> str:
     sizes = f"started {started} ranks, but MPI sees {seen}"
     if "TORCHELASTIC_RUN_ID" in os.environ:
         return f"torchrun {sizes}. The trainer needs MPI: start it with mpirun or srun."
-    if "SLURM_STEP_NUM_TASKS" in os.environ and "OMPI_COMM_WORLD_SIZE" not in os.environ:
+    # An mpirun inside a Slurm job uses srun too, but leaves a variable of its own.
+    is_mpirun = "OMPI_COMM_WORLD_SIZE" in os.environ or "MPI_LOCALNRANKS" in os.environ
+    if "SLURM_STEP_NUM_TASKS" in os.environ and not is_mpirun:
         return (
             f"srun {sizes}. Tell srun how to reach {library}: --mpi=pmix for Open MPI, or "
             "--mpi=pmi2 for MPICH and Intel MPI. `srun --mpi=list` shows what this cluster has."
