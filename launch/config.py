@@ -22,7 +22,7 @@ class Config:
     seed: int = 0
     """With the config and the rank count, it decides every episode."""
     device: str = "auto"
-    """auto (a GPU by local rank if there is one, else the CPU), cpu, cuda or cuda:N."""
+    """auto (a GPU by local rank if it runs, else the CPU), cpu, cuda or cuda:N."""
 
     num_envs: int = 8
     """Envs on each rank, not in the whole job."""
