@@ -58,41 +58,12 @@ class Job:
         self._stop = stop
         self._folder = folder
         self._cleanup = cleanup
-        self._config = config = start.config
+        self._config = start.config
         self._point = replace(start, attempt=start.attempt + 1, arrays={})
-        with world.fail_together(), explaining_memory(config):
-            if config.compression == "zstd":
-                codec_named("zstd")  # to name a missing extra before anything is written
-            with config.env_choice().make() as sample:
-                self.agent = make_agent(
-                    config, sample, world, self._stream(Use.AGENT), start.networks
-                )
-                check_memory(config, sample, self.agent.row_bytes, world.local_size)
-                metadata = run_metadata(start, sample)
-                self._explorer = RandomAgent(sample.action_space, self._stream(Use.WARM_UP))
-            self._lumps = Lumps(config, self._stream(Use.ENVS))
-            cleanup.callback(self._lumps.close)
-        expected = self.agent.state()
-        with world.fail_together():
-            if start.arrays:
-                start.check_arrays(expected)
-        self.agent.start(start.arrays)
-        arrays = self.agent.state()
-        with world.fail_together(status=1):
-            self._files = RunFolder(folder, world.rank)
-            cleanup.callback(self._files.close)
-            self._checkpoints = CheckpointWriter(self._files)
-            if world.rank == 0 and not start.attempt:
-                # From here on, a killed job can be resumed.
-                self._files.write(LAST, replace(start, arrays=arrays).to_bytes())
-        with world.fail_together():
-            self._files.check()  # the recorder would make the folder again
-            self.recording = Recording(folder, config, world.rank, metadata)
-            cleanup.callback(self._close_quietly)
-            self._counts = Counts(config.num_envs, self.recording.rooms_found())
-        with world.fail_together(status=1):
-            self._files.write("config.toml", to_toml(config).encode())
-        self._save(self._point)
+        with world.fail_together(), explaining_memory(self._config):
+            self._make_envs_and_agent()
+        self._start_agent(start)
+        self._open_files(start)
         stop.before_kill = self._checkpoints.save_held
         cleanup.callback(setattr, stop, "before_kill", lambda: None)
 
@@ -122,6 +93,47 @@ class Job:
                 if reporter:
                     reporter.report(steps, reports, update.metrics)
         return signal_name if steps < config.total_steps else None
+
+    def _make_envs_and_agent(self) -> None:
+        """All that may find a setting impossible. This neither communicates nor writes."""
+        world, config = self._world, self._config
+        if config.compression == "zstd":
+            codec_named("zstd")  # to name a missing extra before anything is written
+        with config.env_choice().make() as sample:
+            networks = self._point.networks
+            self.agent = make_agent(config, sample, world, self._stream(Use.AGENT), networks)
+            check_memory(config, sample, self.agent.row_bytes, world.local_size)
+            self._metadata = run_metadata(self._point, sample)
+            self._explorer = RandomAgent(sample.action_space, self._stream(Use.WARM_UP))
+        self._lumps = Lumps(config, self._stream(Use.ENVS))
+        self._cleanup.callback(self._lumps.close)
+
+    def _start_agent(self, start: Checkpoint) -> None:
+        expected = self.agent.state()
+        with self._world.fail_together():
+            if start.arrays:
+                start.check_arrays(expected)
+        self.agent.start(start.arrays)
+
+    def _open_files(self, start: Checkpoint) -> None:
+        """Open the folder and the recorder, and save the config and this attempt's checkpoint."""
+        world, config = self._world, self._config
+        arrays = self.agent.state()
+        with world.fail_together(status=1):
+            self._files = RunFolder(self._folder, world.rank)
+            self._cleanup.callback(self._files.close)
+            self._checkpoints = CheckpointWriter(self._files)
+            if world.rank == 0 and not start.attempt:
+                # From here on, a killed job can be resumed.
+                self._files.write(LAST, replace(start, arrays=arrays).to_bytes())
+        with world.fail_together():
+            self._files.check()  # the recorder would make the folder again
+            self.recording = Recording(self._folder, config, world.rank, self._metadata)
+            self._cleanup.callback(self._close_quietly)
+            self._counts = Counts(config.num_envs, self.recording.rooms_found())
+        with world.fail_together(status=1):
+            self._files.write("config.toml", to_toml(config).encode())
+        self._save(self._point)
 
     def _record(self, rollout: Rollout, update: Update) -> None:
         """Record a rollout. If any rank has a number that is not finite, stop them all."""
