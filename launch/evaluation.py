@@ -3,7 +3,7 @@
 import argparse
 import uuid
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,8 +46,9 @@ def run_evaluation(world: World, stop: StopRequest, argv: Sequence[str]) -> int:
     scores = [score for of_rank in world.gather(scores) for score in of_rank]
     is_whole = len(scores) == arguments.episodes
     if world.rank == 0:
-        print(_describe(scores))
-        print(next_steps(out, world.size, None) if is_whole else "Stopped by a signal.", flush=True)
+        ending = next_steps(out, world.size, None) if is_whole else "Stopped by a signal."
+        with suppress(BrokenPipeError):  # as under `| head`
+            print(f"{_describe(scores)}\n{ending}", flush=True)
     return 0 if is_whole else EXIT_STOPPED
 
 
