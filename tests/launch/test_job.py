@@ -166,6 +166,8 @@ def test_a_launcher_of_another_mpi_is_detected(tmp_path):
     assert "mpirun" not in message
     foreign = {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "4"}
     assert "does not belong" in train(env=foreign, status=2, cwd=tmp_path).stderr
+    foreign = {"TORCHELASTIC_RUN_ID": "a", "RANK": "0", "WORLD_SIZE": "4"}
+    assert "torchrun started 4 ranks" in train(env=foreign, status=2, cwd=tmp_path).stderr
     assert not list(tmp_path.iterdir())
 
 
