@@ -1,5 +1,6 @@
 """`launch.evaluate` and `launch.load_policy`."""
 
+import re
 import shutil
 import sys
 from dataclasses import replace
@@ -132,6 +133,16 @@ def test_a_seed_repeats_the_sampled_actions():
     first, again, other = (load_policy(OLD, seed=s)(np.zeros((50, 4))).tolist() for s in (1, 1, 2))
     assert first == again != other
     assert load_policy(open_run(OLD), seed=1)(np.zeros((50, 4))).tolist() == first
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch):
+    """It is run here, because beside the other examples this folder would hide `launch`."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(OLD, "runs/demo")
+    (code,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs" / "trainer.md").read_text(), re.S)
+    names = {}
+    exec(code, names)
+    assert names["reward"] == 1
 
 
 @pytest.mark.slow
