@@ -3,22 +3,40 @@ BIN := .venv/bin
 RANKS ?= 8
 EXTRAS := mpich,train,view,zstd,minari,test
 INSTALL := $(BIN)/python -m pip install --quiet --constraint configs/constraints.txt
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
 
-.PHONY: run test test-lowest lint bench browser
+.PHONY: run test test-quick test-heavy test-lowest test-oldest-core lint bench browser
 
 # Flags for the trainer go in ARGS: make run ARGS="--config montezuma-short"
 run: .venv/run.installed
 	$(BIN)/mpirun -n $(RANKS) $(BIN)/python -m launch.train $(ARGS)
 
 test: .venv/test.installed browser
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
-# Every >= of setup.cfg becomes an ==, in a venv of its own.
-test-lowest: browser
+test-quick: .venv/test.installed
+	$(PYTEST) -m "not slow and not cluster" --hypothesis-profile quick $(ARGS)
+
+# The tests that need EnvPool or JAX, which take over a gigabyte.
+test-heavy: .venv/test.installed
+	$(INSTALL) --editable ".[$(EXTRAS),heavy]"
+	$(PYTEST) tests/hooks/test_other_vector_envs.py $(ARGS)
+
+# Every >= of setup.cfg becomes an ==, in a venv of its own. An extra's bound overrides the core's.
+test-lowest: test-oldest-core browser
 	$(PYTHON) -m venv .venv/lowest
-	sed -n 's/^    \([a-z0-9-]*\).*>=/\1==/p' setup.cfg > .venv/lowest/constraints.txt
+	sed -n 's/^    \([a-z0-9-]*\).*>=/\1==/p' setup.cfg | tac | sort -u -t= -k1,1 > .venv/lowest/constraints.txt
 	.venv/lowest/bin/pip install --quiet --constraint .venv/lowest/constraints.txt --editable ".[$(EXTRAS)]"
-	.venv/lowest/bin/python -m pytest $(ARGS)
+	.venv/lowest/bin/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+
+# A user's environment as CleanRL pins it. Installing us there must upgrade nothing.
+test-oldest-core:
+	$(PYTHON) -m venv .venv/oldest
+	.venv/oldest/bin/pip install --quiet gymnasium==0.29.1 numpy==1.26.0 pytest hypothesis "pandas<3"
+	.venv/oldest/bin/pip install --quiet --editable ".[view,zstd]"
+	.venv/oldest/bin/pip freeze | grep -cxE 'gymnasium==0.29.1|numpy==1.26.0' | grep -qx 2
+	.venv/oldest/bin/python -m pytest tests/test_old_versions.py tests/episodes tests/cli/test_keeping.py \
+		tests/storage/test_reading.py -k "not tensors and not mistakes"
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .

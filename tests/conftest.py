@@ -8,9 +8,19 @@ from recorder._cli import main
 from support import train
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
-settings.load_profile("seeded")
+settings.register_profile("quick", settings.get_profile("seeded"), max_examples=10)
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+
+SLOW_FIXTURES = {"multiroom", "montezuma", "page"}
+SLOW_HELPERS = {"train", "python", "run_command", "run_example", "job_command"}
+
+
+def pytest_itemcollected(item):
+    """A test that starts a job, an interpreter or a browser is slow without saying so."""
+    names = set(item.function.__code__.co_names) if hasattr(item, "function") else set()
+    if names & SLOW_HELPERS or SLOW_FIXTURES.intersection(item.fixturenames):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture

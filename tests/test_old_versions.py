@@ -1,0 +1,58 @@
+"""What must work with Gymnasium 0.29.1 and numpy 1.26. `make test-lowest` runs this there too."""
+
+import shutil
+
+import gymnasium
+import numpy as np
+import pytest
+
+from recorder import RecordEnv, RecordEpisodes, Recorder, open_run
+from support import ROOT
+
+
+def test_record_env_in_a_vector_env_and_the_reading_commands(tmp_path, cli):
+    run = tmp_path / "run"
+
+    def make():
+        env = RecordEnv(
+            gymnasium.make("CartPole-v1"),
+            run,
+            columns=lambda observation, info: {"cell": observation[::2] // 0.1},
+            track=["cell"],
+            stats={"pushes": ("actions", "sum")},
+        )
+        return gymnasium.wrappers.NormalizeReward(gymnasium.wrappers.RecordEpisodeStatistics(env))
+
+    envs = gymnasium.vector.SyncVectorEnv([make] * 2)
+    envs.reset(seed=0)
+    ends = sum(envs.step(np.ones(2, int))[2].sum() for _ in range(100))
+    scores = sorted(
+        score.item() for env in envs.envs for score in map(np.array, env.env.return_queue)
+    )
+    envs.close()
+    table = open_run(run).table()
+    assert sorted(table["score"]) == sorted(table["pushes"]) == scores
+    assert len(scores) == ends > 10
+    count = len(open_run(run))
+    assert cli("replay", run).out == f"{count} of {count} episodes replayed exactly.\n"
+    assert sum(len(batch["actions"]) for batch in open_run(run).batches(["actions"], 8)) > count
+    for command in ("ls", "show", "verify"):
+        cli(command, run)
+    cli("plot", run, "--out", tmp_path / "run.png")
+    cli("video", run, "0:0", "--out", tmp_path / "0.mp4")
+    cli("copy", run, "--out", tmp_path / "copy")
+    cli("export", run, "--format", "transitions", "--out", tmp_path / "run.hdf5")
+
+
+@pytest.mark.parametrize("name", ["library", "trainer", "wrapper"])
+def test_the_golden_runs_read(tmp_path, cli, name):
+    run = shutil.copytree(ROOT / "tests" / "golden" / "format-1" / name, tmp_path / name)
+    cli("verify", run)
+    assert len(cli("ls", run).out.splitlines()) == 1 + len(open_run(run))
+
+
+def test_record_episodes_says_what_it_needs(tmp_path, monkeypatch):
+    envs = gymnasium.vector.SyncVectorEnv([lambda: gymnasium.make("CartPole-v1")])
+    monkeypatch.delattr(gymnasium.vector, "AutoresetMode", raising=False)
+    with Recorder(tmp_path, 1) as recorder, pytest.raises(ImportError, match=r"1\.2.*RecordEnv"):
+        RecordEpisodes(envs, recorder)
