@@ -1,6 +1,6 @@
-"""A CleanRL-style loop: time-major buffers, in which `dones` marks an episode's first row.
+"""Time-major buffers, in which `dones` marks an episode's first row.
 
-python examples/cleanrl_style.py runs/cleanrl
+python examples/buffers_with_dones.py runs/buffers
 """
 
 import sys

@@ -13,7 +13,7 @@ def run_example(name, folder, ranks=1):
     return open_run(folder)
 
 
-@pytest.mark.parametrize("name", ["cleanrl_style.py", "sb3_callback.py"])
+@pytest.mark.parametrize("name", ["cleanrl_style.py", "sb3_style.py", "buffers_with_dones.py"])
 def test_cartpole_loops_record_whole_episodes(tmp_path, name):
     run = run_example(name, tmp_path)
     assert 10 < len(run) < len(run.summaries)

@@ -83,7 +83,7 @@ class SameStepFinals:
         self, leaves: dict[str, Array], index: int, firsts: dict[str, Array]
     ) -> bool:
         if isinstance(self._base, SyncVectorEnv):
-            first = self._space.split(self._base._env_obs[index])
+            first = self._space.split(self._base._env_obs[index])  # noqa: SLF001
             return any(np.may_share_memory(leaf, first[path]) for path, leaf in leaves.items())
         if self._doubts_observations and any(leaf.ndim for leaf in leaves.values()):
             self._doubts_observations = all(

@@ -36,17 +36,20 @@ class Uninterrupted:
     def __exit__(self, *exception: object) -> None:
         if Uninterrupted._outermost is not self:
             return
-        Uninterrupted._outermost = None
-        self._swap(self._handlers, self._handlers)
+        self.restore()
         for number, frame in self._caught:
             self._handlers[number](number, frame)
 
     @classmethod
     def forget(cls) -> None:
         """In a forked child, give back the handlers that the parent was holding back."""
-        if outermost := cls._outermost:
-            cls._outermost = None
-            cls._swap(outermost._handlers, outermost._handlers)
+        if cls._outermost:
+            cls._outermost.restore()
+
+    def restore(self) -> None:
+        """Put the program's own handlers back."""
+        Uninterrupted._outermost = None
+        self._swap(self._handlers, self._handlers)
 
     def _catch(self, number: int, frame: FrameType | None) -> None:
         self._caught.append((number, frame))

@@ -1,0 +1,19 @@
+"""Stable-Baselines3: one argument gives true scores and replay, beneath any normalisation.
+
+python examples/sb3_style.py runs/sb3
+"""
+
+import sys
+
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+from recorder import RecordEnv, open_run
+
+folder = sys.argv[1]
+envs = make_vec_env("CartPole-v1", 4, wrapper_class=lambda env: RecordEnv(env, folder))
+PPO("MlpPolicy", VecNormalize(envs), n_steps=128, n_epochs=2, seed=1).learn(2048)
+envs.close()
+
+print(open_run(folder))
