@@ -1,56 +1,53 @@
 """What programs and files may rely on in every later release."""
 
-import dataclasses
-import inspect
 import json
-import re
 import shutil
+import sys
 
 import h5py
 import numpy as np
 import pytest
 
 import recorder
-from launch.config import Config
-from launch.config_file import load_config, presets
-from recorder import Recorder, compat, open_run
-from recorder._cli import COMMANDS
+from launch.config_file import load_config
+from recorder import Recorder, open_run
 from support import ROOT, add_episode, episode_digests, keep_all, train
+from support import run as run_command
 
 GOLDEN = ROOT / "tests" / "golden"
 
 
-def signature(function):
-    found = inspect.signature(function)
-    bare = [each.replace(annotation=each.empty) for each in found.parameters.values()]
-    return found.replace(parameters=bare, return_annotation=found.empty)
+def listed(name):
+    return (GOLDEN / name).read_text().splitlines()
 
 
-def flags(program, usage):
-    found = set(re.findall(r"--[a-z][\w-]+", usage)) - {"--help"}
-    return (f"{program} {flag}" for flag in found)
-
-
-def surface(cli):
-    for module in (recorder, compat):
-        for name in module.__all__:
-            value, path = getattr(module, name), f"{module.__name__}.{name}"
-            made_by_users = name not in ("Episode", "Run", "FormatError")
-            yield f"{path}{signature(value) if made_by_users else ''}"
-            for member, item in vars(value).items():
-                if not member.startswith("_"):
-                    is_method = inspect.isfunction(item) or isinstance(item, classmethod)
-                    yield f"{path}.{member}{signature(getattr(value, member)) if is_method else ''}"
-    for name in COMMANDS:
-        yield from flags(f"recorder {name}", cli(name, "--help").out)
-    yield from flags("launch.train", train("--help").stdout)
-    yield from (f"config {field.name} = {field.default!r}" for field in dataclasses.fields(Config))
-    yield from (f"preset {name}" for name in presets())
-
-
-def test_the_public_surface_is_the_one_promised(cli):
+@pytest.mark.slow
+def test_the_public_surface_is_the_one_promised():
     """A new name needs a new line in the file. No line there may change or go."""
-    assert sorted(surface(cli)) == (GOLDEN / "surface.txt").read_text().splitlines()
+    printed = run_command([sys.executable, GOLDEN / "list_surface.py"], env={"COLUMNS": "500"})
+    assert printed.returncode == 0, printed.stderr
+    assert printed.stdout.splitlines() == listed("surface.txt")
+
+
+def test_the_list_holds_all_that_the_first_release_promised():
+    """That one has a whole signature on each line."""
+    promised = set()
+    for line in listed("surface-1.0.txt"):
+        path, bracket, rest = line.partition("(")
+        if not (bracket and path.startswith("recorder.")):
+            promised.add(line)
+            continue
+        promised.add(path)
+        is_keyword = False
+        for place, text in enumerate(filter(None, rest[:-1].split(", "))):
+            if text == "*":
+                is_keyword = True
+            elif text.startswith("**"):
+                promised.add(f"{path}({text})")
+            else:
+                promised.add(f"{path}(*, {text})" if is_keyword else f"{path}({text}) at {place}")
+    assert len(promised) > 300
+    assert promised - set(listed("surface.txt")) == set()
 
 
 @pytest.fixture
