@@ -9,6 +9,8 @@ from recorder._base.arrays import Array, to_array
 from recorder._envs.spaces import ARRAY_SPACES, AnySpace, is_text
 from recorder._episodes.nesting import check_name, check_storable, unflatten
 
+_PLAIN = (np.ndarray, np.generic, int, float)
+
 
 class SpaceColumns:
     """Splits the values of a space, batched or single, into one array per column.
@@ -42,8 +44,9 @@ class SpaceColumns:
 
     def copy(self, value: Any) -> dict[str, Array]:
         """`split`, safe from an env that reuses its arrays."""
-        if self.name in self._keys:
-            return {self.name: to_array(value).copy()}
+        if self.name in self._keys:  # the usual case, in half the time
+            is_plain = isinstance(value, _PLAIN)
+            return {self.name: to_array(np.array(value)) if is_plain else to_array(value).copy()}
         return {path: leaf.copy() for path, leaf in self.split(value).items()}
 
     def nest(self, leaves: dict[str, Array]) -> Any:

@@ -77,7 +77,7 @@ def raw_bytes(array: Array) -> Any:
 
 def checksum(array: Array, previous: int = EMPTY_CHECKSUM) -> int:
     """`zlib.adler32(array.tobytes(), previous)`. It is the one that gzip chunks carry anyway."""
-    return isal_zlib.adler32(raw_bytes(array), previous)
+    return isal_zlib.adler32(array.tobytes() if array.nbytes < 1024 else raw_bytes(array), previous)
 
 
 def adler32_combine(first: int, second: int, second_length: int) -> int:

@@ -73,14 +73,17 @@ class Segments:
         values[self.span] = by_segment.take(self.running)
         return values
 
-    def add_up(self, by_env: Array, segments: Array, values: Array) -> Array:
-        """For each segment, its running total plus those of `values` that belong to it.
+    def fold(self, operation: np.ufunc, totals: Array, segments: Array, values: Array) -> None:
+        """Combine each of `values` into the total of its segment, in place.
 
-        They are added in order, not pairwise, so that the sum is the same for every block size.
+        They go in order, not pairwise, so that a sum is the same for every block size.
         """
-        labels = np.concatenate((self._carried, segments))
-        terms = np.concatenate((by_env[self.span], values), dtype=float, casting="unsafe")
-        return np.bincount(labels, terms, self.count)
+        values = values.astype(totals.dtype, copy=False)
+        with np.errstate(invalid="ignore", over="ignore"):  # NaN spreads
+            if segments is self._carried:  # a single step
+                operation(totals[: len(values)], values, out=totals[: len(values)])
+            else:
+                operation.at(totals, segments, values)
 
     def steps_after(self, before: Array) -> tuple[Array, Array]:
         """From the rows that each env had recorded: how many it has now, and had at each end."""

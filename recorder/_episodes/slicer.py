@@ -46,14 +46,14 @@ class Slicer:
 
     def cut(
         self, block: Block, valid: Array | None, ends: Ends, keep: KeepRule, undo: Undo
-    ) -> tuple[list[Judged], Visits]:
-        """Take in a block. Return the episodes that it finishes, and their tracked visits.
+    ) -> list[Judged]:
+        """Take in a block. Return the episodes that it finishes.
 
         `undo` can take it back. A block without columns has no steps, and only ends episodes.
         """
         if block.columns.leaves:
             block = self._agree_on_columns(block, valid, undo)
-        summaries, visits = self._totals.advance(Segments(block, valid, ends), self.schema, undo)
+        summaries = self._totals.advance(Segments(block, valid, ends), self.schema, undo)
         kept = []
         for index, summary in enumerate(summaries):
             if summary.length and (answer := keep(summary)):
@@ -64,7 +64,11 @@ class Slicer:
         packed = self._rows.advance(block, valid, ends, kept, undo)
         for index, columns in zip(kept, packed, strict=True):
             episodes[index] = self._complete(columns, ends.details(index))
-        return [pair for pair in zip(summaries, episodes, strict=True) if pair[0].length], visits
+        return [pair for pair in zip(summaries, episodes, strict=True) if pair[0].length]
+
+    def drain_visits(self, undo: Undo) -> Visits:
+        """What the episodes that have finished since the last call reached in tracked columns."""
+        return self._totals.tracker.drain(undo)
 
     def _agree_on_columns(self, block: Block, valid: Array | None, undo: Undo) -> Block:
         """Fix the columns with the first block, and check or fit the later ones."""

@@ -15,6 +15,7 @@ from recorder._episodes.summary import FIELDS
 
 MAX_STATS = 256
 _BLANKS = {"sum": 0.0, "mean": 0.0, "min": np.inf, "max": -np.inf, "first": 0.0, "last": 0.0}
+_OPERATIONS: dict[str, np.ufunc] = {"mean": np.add, "min": np.minimum, "max": np.maximum}
 _TAKEN = (*FIELDS, "job_step", "ending")
 
 
@@ -78,15 +79,20 @@ class RunningStat:
         labels = segments.of_rows
         if known is not None:
             rows, labels = rows[known], labels[known]
-        labels, terms = elements(labels[: len(rows)], rows)
+        labels, terms = elements(labels, rows) if len(rows) else (labels[:0], rows.ravel())
+        values = segments.spread(self._values, _BLANKS[self._how])
         if self._how == "sum":
-            values = segments.add_up(self._values, labels, terms)
+            segments.fold(np.add, values, labels, terms)
             self._values = segments.carry(self._values, values)
             return list(values.take(segments.ended).tolist())
 
-        earlier = segments.spread(self._counts, 0)
-        counts = earlier + np.bincount(labels, minlength=segments.count)
-        values = self._reduce(segments, labels, terms.astype(float), earlier)
+        counts = segments.spread(self._counts, 0)
+        if self._how in _OPERATIONS:
+            segments.fold(_OPERATIONS[self._how], values, labels, terms)
+        else:
+            chosen = self._edges(labels, counts)
+            values[labels[chosen]] = terms[chosen]
+        segments.fold(np.add, counts, labels, np.ones(len(labels), np.int64))
         self._values = segments.carry(self._values, values)
         self._counts = segments.carry(self._counts, counts)
         values, counts = values.take(segments.ended), counts.take(segments.ended)
@@ -94,20 +100,11 @@ class RunningStat:
             values /= np.maximum(counts, 1)
         return list((values if counts.all() else np.where(counts, values, np.array(None))).tolist())
 
-    def _reduce(self, segments: Segments, labels: Array, terms: Array, earlier: Array) -> Array:
-        if self._how == "mean":
-            return segments.add_up(self._values, labels, terms)
-        values = segments.spread(self._values, _BLANKS[self._how])
-        if self._how in ("min", "max"):
-            with np.errstate(invalid="ignore"):  # NaN spreads
-                (np.minimum if self._how == "min" else np.maximum).at(values, labels, terms)
-            return values
+    def _edges(self, labels: Array, earlier_counts: Array) -> Array:
+        """Flags for the elements that are the first of their episode, or the last so far."""
         if self._how == "first":
-            chosen = (np.diff(labels, prepend=-1) != 0) & (earlier[labels] == 0)
-        else:
-            chosen = np.diff(labels, append=-1) != 0
-        values[labels[chosen]] = terms[chosen]
-        return values
+            return np.asarray((np.diff(labels, prepend=-1) != 0) & (earlier_counts[labels] == 0))
+        return np.asarray(np.diff(labels, append=-1) != 0)
 
 
 def by_episode(stats: dict[str, list[float | None]]) -> list[dict[str, float]]:

@@ -13,12 +13,12 @@ from recorder._base.undo import Undo
 from recorder._episodes.ends import Ends
 from recorder._episodes.names import INFOS, ROOM
 from recorder._episodes.nesting import under
-from recorder._episodes.places import Places, Reached
+from recorder._episodes.rooms import Reached, RunningRooms
 from recorder._episodes.schema import Schema
 from recorder._episodes.segments import Segments, elements
 from recorder._episodes.stats import RunningStat, Stat, by_episode
 from recorder._episodes.summary import EpisodeSummary, make_summaries
-from recorder._episodes.tracking import Tracker, Visits
+from recorder._episodes.tracking import Tracker
 
 
 class Totals:
@@ -31,11 +31,11 @@ class Totals:
         self, rank: int, steps: Sequence[int], stats: dict[str, Stat], tracker: Tracker
     ) -> None:
         """`steps` has the rows that each env has recorded so far."""
-        self._rank, self._tracker = rank, tracker
+        self._rank, self.tracker = rank, tracker
         self._steps = np.array(steps, np.int64)
         self._start_steps = self._steps
         self._scores = np.zeros(len(steps))
-        self._rooms = Places(len(steps))
+        self._rooms = RunningRooms(len(steps))
         self._stats = [RunningStat(name, stat, len(steps)) for name, stat in stats.items()]
 
     @property
@@ -46,34 +46,32 @@ class Totals:
     def follow(self, schema: Schema, expected: Collection[str], undo: Undo) -> None:
         """Raise unless the stats and tracked columns are in `schema`, or `expected` to come."""
         wanted = [(f"stats[{stat.name!r}]", stat.column) for stat in self._stats]
-        for argument, name in wanted + [("track", name) for name in self._tracker.names]:
+        for argument, name in wanted + [("track", name) for name in self.tracker.names]:
             may_come = any(under([name], path) for path in expected)
             if not (may_come or under([*schema.types, *expected], name)):
                 raise InputError(_no_such_column(argument, name, schema))
         for stat in self._stats:
             stat.check(schema)
-        self._tracker.follow(schema, undo)
+        self.tracker.follow(schema, undo)
 
-    def advance(
-        self, segments: Segments, schema: Schema, undo: Undo
-    ) -> tuple[list[EpisodeSummary], Visits]:
-        """Count in a block. Return a summary for each end, even one without rows, and visits."""
+    def advance(self, segments: Segments, schema: Schema, undo: Undo) -> list[EpisodeSummary]:
+        """Count in a block. Return a summary for each end, even one without rows."""
         undo.remember_attributes(self)
         before, ends = self._steps, segments.ends
         self._steps, end_steps = segments.steps_after(before)
         scores = self._advance_scores(segments, schema)
         rooms = self._advance_rooms(segments, before, undo) if schema.has_rooms else None
         stats = {stat.name: stat.advance(segments, undo) for stat in self._stats}
-        firsts, visits = self._tracker.advance(segments, before, undo)
+        firsts = self.tracker.advance(segments, before, undo)
         if not len(ends.envs):
-            return [], visits
+            return []
 
         start_steps = segments.spread(self._start_steps, end_steps)
         self._start_steps = segments.carry(self._start_steps, start_steps)
         start_steps = start_steps.take(segments.ended)
         if ends.last_rooms or ends.reset_rooms:
             rooms = _with_rooms_of_ends(rooms, ends, start_steps, end_steps)
-        summaries = make_summaries(
+        return make_summaries(
             rank=itertools.repeat(self._rank),
             env=(ends.envs + segments.block.first_env).tolist(),
             length=(end_steps - start_steps).tolist(),
@@ -87,15 +85,12 @@ class Totals:
             stats=by_episode(stats) if stats else None,
             firsts=firsts,
         )
-        return summaries, visits
 
     def _advance_scores(self, segments: Segments, schema: Schema) -> Array:
         rewards = segments.block.columns.leaves.get(schema.rewards or "")
-        if rewards is None:
-            scores = segments.spread(self._scores, 0)
-        else:
-            labels, values = elements(segments.of_rows, segments.rows(rewards))
-            scores = segments.add_up(self._scores, labels, values)
+        scores = segments.spread(self._scores, 0)
+        if rewards is not None:
+            segments.fold(np.add, scores, *elements(segments.of_rows, segments.rows(rewards)))
         self._scores = segments.carry(self._scores, scores)
         return scores
 

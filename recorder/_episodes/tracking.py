@@ -1,9 +1,7 @@
 """Tracked columns: which episode first reached each value, and how many have."""
 
-import itertools
 import logging
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,9 +12,10 @@ from recorder._base.errors import InputError
 from recorder._base.undo import Undo
 from recorder._episodes.names import mask_path
 from recorder._episodes.nesting import under
-from recorder._episodes.places import Places, Reached
+from recorder._episodes.numbering import Numbering, as_python
 from recorder._episodes.schema import Schema
 from recorder._episodes.segments import Segments
+from recorder._episodes.visit_log import VisitLog
 
 logger = logging.getLogger("recorder")
 
@@ -24,8 +23,8 @@ MAX_VALUES = 2**20
 """A rank stops tracking a column once it has seen so many distinct values in it."""
 MAX_COMPONENTS = 16
 
-Firsts = dict[str, Reached]
-"""By column, the values that an episode was the first to reach."""
+Firsts = dict[str, dict[Any, int]]
+"""By column, the values that an episode was the first to reach, with the steps."""
 Visits = Mapping[str, Mapping[Any, int]]
 """By column and value, how many episodes reached it."""
 
@@ -41,18 +40,22 @@ def parse_track(given: Any) -> list[str]:
 
 
 class Tracker:
-    """Finds the first visits in the tracked columns of one rank."""
+    """Finds the first visits in the tracked columns of one rank, and counts all visits.
+
+    Each episode has a *serial*, by which the columns remember it while it runs.
+    """
 
     def __init__(self, names: list[str], num_envs: int, seen: Mapping[str, Iterable[Any]]) -> None:
-        """`seen` has the values that earlier episodes of each column reached."""
-        self.names, self._num_envs = names, num_envs
-        self._seen = {path: set(values) for path, values in seen.items()}
-        self._places: dict[str, Places] = {}
+        """`seen` has the values that earlier episodes reached, by column."""
+        self.names, self._seen = names, seen
+        self._columns: dict[str, _TrackedColumn] = {}
+        self._serials = np.arange(num_envs)
+        self._next_serial = num_envs
 
     def follow(self, schema: Schema, undo: Undo) -> None:
         """Track each column of `schema` that the names cover, or raise if one is unfit."""
         undo.remember_attributes(self)
-        self._places = dict(self._places)
+        self._columns = dict(self._columns)
         masks = set(map(mask_path, schema.types))
         for path in (path for name in self.names for path in under(schema.types, name)):
             if path in masks:
@@ -63,50 +66,105 @@ class Tracker:
                     f"track names {path!r}, which has {dtype} rows of shape {shape}, expected up "
                     f"to {MAX_COMPONENTS} whole numbers or texts: track a coarser column."
                 )
-            if path not in self._places and len(self._seen.setdefault(path, set())) < MAX_VALUES:
-                self._places[path] = Places(self._num_envs)
+            if path not in self._columns:
+                self._columns[path] = _TrackedColumn(path, self._seen.get(path, ()))
 
-    def advance(
-        self, segments: Segments, before: Array, undo: Undo
-    ) -> tuple[list[Firsts] | None, Visits]:
-        """Count in a block. Return each ended episode's firsts, if there are any, and the visits.
+    def advance(self, segments: Segments, before: Array, undo: Undo) -> list[Firsts] | None:
+        """Count in a block. Return the firsts of each episode that it ends, if any has some.
 
         `before` has the rows that each env had recorded.
         """
+        if not self.names:
+            return None
+        undo.remember_attributes(self)
+        running, count = self._serials, len(segments.ended)
+        serials = segments.spread(running, np.arange(self._next_serial, self._next_serial + count))
+        self._serials, self._next_serial = (
+            segments.carry(running, serials),
+            self._next_serial + count,
+        )
         firsts: list[Firsts] = []
+        for path, column in self._columns.items():
+            if column.is_full:
+                continue
+            column.log.compact_if_due(running, undo)
+            column.note(segments, serials, before, undo)
+            for index, steps in column.finish(serials.take(segments.ended), undo):
+                firsts = firsts or [{} for _ in range(count)]
+                firsts[index][path] = steps
+            if column.is_full:
+                column.stop(self._serials, undo)
+        return firsts or None
+
+    def drain(self, undo: Undo) -> Visits:
+        """The visits of the episodes that have finished since the last drain."""
         visits = {}
-        for path, places in self._places.items():
-            values, known = _as_values(path, *segments.column(path))
-            reached = places.advance(segments, values, known, before, undo)
-            if counts := Counter(itertools.chain.from_iterable(reached)):
-                visits[path] = counts
-            if new := {value for value in counts if value not in self._seen[path]}:
-                firsts = firsts or [{} for _ in reached]
-                self._note(path, new, undo)
-                _credit(path, new, reached, firsts)
-        return firsts or None, visits
-
-    def _note(self, path: str, new: set[Any], undo: Undo) -> None:
-        seen = self._seen[path]
-        undo.on_failure(seen.difference_update, frozenset(new))
-        seen.update(new)
-        if len(seen) >= MAX_VALUES:
-            undo.remember_attributes(self)
-            self._places = {other: each for other, each in self._places.items() if other != path}
-            logger.warning(
-                "The column %r has had %s distinct values, so it is not tracked any further. "
-                "Recording goes on. Next time, track coarser cells.",
-                path,
-                f"{len(seen):,}",
-            )
+        for path, column in self._columns.items():
+            counts = column.log.drain(self._serials, undo)
+            if numbers := np.flatnonzero(counts).tolist():
+                values = map(column.numbering.values.__getitem__, numbers)
+                visits[path] = dict(zip(values, counts[numbers].tolist(), strict=True))
+        return visits
 
 
-def _credit(path: str, new: set[Any], reached: list[Reached], firsts: list[Firsts]) -> None:
-    """Give each of the `new` values to the first episode that reached it."""
-    for steps, found in zip(reached, firsts, strict=True):
-        if not new.isdisjoint(steps):
-            found[path] = {value: step for value, step in steps.items() if value in new}
-            new.difference_update(steps)
+class _TrackedColumn:
+    """Values that a finished episode has reached go to the log. Only the others cost any Python."""
+
+    def __init__(self, path: str, seen: Iterable[Any]) -> None:
+        self.numbering, self.log = Numbering(seen), VisitLog()
+        self._path = path
+        self._unseen: dict[int, dict[Any, int]] = {}
+        """By serial, the values that an episode reached before any had finished, with the steps."""
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.numbering.values) >= MAX_VALUES
+
+    def note(self, segments: Segments, serials: Array, before: Array, undo: Undo) -> None:
+        """Take in the column's rows of a block. `serials` has that of each segment."""
+        rows, known = _as_values(self._path, *segments.column(self._path))
+        if not len(rows):
+            return
+        chosen = slice(None) if known is None else known
+        rows, owners = rows[chosen], serials.take(segments.of_rows[chosen])
+        numbers = self.numbering.look_up(rows)
+        if len(news := np.flatnonzero(numbers < 0)):
+            steps = segments.steps_of_rows(before)[chosen][news].tolist()
+            entries = zip(owners[news].tolist(), as_python(rows[news]), steps, strict=True)
+            for serial, value, step in entries:
+                if value not in (reached := self._unseen.setdefault(serial, {})):
+                    undo.on_failure(reached.pop, value, None)
+                    reached[value] = step
+            owners, numbers = np.delete(owners, news), np.delete(numbers, news)
+        self.log.add(owners, numbers, undo)
+
+    def finish(self, serials: Array, undo: Undo) -> list[tuple[int, dict[Any, int]]]:
+        """End these episodes in order. Return the index and the firsts of each that has some."""
+        found, pairs, numbers = [], [], self.numbering.numbers
+        for index, serial in enumerate(serials.tolist() if self._unseen else ()):
+            if serial not in self._unseen:
+                continue
+            reached = self._unseen[serial]
+            undo.on_failure(self._unseen.__setitem__, serial, reached)
+            del self._unseen[serial]
+            if firsts := {value: step for value, step in reached.items() if value not in numbers}:
+                self.numbering.add(list(firsts), undo)
+                found.append((index, firsts))
+            pairs += [(serial, numbers[value]) for value in reached]
+        if pairs:
+            owners, visited = np.array(pairs).T
+            self.log.add(owners, visited, undo)
+        return found
+
+    def stop(self, running: Array, undo: Undo) -> None:
+        """Forget the `running` episodes, of which we will not see the rest."""
+        self.log.forget(running, undo)
+        logger.warning(
+            "The column %r has had %s distinct values, so it is not tracked any further. "
+            "Recording goes on. Next time, track coarser cells.",
+            self._path,
+            f"{len(self.numbering.values):,}",
+        )
 
 
 def _as_values(path: str, rows: Array, known: Array | None) -> tuple[Array, Array | None]:

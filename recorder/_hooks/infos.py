@@ -115,6 +115,8 @@ def reported(info: Mapping[str, Any], key: str, envs: list[int]) -> list[int | N
 
 def as_whole(value: object) -> int | None:
     """`value` as an int, if it is a whole number."""
+    if value is None:
+        return None
     if isinstance(value, Integral):
         return int(value)
     return int(value) if isinstance(value, float | np.floating) and value.is_integer() else None

@@ -123,8 +123,8 @@ class Intake:
         with Uninterrupted():
             with Undo() as undo:
                 undo.on_failure(setattr, self, "blocks_taken", self.blocks_taken)
-                judged, visits = self._slicer.cut(block, valid, ends, keep, undo)
-                self.writer.add(judged, visits, undo)
+                judged = self._slicer.cut(block, valid, ends, keep, undo)
+                self.writer.add(judged, undo=undo)
                 self.blocks_taken += 1
             try:
                 self._store(at_once=self.commits_every_episode and bool(judged))
@@ -180,6 +180,7 @@ class Intake:
         writer = self.writer
         is_due = time.monotonic() - self._committed_at >= SUMMARY_SECONDS
         if at_once or is_due or writer.has_episodes:
+            self._closer.count_visits()
             writer.commit()
             self._committed_at = time.monotonic()
         writer.sync_if_due()
@@ -239,9 +240,15 @@ class _Closer:
             try:
                 if self.keeps_unfinished:
                     self._store_running()
+                self.count_visits()
                 self._report_oddities()
             finally:
                 self.writer.close()
+
+    def count_visits(self) -> None:
+        """Bring the counts of tracked values up to date, as they must be for each commit."""
+        with Undo() as undo:
+            self.writer.add([], self.slicer.drain_visits(undo), undo)
 
     def _store_running(self) -> None:
         everyone = range(len(self.slicer.lengths))
@@ -251,8 +258,8 @@ class _Closer:
             neither = [False] * len(ends.envs)
             ends = ends._replace(terminated=neither, truncated=neither)
             with Undo() as undo:
-                judged, visits = self.slicer.cut(block, None, ends, lambda _: UNFINISHED, undo)
-                self.writer.add(judged, visits, undo)
+                judged = self.slicer.cut(block, None, ends, lambda _: UNFINISHED, undo)
+                self.writer.add(judged, undo=undo)
 
     def _report_oddities(self) -> None:
         """Warn of the mistakes that no single call shows."""

@@ -58,7 +58,7 @@ class Backlog:
 
     def add(self, judged: Sequence[Judged], num_kept: int, visits: Visits, undo: Undo) -> None:
         """Queue episodes, `num_kept` of which have data."""
-        if len(self._open) >= _BATCH_SUMMARIES:
+        if judged and len(self._open) >= _BATCH_SUMMARIES:
             self.close_batch()
         undo.remember_attributes(self)
         undo.on_failure(self._open.__delitem__, slice(len(self._open), None))
@@ -79,7 +79,7 @@ class Backlog:
             kept.append(Kept(number, summaries[row], episode))
         start = self.total - len(summaries)
         rows, stats = encode_summaries(summaries, numbers), encode_stats(summaries, self.stats)
-        tracks = self._track_updates(summaries, start) if self._open_visits else {}
+        tracks = self._track_updates(summaries, start)
         self._batches[start] = Batch(len(summaries), kept, rows, stats, tracks)
         self._open, self._open_visits = [], ()
 
@@ -101,7 +101,8 @@ class Backlog:
                 visits[column].update(counts)
         discoverers = [(row, s.firsts) for row, s in enumerate(summaries, start) if s.firsts]
         updates = {}
-        for column, counts in visits.items():
+        for column in dict.fromkeys([*(c for _, firsts in discoverers for c in firsts), *visits]):
+            counts = visits[column]
             numbers = self.numbers.setdefault(column, {})
             new = {
                 value: (row, step)

@@ -1,6 +1,7 @@
 """Groups, attributes and growing datasets, through h5py's low-level calls: a third of the cost."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import h5py
@@ -68,13 +69,20 @@ def replace_attribute(owner: Any, name: str, value: Any) -> None:
 
 def append_rows(file: Any, path: str, rows: Array) -> Any:
     """Append to a dataset of the same dtype, and return it open."""
-    dataset = h5d.open(file, path.encode())
-    length = dataset.shape[0]
-    dataset.set_extent((length + len(rows), *rows.shape[1:]))
-    target = dataset.get_space()
-    target.select_hyperslab((length, 0)[: rows.ndim], rows.shape)
-    dataset.write(h5s.create_simple(rows.shape), target, rows, mtype=hdf5_type(rows.dtype))
-    return dataset
+    return append_columns(file, {path: rows})[0]
+
+
+def append_columns(file: Any, columns: Mapping[str, Array]) -> list[Any]:
+    """`append_rows` for datasets of one length that grow alike. They share their dataspaces."""
+    datasets = [h5d.open(file, path.encode()) for path in columns]
+    length, shape = datasets[0].shape[0], next(iter(columns.values())).shape
+    extent = (length + shape[0], *shape[1:])
+    source, target = h5s.create_simple(shape), h5s.create_simple(extent)
+    target.select_hyperslab((length, 0)[: len(shape)], shape)
+    for dataset, rows in zip(datasets, columns.values(), strict=True):
+        dataset.set_extent(extent)
+        dataset.write(source, target, rows, mtype=hdf5_type(rows.dtype))
+    return datasets
 
 
 def memory_types(holder: Any) -> tuple[np.dtype[Any], Any]:

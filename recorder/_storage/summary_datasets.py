@@ -16,7 +16,7 @@ from recorder._storage.file_format import (
     SUMMARY_COLUMNS,
     SUMMARY_DATASETS,
 )
-from recorder._storage.hdf5 import append_rows, create_growing, read_whole
+from recorder._storage.hdf5 import append_columns, append_rows, create_growing, read_whole
 
 _CHUNK_ROWS = 256
 
@@ -56,10 +56,12 @@ def append_summaries(file: h5py.File, rows: Mapping[str, Array]) -> None:
     attribute = h5py.h5a.open(group, b"adler32")
     checksums = np.empty(len(SUMMARY_DATASETS), "<u4")
     attribute.read(checksums)
-    for index, path in enumerate(SUMMARY_DATASETS):
+    append_columns(group, {name: rows[f"{SUMMARIES}/{name}"] for name in SUMMARY_COLUMNS})
+    for path in (ROOM_ENTRIES, REASONS):
         if len(rows[path]):
             append_rows(file.id, path, rows[path])
-            checksums[index] = checksum(rows[path], int(checksums[index]))
+    for index, path in enumerate(SUMMARY_DATASETS):
+        checksums[index] = checksum(rows[path], int(checksums[index]))
     attribute.write(checksums)
 
 

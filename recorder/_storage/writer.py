@@ -108,9 +108,10 @@ class RankWriter:
     ) -> None:
         """Queue finished episodes. An info is encoded now, since its owner may change it.
 
-        `visits` must count every value in the summaries' `firsts`, and may count earlier ones.
+        `visits` adds to the counts of values that are in these or in earlier `firsts`. It goes
+        into the file with the last episode, which must not have been committed yet.
         """
-        if not judged:
+        if not (judged or visits):
             return
         judged = list(judged)
         whole = [(row, episode) for row, (_, episode) in enumerate(judged) if episode]

@@ -1,7 +1,6 @@
-"""Remember which values of a column each running episode has reached, and when."""
+"""Remember which rooms each running episode has entered, and when."""
 
 from collections import deque
-from typing import Any
 
 import numpy as np
 
@@ -9,26 +8,26 @@ from recorder._base.arrays import Array
 from recorder._base.undo import Undo
 from recorder._episodes.segments import Segments
 
-Reached = dict[Any, int]
-"""For each value, the step of the env at which an episode first had it."""
+Reached = dict[int, int]
+"""For each room, the step of the env at which an episode first stood in it."""
 
 
-class Places:
-    """What each env's running episode has reached in one column, such as `room`.
+class RunningRooms:
+    """The rooms of each env's running episode.
 
-    Only the rows in which the value changes cost any Python.
+    Only the rows in which the room changes cost any Python.
     """
 
     def __init__(self, num_envs: int) -> None:
         self._reached = _empty_dicts(num_envs)
-        self._last: Array | None = None
-        """Each env's value in its last single step."""
+        self._last = np.zeros(num_envs, np.int64)
+        """Each env's room in its last single step."""
         self._has_last = np.zeros(num_envs, bool)
 
     def advance(
         self, segments: Segments, values: Array, known: Array | None, before: Array, undo: Undo
     ) -> list[Reached]:
-        """Count in one value for each valid row; return what each ended episode reached.
+        """Count in a room for each valid row; return what each ended episode reached.
 
         `known` leaves rows out. `before` has the rows that each env had recorded.
         """
@@ -38,8 +37,7 @@ class Places:
         if known is not None:
             labels, steps, values = labels[known], steps[known], values[known]
         news = np.flatnonzero(self._is_new(segments, labels, values))
-        values = values.take(news, axis=0)
-        keys = values.tolist() if values.ndim == 1 else zip(*values.T.tolist(), strict=True)
+        keys = values.take(news).tolist()
 
         reached = segments.spread(self._reached, _empty_dicts(len(segments.ended)))
         owners = reached.take(labels.take(news)).tolist()
@@ -53,15 +51,11 @@ class Places:
         if segments.block.steps != 1 or segments.ends.stops is not None:
             has_last[:] = False
             is_new = np.ones(len(values), bool)
-            is_new[1:] = (labels[1:] != labels[:-1]) | _differ(values[1:], values[:-1])
+            is_new[1:] = (labels[1:] != labels[:-1]) | (values[1:] != values[:-1])
             return is_new
-        if self._last is None or self._last.dtype != values.dtype:
-            self._last = np.zeros((len(self._has_last), *values.shape[1:]), values.dtype)
-            self._has_last[:] = False
         last = self._last[segments.span]
-        is_new = _differ(values, last.take(labels, axis=0)) | ~has_last.take(labels)
-        for kept, given in zip(_components(last), _components(values), strict=True):
-            kept[labels] = given
+        is_new = (values != last.take(labels)) | ~has_last.take(labels)
+        last[labels] = values
         has_last[labels] = True
         has_last[segments.ended] = False
         return np.asarray(is_new)
@@ -76,15 +70,3 @@ class Places:
 
 def _empty_dicts(count: int) -> Array:
     return np.fromiter(iter(dict, None), object, count)
-
-
-def _components(values: Array) -> Any:
-    """Each component of a batch of vectors. numpy is slow along a short last axis."""
-    return [values] if values.ndim == 1 else values.T
-
-
-def _differ(first: Array, second: Array) -> Array:
-    differ = np.zeros(len(first), bool)
-    for one, other in zip(_components(first), _components(second), strict=True):
-        differ |= one != other
-    return differ
