@@ -7,9 +7,12 @@ import platform
 import re
 from pathlib import Path
 
-from benchmarks import growth, overhead, pixels, trainer
+from benchmarks import fast_envs, growth, overhead, pixels, release, shuffling, trainer
 
-PARTS = {"pixels": pixels, "overhead": overhead, "trainer": trainer, "growth": growth}
+PARTS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (pixels, shuffling, overhead, fast_envs, release, trainer, growth)
+}
 
 
 def main() -> None:
@@ -24,7 +27,7 @@ def main() -> None:
         f"{processor[1] if processor else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
     )
     print(f"Python {platform.python_version()}, {versions}\n")
-    print("| Work | Measured | Result | Goal |\n|---|---|---|---|", flush=True)
+    print("| Work | Ours | Peer | Unit | Result | Goal |\n|---|---|---|---|---|---|", flush=True)
     figures = pixels.measure() if "pixels" in arguments.only else {}
     for name in arguments.only:
         for row in pixels.rows(figures) if name == "pixels" else PARTS[name].rows():

@@ -4,7 +4,6 @@ import contextlib
 import io
 import logging
 import multiprocessing
-import re
 import tempfile
 import time
 import tracemalloc
@@ -15,6 +14,7 @@ import numpy as np
 
 from benchmarks.measure import Row, best_cpu
 from benchmarks.play import BLOCK, Play
+from benchmarks.workloads import resident
 from recorder import EpisodeEnd, Recorder, open_run
 from recorder._cli import main
 
@@ -22,19 +22,15 @@ from recorder._cli import main
 def rows() -> Iterator[Row]:
     with multiprocessing.get_context("spawn").Pool(1) as fresh:
         extra = fresh.apply(_hold_open)
-    work = "128 Atari episodes held open for 4,500 steps"
-    yield Row(work, "16.3 GB of Riverraid frames", extra / 1e6, "{:.0f} MB extra", at_most=800)
+    work = "128 Atari episodes held open for 4,500 steps, against their raw Riverraid frames"
+    raw = 128 * 4500 * 4 * 84 * 84 / 1e6
+    yield Row(work, extra / 1e6, raw, "MB", extra / 1e6, "{:.0f} MB extra", at_most=800)
     yield _many_episodes()
     yield from _large_runs()
 
 
 def _hold_open() -> int:
     """The growth of the peak resident set, in bytes."""
-
-    def resident(field: str) -> int:
-        return 1024 * int(
-            re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-        )
 
     blocks = [buffers for buffers, _ in Play.of("ALE/Riverraid-v5", 8, 512).blocks("time_major")]
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
@@ -70,7 +66,7 @@ def _many_episodes() -> Row:
         for recorder in pair:
             recorder.close()
     work = "The 20,000th kept episode, against the 1,000th"
-    return Row(work, f"{late:.2f} against {early:.2f} ms", late / early, "{:.2f}x", at_most=1.5)
+    return Row(work, late, early, "ms", late / early, "{:.2f}x", at_most=1.5)
 
 
 def _large_runs() -> Iterator[Row]:
@@ -92,8 +88,8 @@ def _large_runs() -> Iterator[Row]:
             slow, quick = best_cpu(rivals).values()
             big, little = (_peak(work, run) for run in (large, small))
             label = f"{name}, a million summaries on 64 ranks against 100,000 on 6"
-            measured = f"{slow:.2f} against {quick:.3f} s; {big:.0f} against {little:.0f} MB"
-            yield Row(label, measured, max(slow / quick, big / little), "{:.1f}x", at_most=12)
+            yield Row(label, slow, quick, "s", slow / quick, "{:.1f}x", at_most=12)
+            yield Row("The same in memory", big, little, "MB", big / little, "{:.1f}x", at_most=12)
 
 
 def _write_summaries(folder: Path, ranks: int, total: int) -> None:

@@ -12,10 +12,12 @@ TRIES = 5
 
 @dataclass(frozen=True)
 class Row:
-    """`value` must be at least or at most the goal, if there is one."""
+    """Our figure beside the peer's, and a result that is held against the goal, if there is one."""
 
     work: str
-    measured: str
+    ours: float
+    peer: float | None
+    unit: str
     value: float
     form: str
     at_least: float | None = None
@@ -28,7 +30,14 @@ class Row:
         if self.at_most is not None:
             goal, missed = f"≤ {self.at_most:g}", self.value > self.at_most
         verdict = f"{goal}, **missed**" if missed else goal
-        return f"| {self.work} | {self.measured} | {self.form.format(self.value)} | {verdict} |"
+        cells = (self.work, _rounded(self.ours), _rounded(self.peer), self.unit)
+        return f"| {' | '.join(cells)} | {self.form.format(self.value)} | {verdict} |"
+
+
+def _rounded(number: float | None) -> str:
+    if number is None:
+        return ""
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
 
 
 def best_cpu(

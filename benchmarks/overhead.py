@@ -25,26 +25,26 @@ def rows() -> Iterator[Row]:
 
 
 def _scalars(length: int) -> Row:
-    """RND's buffers, with a score and rooms from its infos."""
-    random, shape, blocks = np.random.default_rng(0), (128, BLOCK), []
+    """RND's buffers, with flags for the ends."""
+    random, shape, blocks, flags = np.random.default_rng(0), (128, BLOCK), [], []
     names = "rews_int rews_int_norm vpred_int vpred_ext adv_int adv_ext ent ret_int ret_ext"
     buffers = {name: random.random(shape, np.float32) for name in names.split()}
     buffers |= {"acs": random.integers(18, size=shape), "rews_ext": np.zeros(shape, np.float32)}
     phases = random.integers(length, size=(128, 1))
     for start in range(0, 200 * BLOCK, BLOCK):
-        last = np.argwhere((phases + start + np.arange(BLOCK)) % length == 0).tolist()
-        ends = [EpisodeEnd(env=env, stop=t + 1, score=0.0, rooms={1}) for env, t in last]
+        flags.append((phases + start + np.arange(BLOCK)) % length == 0)
+        ends = [EpisodeEnd(env=env, stop=t + 1) for env, t in np.argwhere(flags[-1]).tolist()]
         blocks.append((buffers, ends))
 
     def ours(folder: Path) -> None:
         with Recorder(folder, 128, keep=lambda summary: False) as recorder:
-            for buffers, ends in blocks:
+            for ends in flags:
                 recorder.record(buffers, ends=ends, layout="env_major")
 
     theirs = partial(copy_and_pickle, envs=128, blocks=blocks, layout="env_major", keep=False)
     mine, peer = (1e6 * s / len(blocks) for s in best_cpu({"ours": ours, "rnd": theirs}).values())
     work = f"11 scalar columns, 128 x 128, {length:,}-step episodes dropped, against RND's way"
-    return Row(work, f"{mine:,.0f} against {peer:,.0f} µs a call", peer / mine, LESS, at_least=1.5)
+    return Row(work, mine, peer, "µs a call", peer / mine, LESS, at_least=3)
 
 
 def _wrapper() -> Row:
@@ -67,9 +67,10 @@ def _wrapper() -> Row:
             envs.reset(seed=0)
         turns = [[step(envs, rows) for envs in pair] for rows in actions]
     bare, recorded = 1e6 * np.mean(turns, axis=0)
-    work = "`RecordEpisodes` over 64 Sync CartPoles, episodes dropped"
-    measured = f"{recorded:,.0f} against {bare:,.0f} µs a vector step"
-    return Row(work, measured, 100 * (recorded / bare - 1), "adds {:.0f}%", at_most=20)
+    work = "`RecordEpisodes` over 64 Sync CartPoles, episodes dropped, against the bare envs"
+    return Row(
+        work, recorded, bare, "µs a step", 100 * (recorded / bare - 1), "adds {:.0f}%", at_most=10
+    )
 
 
 def _short_episodes() -> Row:
@@ -78,4 +79,4 @@ def _short_episodes() -> Row:
     seconds = best_cpu({"ours": ours, "minari": partial(collect_with_minari, play=play)})
     mine, peer = (1e6 * s / play.steps for s in seconds.values())
     work = f"Keep every {play.steps / len(play.ends):.0f}-step CartPole episode, against Minari"
-    return Row(work, f"{mine:.0f} against {peer:.0f} µs a step", peer / mine, LESS, at_least=2)
+    return Row(work, mine, peer, "µs a step", peer / mine, LESS, at_least=2)

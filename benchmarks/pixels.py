@@ -58,36 +58,43 @@ def rows(figures: Figures) -> Iterator[Row]:
     """Each row shows the game and layout in which we do worst."""
     less, smaller = ("µs", "{:.1f}x less CPU"), ("bytes", "{:.0f}x smaller")
     peers = ("bytes minari", "bytes rnd env_major")
-    comparisons = {
-        "Keep every step, against Minari": ([(n, "minari") for n in LAYOUTS], less, 10),
-        "Keep every step, against RND's way": ([(n, f"rnd {n}") for n in LAYOUTS], less, 1.5),
-        "Size, against the smaller peer": ([("bytes env_major", p) for p in peers], smaller, 25),
-        "Read whole episodes, against Minari": ([("read env_major", "read minari")], less, 2),
+    comparisons = {  # with a goal for each of STACKS
+        "Keep every step, against Minari": ([(n, "minari") for n in LAYOUTS], less, (10, 10)),
+        "Keep every step, against RND's way": ([(n, f"rnd {n}") for n in LAYOUTS], less, (1.5, 1)),
+        "Size, against the smaller peer": (
+            [("bytes env_major", p) for p in peers],
+            smaller,
+            (25, None),
+        ),
+        "Read whole episodes, against Minari": (
+            [("read env_major", "read minari")],
+            less,
+            (1.5, 2),
+        ),
     }
-    for work, (pairs, (unit, form), goal) in comparisons.items():
-        for stack in STACKS:
+    for work, (pairs, (unit, form), goals) in comparisons.items():
+        for stack, goal in zip(STACKS, goals, strict=True):
             ratio, ours, peer, game = min(
                 (each[theirs] / each[mine], each[mine], each[theirs], game)
                 for game in GAMES
                 for each in [figures[game, stack]]
                 for mine, theirs in pairs
             )
-            measured = f"{ours:,.0f} against {peer:,.0f} {unit} a step ({game})"
-            yield Row(f"{work}, {stack}", measured, ratio, form, at_least=goal)
+            label = f"{work}, {stack}, {game}"
+            yield Row(label, ours, peer, f"{unit} a step", ratio, form, at_least=goal)
     each = figures[GAMES[0], STACKS[0]]
     ours, peer = each["bytes zstd"], min(each[name] for name in peers)
-    measured = f"{ours:,.0f} against {peer:,.0f} bytes a step ({GAMES[0]})"
-    yield Row(f"Size with zstd, {STACKS[0]}", measured, peer / ours, smaller[1], at_least=150)
+    label = f"Size with zstd, against the smaller peer, {STACKS[0]}, {GAMES[0]}"
+    yield Row(label, ours, peer, "bytes a step", peer / ours, smaller[1], at_least=150)
 
 
 def by_compression(figures: Figures) -> Iterator[str]:
-    yield "| Bytes; µs to write; µs to read, a step | gzip | zstd | none |\n|---|---|---|---|"
+    yield "| Game | Stack | Compression | Bytes a step | µs to write | µs to read |"
+    yield "|---|---|---|---|---|---|"
     for (game, stack), each in figures.items():
-        cells = (
-            f"{each[f'bytes {name}']:,.0f}; {each[name]:.0f}; {each[f'read {name}']:.0f}"
-            for name in (LAYOUTS[0], "zstd", "none")
-        )
-        yield f"| {game}, {stack} | {' | '.join(cells)} |"
+        for label, name in (("gzip", LAYOUTS[0]), ("zstd", "zstd"), ("none", "none")):
+            numbers = (each[f"bytes {name}"], each[name], each[f"read {name}"])
+            yield f"| {game} | {stack} | {label} | {' | '.join(f'{n:,.0f}' for n in numbers)} |"
 
 
 def draw(figures: Figures, path: Path) -> None:

@@ -51,15 +51,18 @@ def rows() -> Iterator[Row]:
         record_all(large, ENVS, blocks * 8, "env_major")
         command = [sys.executable, "-c", _PEAK, str(large), *COLUMNS, "next_observations"]
         peak = int(subprocess.check_output(command)) / 1024
-    speed, form = play.steps / seconds["ours"], "{:,.0f} rows a CPU second"
-    yield Row("Shuffled Atari rows", f"batches of {BATCH}", speed, form, at_least=30_000)
-    yield Row("The same with next observations", "", play.steps / seconds["next"], form)
+    speed, unit = play.steps / seconds["ours"], "rows a CPU second"
+    yield Row("Shuffled Atari rows", speed, None, unit, speed, "{:,.0f}", at_least=30_000)
+    with_next = play.steps / seconds["next"]
+    yield Row("The same with next observations", with_next, None, unit, with_next, "{:,.0f}")
     for name, peer, count in (("plain h5py", "h5py", PEER_ROWS), ("Minari", "minari", BATCH)):
         other = count / seconds[peer]
-        measured = f"{speed:,.0f} against {other:,.0f} rows a CPU second"
-        yield Row(f"Shuffled Atari rows, against {name}", measured, speed / other, "{:,.0f}x")
-    measured = f"the whole process, over {8 * play.columns['observations'].nbytes / 1e9:.1f} GB"
-    yield Row("Memory of a shuffled pass", measured, peak, "{:.0f} MB", at_most=500)
+        yield Row(
+            f"Shuffled Atari rows, against {name}", speed, other, unit, speed / other, "{:,.0f}x"
+        )
+    size = 8 * play.columns["observations"].nbytes / 1e9
+    work = f"Memory of the whole process, in a shuffled pass over {size:.1f} GB"
+    yield Row(work, peak, None, "MB", peak, "{:.0f} MB", at_most=500)
 
 
 def _shuffled(lengths: list[int]) -> list[list[int]]:

@@ -30,22 +30,31 @@ def rows() -> Iterator[Row]:
         flags = f"--policy {policy} --total-steps {steps}"
         with _job(flags, module=__name__) as (_, output):
             seconds = json.loads(output.splitlines()[-1])
-        measured = f"{seconds['record']:.2f} of {seconds['train']:.1f} s"
         share = 100 * seconds["record"] / seconds["train"]
         work = f"Share of `launch.train --policy {policy}`, Montezuma with pixels"
-        yield Row(work, measured, share, "{:.2f}%", at_most=goal)
+        yield Row(work, seconds["record"], seconds["train"], "s", share, "{:.2f}%", at_most=goal)
     yield _env()
     with _job("--policy random --total-steps 1e5 --keep all --no-record-observations", 8) as job:
         size, steps = folder_bytes(job[0]), sum(map(len, open_run(job[0])))
     work = "Random Montezuma on 8 ranks without pixels, against its raw observations"
-    measured = f"{size / steps:.1f} against 28,224 bytes a step"
-    yield Row(work, measured, 28_224 * steps / size, "{:,.0f}x smaller", at_least=1000)
+    yield Row(
+        work,
+        size / steps,
+        28_224,
+        "bytes a step",
+        28_224 * steps / size,
+        "{:,.0f}x smaller",
+        at_least=1000,
+    )
     rates = {}
     for ranks in (1, 2, 4, 8):
         with _job("--policy random", ranks) as (_, output):
             rates[ranks] = int(re.findall(r"([\d,]+)/s", output)[-1].replace(",", ""))
-        work = f"Random Montezuma on {ranks} rank{'s' * (ranks > 1)}"
-        yield Row(work, f"{rates[ranks]:,} steps a second", rates[ranks] / rates[1], "{:.2f}x")
+        work = f"Random Montezuma on {ranks} rank{'s' * (ranks > 1)}, against 1"
+        if ranks > 1:
+            yield Row(
+                work, rates[ranks], rates[1], "steps a second", rates[ranks] / rates[1], "{:.2f}x"
+            )
 
 
 @contextmanager
@@ -77,8 +86,7 @@ def _env() -> Row:
         rivals[name] = partial(step, envs=envs)
     mine, peer = (1e6 * seconds / actions.size for seconds in best_cpu(rivals, 9).values())
     work = "The trainer's Atari env, against Sync + `AtariPreprocessing`"
-    measured = f"{mine:.0f} against {peer:.0f} µs a step"
-    return Row(work, measured, peer / mine, "{:.2f}x the steps", at_least=1.2)
+    return Row(work, mine, peer, "µs a step", peer / mine, "{:.2f}x the steps", at_least=1.2)
 
 
 def _train_with_stopwatches() -> None:

@@ -1,0 +1,109 @@
+"""What recording adds beside the fastest envs, and what stats and tracking add to that."""
+
+import os
+import time
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import minari
+import numpy as np
+
+from benchmarks.measure import Row, best_cpu
+from benchmarks.workloads import FAST_ENVS, FAST_STEPS, step_fast_envs
+from recorder import RecordEnv, RecordEpisodes, Recorder
+
+SINGLE_STEPS = 500_000
+MINARI_SHARE = 20
+"""Minari plays only every so many turns: it costs the same in each."""
+
+
+def rows() -> Iterator[Row]:
+    yield _native_cartpoles()
+    yield _keeping("CartPole-v1", widths=(0.24, 0.021))
+    yield _keeping("MountainCar-v0", widths=(0.09, 0.007))
+    yield _single_env()
+
+
+def _drop(summary: object) -> bool:
+    return False
+
+
+def _native_cartpoles() -> Row:
+    make = partial(gymnasium.make_vec, "CartPole-v1", FAST_ENVS)
+
+    def ours(folder: Path) -> None:
+        with Recorder(folder, FAST_ENVS, keep=_drop) as recorder:
+            step_fast_envs(RecordEpisodes(make(), recorder))
+
+    def theirs(folder: Path) -> None:
+        step_fast_envs(gymnasium.wrappers.vector.RecordEpisodeStatistics(make()))
+
+    mine, peer = best_cpu({"ours": ours, "theirs": theirs}).values()
+    work = "4,096 native CartPoles, 300 steps, all dropped, against `RecordEpisodeStatistics`"
+    return Row(work, mine, peer, "s", mine / peer, "{:.1f}x the CPU", at_most=4)
+
+
+def _keeping(env_id: str, widths: tuple[float, float]) -> Row:
+    """Real play on a grid of about 20 x 20 cells. Each env starts at another point of it."""
+    env, played = gymnasium.make(env_id), []
+    env.action_space.seed(0)
+    observation, _ = env.reset(seed=0)
+    for _ in range(20_000):
+        action = env.action_space.sample()
+        following, reward, terminated, truncated, _ = env.step(action)
+        played.append((observation, action, reward, terminated or truncated))
+        observation = env.reset()[0] if terminated or truncated else following
+    columns = list(map(np.array, zip(*played, strict=True)))
+    starts = np.random.default_rng(0).integers(len(played) - FAST_STEPS, size=FAST_ENVS)
+    calls = []
+    for step in range(FAST_STEPS):
+        observations, actions, rewards, ends = (column[starts + step] for column in columns)
+        cells = (observations[:, :: observations.shape[1] // 2] // widths).astype(np.int64)
+        row = {"observations": observations, "actions": actions, "rewards": rewards}
+        calls.append(({**row, "cell": cells, "bonus": observations[:, 1].copy()}, ends))
+
+    def record(folder: Path, **options: Any) -> None:
+        with Recorder(folder, FAST_ENVS, keep=_drop, **options) as recorder:
+            for row, ends in calls:
+                recorder.record_step(row, ends=ends)
+
+    stats = {"bonus_sum": ("bonus", "sum"), "bonus_peak": ("bonus", "max")}
+    seconds = best_cpu({"with": partial(record, stats=stats, track=["cell"]), "without": record})
+    mine, plain = (1e6 * each / FAST_STEPS for each in seconds.values())
+    work = f"Two stats and a tracked pair, 4,096 envs of {env_id}, against the call without them"
+    return Row(work, mine, plain, "µs a call", mine / plain, "{:.1f}x the CPU", at_most=2)
+
+
+def _single_env() -> Row:
+    """Totals of short turns, so that a slow spell of the machine hits all three alike."""
+
+    def measure(folder: Path) -> None:
+        os.environ["MINARI_DATASETS_PATH"] = str(folder)
+        make = partial(gymnasium.make, "CartPole-v1")
+        with warnings.catch_warnings(action="ignore"):
+            envs = [make(), RecordEnv(make(), folder / "run"), minari.DataCollector(make())]
+        for env in envs:
+            env.reset(seed=0)
+        turns = np.random.default_rng(0).integers(2, size=(SINGLE_STEPS // 500, 500))
+        for turn, actions in enumerate(turns):
+            for index, env in enumerate(envs[: 2 if turn % MINARI_SHARE else 3]):
+                started = time.process_time()
+                for action in actions:
+                    if any(env.step(action)[2:4]):
+                        env.reset()
+                seconds[index] += time.process_time() - started
+        for env in envs:
+            env.close()
+
+    seconds = np.zeros(3)
+    best_cpu({"all": measure}, tries=1)
+    seconds[2] *= MINARI_SHARE
+    mine, peer = 1e6 * (seconds[1:] - seconds[0]) / SINGLE_STEPS
+    work = (
+        "What `RecordEnv` adds to each of 500,000 CartPole steps, against Minari's `DataCollector`"
+    )
+    return Row(work, mine, peer, "µs", peer / mine, "{:.1f}x less CPU", at_least=10)
