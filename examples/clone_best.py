@@ -1,7 +1,7 @@
 """Clone the best episodes of the default job, and try the clone on mazes that it has never seen.
 
-    python -m launch.train --out runs/demo
-    python examples/clone_best.py runs/demo
+python -m launch.train --out runs/demo
+python examples/clone_best.py runs/demo
 """
 
 import argparse

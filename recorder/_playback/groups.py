@@ -35,7 +35,11 @@ def _run_folders(path: Path) -> list[Path]:
     """The folders that hold rank files, in the order of their names. Hidden ones are left out."""
     files = (file for pattern in ("**", "*") for file in path.glob(f"{pattern}/episodes_*.hdf5"))
     folders = sorted({file.parent for file in files})  # only "*" follows a link to a folder
-    return [each for each in folders if "/." not in f"/{each.relative_to(path)}".rstrip(".")]
+    return [folder for folder in folders if not _is_hidden(folder.relative_to(path))]
+
+
+def _is_hidden(path: Path) -> bool:
+    return any(name.startswith(".") for name in path.parts)
 
 
 def settings_of(run: RunIndex) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from recorder import RecordEpisodes, Recorder, SeedEachEpisode, open_run
+from recorder import RecordEnv, RecordEpisodes, Recorder, SeedEachEpisode, open_run
 from recorder._envs.describe import recipe_of
 from support import add_episode, keep_all, record_env
 
@@ -63,6 +63,19 @@ def test_sticky_actions_and_the_time_limit_carry_on_too(montezuma):
     assert episode.summary.truncated
     for step in (0, 17, 49):
         carry_on(episode, step)
+
+
+@pytest.mark.slow
+def test_an_unseeded_game_with_sticky_actions_carries_on(tmp_path):
+    game = gymnasium.make("ale_py:ALE/Seaquest-v5", obs_type="ram", max_episode_steps=40)
+    with RecordEnv(game, tmp_path, keep=keep_all) as env:
+        for actions in np.random.default_rng(0).integers(18, size=(2, 40)):
+            env.reset()
+            for action in actions:
+                env.step(action)
+    episode = open_run(tmp_path)[1]
+    assert episode.summary.seed is None
+    carry_on(episode, 23)
 
 
 def test_restored_envs_are_independent_and_can_render(tmp_path):
