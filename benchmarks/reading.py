@@ -23,8 +23,7 @@ def rows() -> Iterator[Row]:
         rivals = {"ours": partial(_ours, run), "h5py": partial(_with_h5py, run, count)}
         ours, plain = (1e6 * seconds / count for seconds in best_cpu(rivals).values())
     work = f"One small column of each of {count:,} episodes, against h5py held open"
-    measured = f"{ours:,.0f} against {plain:,.0f} µs an episode"
-    yield Row(work, measured, ours / plain, "{:.1f}x the CPU", at_most=1)
+    yield Row(work, ours, plain, "µs an episode", ours / plain, "{:.1f}x the CPU", at_most=1)
 
 
 def _ours(run: Path, _: Path) -> None:
