@@ -60,7 +60,8 @@ def run_html(table: SummaryTable, rows: Array, caption: str) -> str:
             "id": summary.id,
             "start_step": summary.start_step,
             "length": summary.length,
-            "score": f"{summary.score:.7g}",
+            "score": _number(summary.score),
+            **{name: _number(summary.stats.get(name)) for name in table.stats},
             "rooms": ", ".join(map(str, sorted(summary.rooms))) or None,
             "ending": ending(summary),
             "reason": summary.reason,
@@ -74,6 +75,10 @@ def run_html(table: SummaryTable, rows: Array, caption: str) -> str:
         lines.insert(_END_ROWS, f'<tr><td colspan="{len(names)}">{left_out:,} more</td></tr>')
     body = f"<thead>{_row('th', names)}</thead><tbody>{''.join(lines)}</tbody>"
     return f"<div><p><code>{escape(caption)}</code></p><table>{body}</table></div>"
+
+
+def _number(value: float | None) -> str | None:
+    return None if value is None else f"{value:.7g}"
 
 
 def _row(tag: str, values: Sequence[object]) -> str:

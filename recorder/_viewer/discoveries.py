@@ -46,17 +46,20 @@ def room_entries(episode: StoredEpisode) -> list[tuple[str, int | None]]:
 
 
 def _group(run: RunIndex, name: str, columns: list[str]) -> dict[str, Any]:
-    """Under a prefix, such as a list of achievements, a zero or False is no discovery."""
-    all_steps, earliest = [], []
+    """The coverage of `columns`, and their latest first visits in order.
+
+    Under a prefix, such as a list of achievements, a zero or False is no discovery.
+    """
+    all_steps, latest = [], []
     for column in columns:
         visits = run.first_visits(column)
         steps, counted = first_job_steps(run, visits), np.arange(len(visits.values))
         if column != name:
             counted = np.flatnonzero([value != 0 for value in visits.values])
         all_steps.append(steps[counted])
-        earliest += [(int(steps[at]), column, at) for at in counted[:MAX_LISTED].tolist()]
-    earliest = sorted(earliest, key=lambda each: each[0])[:MAX_LISTED]
-    listed = [{"step": step, **_visit(run, name, column, at)} for step, column, at in earliest]
+        latest += [(int(steps[at]), column, at) for at in counted[-MAX_LISTED:].tolist()]
+    latest = sorted(latest, key=lambda each: each[0])[-MAX_LISTED:]
+    listed = [{"step": step, **_visit(run, name, column, at)} for step, column, at in latest]
     steps = np.sort(np.concatenate(all_steps))
     return {"name": name, "total": len(steps), "coverage": _coverage(steps), "visits": listed}
 
@@ -71,6 +74,7 @@ def _visit(run: RunIndex, name: str, column: str, index: int) -> dict[str, Any]:
     """If the first episode into a room was dropped, the link goes to the first kept one."""
     visits = run.first_visits(column)
     value, first = visits.values[index], episode_in(run, visits.rows[index])
+    part = column.removeprefix(name).lstrip("/")
     shown, frame = first, None
     if column == ROOM:
         shown = _first_kept_in(run, value) if first is None else first
@@ -79,7 +83,7 @@ def _visit(run: RunIndex, name: str, column: str, index: int) -> dict[str, Any]:
         row = int(visits.steps[index]) - first.summary.start_step
         frame = row + follows_action(first, column)
     return {
-        "label": _label(column.removeprefix(name).lstrip("/"), value),
+        "label": f"room {value}" if column == ROOM else _label(part, value),
         "episodes": int(visits.episodes[index]),
         "dropped": first is None,
         "id": None if shown is None else shown.summary.id,

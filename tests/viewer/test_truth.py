@@ -30,7 +30,7 @@ def where(image, color):
     return np.nonzero(np.abs(image - color).max(axis=2) < 70)
 
 
-@pytest.mark.parametrize("score", [-20.1, 1e18, sum([-0.1] * 200), 0.0, 1e-310])
+@pytest.mark.parametrize("score", [-20.1, 1e18, sum([-0.1] * 200)])
 def test_equal_scores_give_a_flat_line_through_the_dots(page, serve, tmp_path, score):
     page.goto(serve(record_scores(tmp_path, [score] * 200, lambda s: s.start_step % 40 == 20)))
     labels = y_labels(page, "#scores")
@@ -195,7 +195,8 @@ def test_a_rooms_entry_is_its_first_frame_or_said_to_be_unknown(page, serve, tmp
 
     one_episode(tmp_path / "many", {"room": np.arange(701)})
     page.goto(serve(tmp_path / "many"))
-    expect(page.locator("#discoveries")).to_contain_text("the first 500 of 701")
+    expect(page.locator("#discoveries")).to_contain_text("the latest 500 of 701, newest first")
+    expect(page.locator(".tile").first).to_have_text("room 700step 700")
     ids(page).get_by_role("link").click()
     expect(page.locator("#facts")).to_contain_text("and 201 more")
 

@@ -3,13 +3,14 @@
 import time
 from urllib.parse import urlsplit
 
+import gymnasium
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from browsing import LENGTH, eventually, expect_frame, ids, pixels
 from drawing_envs import Counter, bars, record_counter
-from recorder import Recorder
+from recorder import RecordEnv, Recorder
 from support import add_episode, keep_all, one_episode
 
 pytestmark = pytest.mark.slow
@@ -97,6 +98,18 @@ def test_each_camera_is_named_and_scaled(page, serve, tmp_path):
     assert address(page) == "#0:0?view=agent&camera=observations%2Fdepth"
     page.reload()
     expect(page.locator("#screen figcaption")).to_have_text(["depth"])
+
+
+def test_observations_that_were_not_stored_come_from_the_replay(page, serve, tmp_path):
+    with RecordEnv(gymnasium.make("Counter-v0"), tmp_path, observations=False) as env:
+        env.reset()
+        for _ in range(5):
+            env.step(0)
+    page.goto(serve(tmp_path) + "#0:0@4")
+    expect_frame(page, 4, "red")
+    page.click("[data-view=agent]")
+    expect_frame(page, 4, "grey")
+    expect(page.locator(".curve h3 span")).to_have_text(["actions", "rewards"])
 
 
 def test_the_address_follows_the_step_and_the_view(page, serve, tmp_path):

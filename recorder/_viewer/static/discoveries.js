@@ -9,6 +9,8 @@ import { STEPS_LABEL, TOP_HEIGHT } from "./score_chart.js";
 import { insist } from "./server.js";
 import { addThumbnail } from "./thumbnails.js";
 
+const SHORT_STRIP = 24;
+
 let coverage = null;
 let map = null;
 let shown = {}; // the overview, and the names of the coverage and the map that were drawn from it
@@ -38,7 +40,8 @@ function showChoice(key, title, names) {
 }
 
 function showCoverage({ coverage: { step, count }, total }, lastStep) {
-  const look = { stroke: themed("--line"), fill: themed("--band"), width: 2, paths: uPlot.paths.stepped({ align: 1 }) };
+  const area = { fill: themed("--band"), fillTo: () => coverage?.scale.fraction(0) ?? 0 };
+  const look = { ...area, stroke: themed("--line"), width: 2, paths: uPlot.paths.stepped({ align: 1 }) };
   coverage ??= new Chart($("coverage"), { height: TOP_HEIGHT, label: STEPS_LABEL, series: [line(look)] });
   const end = Math.max(lastStep, step.at(-1));
   coverage.show([...step, end], [[...count, total]], end * 1.01, new Scale([[0, total]]));
@@ -60,9 +63,12 @@ async function showMap() {
 function showVisits(groups) {
   $("discoveries").hidden = !groups.length;
   reconcile($("discoveries"), groups.map(({ name }) => ({ name, run: state.run })), strip);
-  groups.forEach(({ total, visits }, index) => {
+  groups.forEach(({ total, visits: inOrder }, index) => {
     const card = $("discoveries").children[index];
-    say(card.querySelector(".muted"), total > visits.length ? `the first ${format(visits.length)} of ${format(total)}` : format(total));
+    const isLong = total > SHORT_STRIP; // its early places are the least telling, and would hide the rest
+    const visits = isLong ? inOrder.toReversed() : inOrder;
+    const count = total > visits.length ? `the latest ${format(visits.length)} of ${format(total)}` : format(total);
+    say(card.querySelector(".muted"), isLong ? `${count}, newest first` : null);
     // A count of episodes grows all the time, and must not make its tile anew.
     reconcile(card.querySelector(".strip"), visits.map(({ episodes, ...visit }) => visit), tile);
     visits.forEach(({ episodes }, at) => {

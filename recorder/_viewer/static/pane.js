@@ -10,9 +10,15 @@ export class Pane {
   #text = element("pre", { hidden: true });
   #caption = element("figcaption", { hidden: true });
   node = element("figure", { className: "pane" }, this.#canvas, this.#text, this.#caption);
+  #maxHeight;
   #shown = null;
   #next = null;
   #isDrawing = false;
+
+  // With `maxHeight`, a larger picture is scaled down here, which is smoother than what CSS does.
+  constructor(maxHeight = Infinity) {
+    this.#maxHeight = maxHeight;
+  }
 
   // Without a `frame`, the last one stays, dimmed so that nobody takes it for this step's.
   show(step, frame, caption) {
@@ -42,9 +48,11 @@ export class Pane {
   async #paint(url) {
     const bytes = Uint8Array.from(atob(url.slice(url.indexOf(",") + 1)), (letter) => letter.charCodeAt(0));
     const picture = await createImageBitmap(new Blob([bytes]));
-    Object.assign(this.#canvas, { width: picture.width, height: picture.height });
+    const height = Math.min(picture.height, this.#maxHeight);
+    const width = Math.ceil((picture.width * height) / picture.height);
+    Object.assign(this.#canvas, { width, height });
     this.#canvas.classList.toggle("sharp", picture.width * picture.height <= SHARP_PIXELS);
-    this.#canvas.getContext("2d").drawImage(picture, 0, 0);
+    Object.assign(this.#canvas.getContext("2d"), { imageSmoothingQuality: "high" }).drawImage(picture, 0, 0, width, height);
     picture.close();
   }
 }

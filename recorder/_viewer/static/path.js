@@ -48,10 +48,11 @@ export class Path {
 
   #draw(context) {
     const { x, y } = this.#path;
-    Object.assign(context, { strokeStyle: themeColor("--mark"), lineWidth: 2, lineJoin: "round" });
     context.beginPath();
     x.forEach((_, move) => context.lineTo(...this.#map.position(x[move], y[move])));
-    context.stroke();
+    for (const [color, lineWidth] of [["--card", 4.5], ["--mark", 2.5]]) {
+      Object.assign(context, { strokeStyle: themeColor(color), lineWidth, lineJoin: "round" }).stroke();
+    }
     this.show(this.#step);
   }
 }

@@ -55,7 +55,7 @@ function showRows({ key, groups, notes, unreadable }) {
     number("Kept", "kept"),
     number("Steps", "steps"),
     number("Best score", "best"),
-    runs.some((run) => run.rooms) && number("Rooms", "rooms"),
+    runs.some((run) => run.rooms) && { ...number("Rooms"), cell: (run) => format(run.rooms || null) },
     runs.some(remarks) && { title: "Notes", className: "prose problem", cell: remarks },
   ].filter(Boolean);
   reconcile($("runs-header"), [{ title: "Run" }, ...columns], ({ title, className }) =>

@@ -3,6 +3,8 @@
 import { Feed } from "./feed.js";
 import { Pane } from "./pane.js";
 
+const HEIGHT = 126;
+
 const moments = new WeakMap();
 const waiting = new Set();
 let cancel = null;
@@ -18,7 +20,7 @@ const sight = new IntersectionObserver((changes) => {
 
 // Put a picture of this frame at the start of `target`, if the episode has any.
 export function addThumbnail(target, episodeId, step) {
-  moments.set(target, { episodeId, step, pane: new Pane() });
+  moments.set(target, { episodeId, step, pane: new Pane(HEIGHT * devicePixelRatio) });
   sight.observe(target);
 }
 
