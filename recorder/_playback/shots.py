@@ -5,8 +5,6 @@ work, so whoever wants only some frames calls only those shots.
 """
 
 import functools
-import os
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -16,7 +14,6 @@ from gymnasium.error import DependencyNotInstalled
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
-from recorder._envs.catalog import AnyEnv
 from recorder._envs.rebuild import CannotReplay
 from recorder._episodes.nesting import flatten
 from recorder._episodes.schema import ColumnType
@@ -28,6 +25,7 @@ from recorder._playback.cameras import (
     choose_camera,
     observation_painter,
 )
+from recorder._playback.rendering import render, render_modes
 from recorder._playback.replay import Mismatch, Replayer, play
 from recorder._storage.stored_episode import StoredEpisode
 
@@ -50,8 +48,7 @@ def game_shots(
     episode: StoredEpisode, replayer: Replayer, *, text: bool = False
 ) -> Iterator[Shots]:
     """What the env renders: pictures, unless it has only text or `text` asks for that."""
-    with replayer.env_for(episode) as env:
-        offered = env.metadata.get("render_modes", ())
+    offered = render_modes(episode, replayer)
     modes = [mode for mode in ("rgb_array", "ansi") if mode in offered]
     if not modes:
         raise NoFrames(f"The env of episode {episode.summary.id} renders no pictures or text.")
@@ -60,7 +57,7 @@ def game_shots(
         paint = _Pictures(episode, lambda first: images.painter(first[None]))
 
         def draw(step: int) -> Any:
-            screen = _render(episode, env, step)
+            screen = render(episode, env, step)
             if mode == "rgb_array":
                 return paint(step, screen)
             if not isinstance(screen, str):
@@ -103,33 +100,6 @@ def observation_shots(
 
 def _leaves(observation: Any) -> dict[str, Array]:
     return flatten({"observations": observation}, "the replay").leaves
-
-
-def _render(episode: StoredEpisode, env: AnyEnv, step: int) -> Any:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # GLFW warns many times before it fails
-            screen: Any = env.render()
-    except (ImportError, DependencyNotInstalled) as error:
-        if not _uses_mujoco(env):
-            raise
-        cause = str(error)
-    except Exception as error:  # the env's own code, which may raise anything
-        cause = f"{type(error).__name__}: {error}"
-    else:
-        if screen is not None:
-            return screen
-        cause = "render() returned None"
-    message = f"The env of episode {episode.summary.id} cannot draw frame {step}"
-    message += f" ({' '.join(cause.split()).rstrip('.')})."
-    if _uses_mujoco(env):
-        setting = os.environ.get("MUJOCO_GL") or "not set"
-        message += f" MUJOCO_GL is {setting}: without a display, install OSMesa or EGL"
-        message += " and set MUJOCO_GL=osmesa or MUJOCO_GL=egl."
-    raise NoFrames(message)
-
-
-def _uses_mujoco(env: AnyEnv) -> bool:
-    return hasattr(env.unwrapped, "mujoco_renderer")
 
 
 class _Pictures:

@@ -85,25 +85,24 @@ def test_a_failing_renderer_gives_the_stored_frames_or_one_line(
     assert said == f"error: The env of episode 0:0 {reason}\n"
 
 
-def hopper_video(folder, backend):
-    record_env(folder, "Hopper-v5", steps=4, num_envs=1, max_episode_steps=3)
-    command = [sys.executable, "-m", "recorder", "video", folder, "0:0", "--out", folder / "a.mp4"]
+def hopper_videos(folder, backend):
+    record_env(folder, "Hopper-v5", steps=3, max_episode_steps=3)
+    command = [sys.executable, "-m", "recorder", "video", folder, "--out", folder / "videos"]
     return run(command, env={"MUJOCO_GL": backend, "DISPLAY": "", "WAYLAND_DISPLAY": ""})
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["glfw", "misspelt"])
-def test_mujoco_without_opengl_names_its_setting_in_one_line(tmp_path, backend):
-    result = hopper_video(tmp_path, backend)
+def test_mujoco_without_opengl_names_its_setting_in_one_line_an_episode(tmp_path, backend):
+    result = hopper_videos(tmp_path, backend)
     assert result.returncode == 2
-    (line,) = result.stderr.splitlines()
-    assert "MUJOCO_GL" in line
+    assert [f"MUJOCO_GL is {backend}" in line for line in result.stderr.splitlines()] == [True] * 2
 
 
 @pytest.mark.slow
 @needs_osmesa
 def test_mujoco_renders_without_a_display(tmp_path):
-    assert "4 frames of the game view" in hopper_video(tmp_path, "osmesa").stdout
-    frames = np.array(decode(tmp_path / "a.mp4"))
+    assert "Wrote 2 videos" in hopper_videos(tmp_path, "osmesa").stdout
+    frames = np.array(decode(tmp_path / "videos" / "episode_0_1.mp4"))
     assert frames.shape == (4, 480, 480, 3)
     assert frames.std() > 20
