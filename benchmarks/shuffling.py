@@ -19,6 +19,8 @@ from recorder import open_run
 
 ENVS, STEPS, BATCH = 32, 512, 256
 COLUMNS = ("observations", "actions", "rewards")
+REPEATS = 8
+"""Our pass is over this many copies of the play, so that it outgrows the pool many times."""
 PEER_ROWS = 1024
 """Plain h5py is too slow for a whole pass."""
 _PEAK = """
@@ -36,31 +38,31 @@ def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         ours, theirs, large = (Path(scratch, name) for name in ("ours", "minari", "large"))
         record_all(ours, ENVS, blocks, "env_major")
+        record_all(large, ENVS, blocks * REPEATS, "env_major")
         collect_with_minari(theirs, play)
         places = _shuffled([len(episode) for episode in open_run(ours)])
         their_places = _shuffled([len(columns["actions"]) for columns, _ in play.episodes()])
         seconds = best_cpu(
             {
-                "ours": partial(_with_batches, ours, COLUMNS),
-                "next": partial(_with_batches, ours, (*COLUMNS, "next_observations")),
+                "ours": partial(_with_batches, large, COLUMNS),
+                "next": partial(_with_batches, large, (*COLUMNS, "next_observations")),
                 "h5py": partial(_with_h5py, ours, places[:PEER_ROWS]),
                 "minari": partial(_with_minari, theirs, their_places[:BATCH]),
             },
             tries=3,
         )
-        record_all(large, ENVS, blocks * 8, "env_major")
         command = [sys.executable, "-c", _PEAK, str(large), *COLUMNS, "next_observations"]
         peak = int(subprocess.check_output(command)) / 1024
-    speed, unit = play.steps / seconds["ours"], "rows a CPU second"
+    speed, unit = REPEATS * play.steps / seconds["ours"], "rows a CPU second"
     yield Row("Shuffled Atari rows", speed, None, unit, speed, "{:,.0f}", at_least=30_000)
-    with_next = play.steps / seconds["next"]
+    with_next = REPEATS * play.steps / seconds["next"]
     yield Row("The same with next observations", with_next, None, unit, with_next, "{:,.0f}")
     for name, peer, count in (("plain h5py", "h5py", PEER_ROWS), ("Minari", "minari", BATCH)):
         other = count / seconds[peer]
         yield Row(
             f"Shuffled Atari rows, against {name}", speed, other, unit, speed / other, "{:,.0f}x"
         )
-    size = 8 * play.columns["observations"].nbytes / 1e9
+    size = REPEATS * play.columns["observations"].nbytes / 1e9
     work = f"Memory of the whole process, in a shuffled pass over {size:.1f} GB"
     yield Row(work, peak, None, "MB", peak, "{:.0f} MB", at_most=500)
 
