@@ -10,6 +10,29 @@ from recorder._storage.stored_episode import StoredEpisode
 
 NEXT = "next_observations"
 _FLAGS = ("terminated", "truncated")
+_SMALL_ROW_BYTES = 64
+_SHELF_BYTES = 32 * 2**20
+_ENTRY_BYTES = 1024
+"""About what Python itself needs for one episode on the shelf."""
+
+
+class _Shelf:
+    """Small columns of long episodes, such as actions, held whole for as long as there is room.
+
+    Finding a few rows of one in the file costs a good part of what inflating their frames does.
+    """
+
+    def __init__(self, paths: list[str], row_bytes: int) -> None:
+        self._paths, self._row_bytes, self._room = paths, row_bytes, _SHELF_BYTES
+        self._held: dict[str | None, dict[str, Array]] = {}
+
+    def columns_of(self, episode: StoredEpisode) -> dict[str, Array]:
+        """An episode's small columns, or none if they do not fit any more."""
+        key, size = episode.summary.id, len(episode) * self._row_bytes + _ENTRY_BYTES
+        if key not in self._held and self._paths and size <= self._room:
+            self._held[key] = episode.read_leaves(dict.fromkeys(self._paths, (0, len(episode))))
+            self._room -= size
+        return self._held.get(key, {})
 
 
 class PieceReader:
@@ -32,6 +55,8 @@ class PieceReader:
         self._paths = list(dict.fromkeys([*self._stored, *self._following.values()]))
         self.stored_bytes = sum(first.types[path].nbytes for path in self._paths)
         """How much one row of the stored arrays takes."""
+        small = [path for path in self._paths if first.types[path].nbytes <= _SMALL_ROW_BYTES]
+        self._shelf = _Shelf(small, sum(first.types[path].nbytes for path in small))
 
     @property
     def looks_ahead(self) -> bool:
@@ -46,9 +71,11 @@ class PieceReader:
         They may lie at the start of the arrays in `room`.
         """
         followed = set(self._following.values())
-        leaves = episode.read_leaves(
-            {p: (start, stop + (p in followed)) for p in self._paths}, room
-        )
+        spans = {path: (start, stop + (path in followed)) for path in self._paths}
+        held = self._shelf.columns_of(episode) if stop - start < len(episode) else {}
+        leaves = {path: rows[slice(*spans.pop(path))] for path, rows in held.items()}
+        if spans:
+            leaves |= episode.read_leaves(spans, room)
         if stop == len(episode):
             leaves |= {path: _with_final_row(episode, path, leaves[path]) for path in followed}
         for flag in self._flags:
