@@ -54,6 +54,7 @@ def montezuma(tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "montezuma"
     flags = (
         "--rollout-steps 32 --warmup-steps 32 --max-episode-steps 50 --total-steps 512 --epochs 1"
+        " --keep-best 0"
     )
     train("--config", "montezuma-short", *flags.split(), "--out", out, ranks=2)
     return out

@@ -98,6 +98,8 @@ def _show_episode(episode: StoredEpisode) -> None:
     facts |= episode.summary.stats
     for column, steps in episode.summary.firsts.items():
         facts[f"first to {column}"] = _shortened(", ".join(map(repr, steps)))
+    if origin := episode.origin:
+        facts["copied from"] = f"episode {origin['id']} of {origin['run']}"
     facts["final_observation"] = "stored" if episode.final_paths else "unknown"
     for key, value in episode.info.items():
         facts[f"info[{key!r}]"] = _shortened(repr(value))

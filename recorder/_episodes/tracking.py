@@ -122,7 +122,7 @@ class _TrackedColumn:
 
     def note(self, segments: Segments, serials: Array, before: Array, undo: Undo) -> None:
         """Take in the column's rows of a block. `serials` has that of each segment."""
-        rows, known = _as_values(self._path, *segments.column(self._path))
+        rows, known = as_places(self._path, *segments.column(self._path))
         if not len(rows):
             return
         chosen = slice(None) if known is None else known
@@ -167,7 +167,7 @@ class _TrackedColumn:
         )
 
 
-def _as_values(path: str, rows: Array, known: Array | None) -> tuple[Array, Array | None]:
+def as_places(path: str, rows: Array, known: Array | None) -> tuple[Array, Array | None]:
     """Rows as whole numbers, booleans or text, or flat vectors of those, and which of them count.
 
     A row with a NaN or an infinity is no place, and must not stop a training that diverges.

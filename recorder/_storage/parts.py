@@ -10,7 +10,7 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._episodes.names import mask_path
-from recorder._episodes.tracking import Visits, _as_values
+from recorder._episodes.tracking import Visits, as_places
 from recorder._storage.copying import Entry, counts_of, entries_of
 from recorder._storage.header import Header
 from recorder._storage.rank_file import RankFile
@@ -93,7 +93,7 @@ def _reached(episode: StoredEpisode, column: str) -> dict[Any, int]:
     if column not in episode:
         return dict(episode.summary.firsts.get(column, {}))
     mask = episode.read(mask_path(column)) if mask_path(column) in episode else None
-    values, known = _as_values(column, episode.read(column), mask)
+    values, known = as_places(column, episode.read(column), mask)
     steps = episode.summary.start_step + np.arange(len(episode))
     if known is not None:
         values, steps = values[known], steps[known]
