@@ -115,3 +115,39 @@ def test_a_format_1_job_replays_and_resumes(golden, cli):
     result = train("--out", golden / "trainer", "--resume", "--total-steps", 512)
     assert "512/512 steps" in result.stdout
     assert len(open_run(golden / "trainer")) > len(expected["trainer"])
+
+
+def test_a_format_1_run_resumes_with_stats_and_tracks(golden):
+    folder, options = golden / "library", {"stats": {"top": ("x", "max")}, "track": ["x"]}
+    before = episode_digests(folder)
+    with Recorder(folder, 1, rank=2, resume=True, **options) as resumed:
+        add_episode(resumed, {"x": [4, 5]})
+    run = open_run(folder)
+    assert run.table()["top"].tolist() == [None] * 9 + [5]
+    assert run.first("x", 5).firsts == {"x": {4: 72, 5: 73}}
+    assert before.items() < episode_digests(folder).items()
+
+
+def test_a_format_2_run_reads_whole_replays_and_resumes(tmp_path, cli):
+    """Rank 1 of `library` has its last episode still in the journal."""
+    golden = shutil.copytree(GOLDEN / "format-2", tmp_path / "golden")
+    run = open_run(golden / "library")
+    assert str(run.table()["peak"].tolist()) == "[2.0, nan, None, 2.0, nan, None]"
+    assert [s.id for s in run.summaries] == ["0:0", None, "0:1", "1:0", None, "1:1"]
+    assert run["1:1"].summary.firsts == {"cell": {(9, -9): 4}, "word": {"né": 4}}
+    assert {name: list(column) for name, column in run.visits("cell").items()} == {
+        "value": [(0, 1), (2, 3), (9, -9)],
+        "episodes": [6, 4, 2],
+        "id": ["0:0"] * 2 + ["0:1"],
+        "step": [0, 1, 4],
+    }
+    with Recorder(golden / "library", 1, rank=1, track=["cell"], resume=True) as resumed:
+        add_episode(resumed, {"cell": [[2, 3]]})
+    assert open_run(golden / "library").visits("cell")["episodes"].tolist() == [6, 5, 2]
+    expected = json.loads((golden / "digests.json").read_text())
+    for name in ("wrapper", "copy", "trainer"):
+        assert json.loads(json.dumps(episode_digests(golden / name))) == expected[name]
+        count = len(expected[name])
+        assert cli("replay", golden / name).out.startswith(f"{count} of {count} ")
+    assert open_run(golden / "copy")[0].origin["id"] == "0:1"
+    assert "512/512" in train("--out", golden / "trainer", "--resume", "--total-steps", 512).stdout
