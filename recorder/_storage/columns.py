@@ -17,6 +17,9 @@ from recorder._episodes.packing import PackedColumn
 from recorder._episodes.schema import ColumnType
 from recorder._storage.hdf5 import hdf5_type, memory_types, scalar_space
 
+_LOADED_EARLY = np.char, np.ma, np.random
+"""numpy would import these in the middle of a read. See `_load_codec`."""
+
 _FILTER_IDS = {"gzip": 1, "zstd": 32015}
 _CODEC_NAMES: dict[tuple[int, ...], str] = {(n,): name for name, n in _FILTER_IDS.items()}
 
@@ -131,7 +134,14 @@ def fetch_rows(group: Any, path: str, start: int = 0, stop: int | None = None) -
     size, corner = chunk_shape[0], (0,) * len(shape[1:])
     bases = range(start - start % size, stop, size) if start < stop else ()
     chunks = [dataset.read_direct_chunk((base, *corner)) for base in bases]
+    _load_codec(codec)
     return FetchedRows(dtype, shape, codec, start, stop, size, chunks)
+
+
+@functools.cache
+def _load_codec(name: str) -> None:
+    """Import a codec now, while forks wait. A child forked in mid-import would hang on it."""
+    codec_named(name)
 
 
 def _given_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
