@@ -14,7 +14,6 @@ from recorder._episodes.held_rows import HeldRows
 from recorder._episodes.nesting import Flat
 from recorder._episodes.packing import Judged, PackedColumn, PackedEpisode, pack_array
 from recorder._episodes.schema import ColumnType, Schema
-from recorder._episodes.segments import Segments
 from recorder._episodes.spill import ChunkStore
 from recorder._episodes.summary import KeepRule
 from recorder._episodes.totals import Totals
@@ -53,7 +52,7 @@ class Slicer:
         """
         if block.columns.leaves:
             block = self._agree_on_columns(block, valid, undo)
-        summaries = self._totals.advance(Segments(block, valid, ends), self.schema, undo)
+        summaries = self._totals.advance(block, valid, ends, self.schema, undo)
         kept = []
         for index, summary in enumerate(summaries):
             if summary.length and (answer := keep(summary)):

@@ -10,6 +10,7 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 from recorder._base.undo import Undo
+from recorder._episodes.block import Block
 from recorder._episodes.ends import Ends
 from recorder._episodes.names import INFOS, ROOM
 from recorder._episodes.nesting import under
@@ -54,28 +55,33 @@ class Totals:
             stat.check(schema)
         self.tracker.follow(schema, undo)
 
-    def advance(self, segments: Segments, schema: Schema, undo: Undo) -> list[EpisodeSummary]:
+    def advance(
+        self, block: Block, valid: Array | None, ends: Ends, schema: Schema, undo: Undo
+    ) -> list[EpisodeSummary]:
         """Count in a block. Return a summary for each end, even one without rows."""
         undo.remember_attributes(self)
-        before, ends = self._steps, segments.ends
-        self._steps, end_steps = segments.steps_after(before)
-        scores = self._advance_scores(segments, schema)
-        rooms = self._advance_rooms(segments, before, undo) if schema.has_rooms else None
-        stats = {stat.name: stat.advance(segments, undo) for stat in self._stats}
-        firsts = self.tracker.advance(segments, before, undo)
+        before, rewards = self._steps, block.columns.leaves.get(schema.rewards or "")
+        rooms, stats, firsts = None, {}, None
+        is_one_step = block.steps == 1 and ends.stops is None
+        is_plain = not (schema.has_rooms or self._stats or self.tracker.names)
+        if is_one_step and is_plain and rewards is not None and rewards.ndim == 2:
+            start_steps, end_steps, scores = self._add_step(block, valid, ends, rewards[0])
+        else:
+            segments = Segments(block, valid, ends)
+            start_steps, end_steps, scores = self._add_block(segments, rewards)
+            rooms = self._advance_rooms(segments, before, undo) if schema.has_rooms else None
+            stats = {stat.name: stat.advance(segments, undo) for stat in self._stats}
+            firsts = self.tracker.advance(segments, before, undo)
         if not len(ends.envs):
             return []
 
-        start_steps = segments.spread(self._start_steps, end_steps)
-        self._start_steps = segments.carry(self._start_steps, start_steps)
-        start_steps = start_steps.take(segments.ended)
         if ends.last_rooms or ends.reset_rooms:
             rooms = _with_rooms_of_ends(rooms, ends, start_steps, end_steps)
         return make_summaries(
             rank=itertools.repeat(self._rank),
-            env=(ends.envs + segments.block.first_env).tolist(),
+            env=(ends.envs + block.first_env).tolist(),
             length=(end_steps - start_steps).tolist(),
-            score=_overridden(scores.take(segments.ended).tolist(), ends.scores),
+            score=_overridden(scores.tolist(), ends.scores),
             start_step=start_steps.tolist(),
             end_time=itertools.repeat(time.time()),
             terminated=ends.terminated,
@@ -86,13 +92,36 @@ class Totals:
             firsts=firsts,
         )
 
-    def _advance_scores(self, segments: Segments, schema: Schema) -> Array:
-        rewards = segments.block.columns.leaves.get(schema.rewards or "")
+    def _add_block(self, segments: Segments, rewards: Array | None) -> tuple[Array, Array, Array]:
+        """Add up steps and rewards. Return the first step, end and score of each ended episode."""
+        self._steps, end_steps = segments.steps_after(self._steps)
+        start_steps = segments.spread(self._start_steps, end_steps)
         scores = segments.spread(self._scores, 0)
         if rewards is not None:
             segments.fold(np.add, scores, *elements(segments.of_rows, segments.rows(rewards)))
+        self._start_steps = segments.carry(self._start_steps, start_steps)
         self._scores = segments.carry(self._scores, scores)
-        return scores
+        return start_steps.take(segments.ended), end_steps, scores.take(segments.ended)
+
+    def _add_step(
+        self, block: Block, valid: Array | None, ends: Ends, rewards: Array
+    ) -> tuple[Array, Array, Array]:
+        """`_add_block` for a single step, in a third of the calls into numpy."""
+        span = slice(block.first_env, block.first_env + block.envs)
+        counts = True if valid is None else valid[0]
+        steps, scores, start_steps = (
+            self._steps.copy(),
+            self._scores.copy(),
+            self._start_steps.copy(),
+        )
+        steps[span] += counts
+        with np.errstate(invalid="ignore", over="ignore"):
+            np.add(scores[span], rewards, out=scores[span], where=counts, dtype=float)
+        ended = ends.envs + block.first_env
+        totals = start_steps[ended], steps[ended], scores[ended]
+        start_steps[ended], scores[ended] = totals[1], 0
+        self._steps, self._scores, self._start_steps = steps, scores, start_steps
+        return totals
 
     def _advance_rooms(self, segments: Segments, before: Array, undo: Undo) -> list[Reached]:
         rooms, known = segments.column(ROOM)

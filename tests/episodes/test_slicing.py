@@ -88,6 +88,26 @@ def test_the_slicer_equals_a_naive_one(seed, envs, blocks, layout, way, masked, 
                 steps += len(rooms)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "longdouble", "i1", "?"])
+def test_single_steps_give_the_summaries_of_one_block(tmp_path, dtype):
+    random = np.random.default_rng(0)
+    rewards = random.normal(size=(60, 3)).astype(dtype)
+    ends, mask = random.random((2, 60, 3)) < [[[0.2]], [[0.8]]]
+    found = [[], []]
+    with Recorder(tmp_path / "block", 3, keep=found[0].append) as recorder:
+        recorder.record({"rewards": rewards}, ends=ends, mask=mask, layout="time_major")
+    with Recorder(tmp_path / "steps", 3, keep=found[1].append) as recorder:
+        for t in range(60):
+            for lump in (slice(0, 1), slice(1, 3)):
+                flags = {"ends": ends[t, lump], "mask": mask[t, lump]}
+                recorder.record_step({"rewards": rewards[t, lump]}, first_env=lump.start, **flags)
+    block, steps = (
+        sorted((s.env, s.start_step, s.length, s.score) for s in each) for each in found
+    )
+    assert steps == block
+    assert len(block) > 20
+
+
 def test_episodes_of_one_call_are_judged_env_by_env(tmp_path):
     seen = []
     with Recorder(tmp_path, 2, keep=seen.append) as recorder:
