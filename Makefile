@@ -46,11 +46,11 @@ lint: .venv/test.installed
 bench: .venv/test.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# The viewer's tests need the system's Chromium. Only root, with apt, gets it installed here.
+# The viewer's tests need Chromium, and MuJoCo's need OSMesa. Only root, with apt, gets them here.
 browser:
 	@if ! command -v chromium >/dev/null && [ -w /var/lib/dpkg ]; then \
 		echo "Installing Chromium"; apt-get update -qq && \
-		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium >/dev/null; \
+		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium libosmesa6 >/dev/null; \
 	fi
 
 $(BIN)/python:

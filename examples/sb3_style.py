@@ -13,7 +13,17 @@ from recorder import RecordEnv, open_run
 
 folder = sys.argv[1]
 envs = make_vec_env("CartPole-v1", 4, wrapper_class=lambda env: RecordEnv(env, folder))
-PPO("MlpPolicy", VecNormalize(envs), n_steps=128, n_epochs=2, seed=1).learn(2048)
+model = PPO("MlpPolicy", VecNormalize(envs), n_steps=128, n_epochs=2, seed=1)
+
+
+def note_values(policy, inputs, outputs):
+    """Optional: PPO calls its policy just before each step. A callback would come one step late."""
+    for index, value in enumerate(outputs[1]):
+        envs.env_method("annotate", values=value.item(), indices=index)
+
+
+model.policy.register_forward_hook(note_values)
+model.learn(2048)
 envs.close()
 
 print(open_run(folder))

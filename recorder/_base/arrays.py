@@ -45,3 +45,18 @@ def to_array(value: Any) -> Array:
     if array.dtype.isbuiltin == _FOREIGN_DTYPE and array.dtype.name.startswith(_NARROW_FLOATS):
         return array.astype(np.float32)
     return array
+
+
+def stack_exactly(items: Sequence[Any]) -> Array:
+    """`numpy.array(items)`, or ValueError where that would change a value."""
+    stacked = np.array(items)
+    if stacked.dtype.kind not in "fSU":
+        return stacked
+    kinds = {np.asarray(item).dtype.kind for item in items}
+    if stacked.dtype.kind in "SU" and len(kinds) > 1:
+        raise ValueError("it is text for some envs or steps, and not for others")
+    if stacked.dtype.kind == "f" and "f" not in kinds:  # numpy's type for int64 beside uint64
+        if (stacked < 0).any():
+            raise ValueError("its integers fit neither int64 nor uint64")
+        return np.array([np.asarray(item).astype(np.uint64) for item in items])
+    return stacked

@@ -74,11 +74,13 @@ def _columns(
     block: Block, types: dict[str, ColumnType], warn: WarnOnce
 ) -> list[tuple[str, Array, Array | None]]:
     """Each column, with the rows that have it if it is optional. Those left out are blank."""
-    columns = []
+    columns: list[tuple[str, Array, Array | None]] = []
     for path, array in block.columns.leaves.items():
         given = (block.given or {}).get(path)
         if given is not None and (why := misfit(path, array.dtype, array.shape[2:], types)):
             warn_absent(warn, path, why)
+        elif given is not None and path in types and _rounds(array.dtype, types[path].dtype):
+            columns.append((path, *_as_integers(path, array, given, types[path].dtype, warn)))
         else:
             columns.append((path, array, given))
     accounted = {path for path, _, _ in columns} | set(map(mask_path, types))
@@ -88,6 +90,24 @@ def _columns(
             blank = np.full((*size, *shape), absent(dtype), dtype)
             columns.append((path, blank, np.zeros(size, bool)))
     return columns
+
+
+def _rounds(one: np.dtype[Any], other: np.dtype[Any]) -> bool:
+    """Whether these are integers that only a float holds together, as int64 and uint64 are."""
+    return {one.kind, other.kind} == {"i", "u"} and np.promote_types(one, other).kind == "f"
+
+
+def _as_integers(
+    path: str, array: Array, given: Array, dtype: np.dtype[Any], warn: WarnOnce
+) -> tuple[Array, Array]:
+    """`array` in `dtype`, and the given rows that this leaves as they were."""
+    cast = array.astype(dtype)
+    is_changed = (cast.astype(array.dtype) != array) | ((cast < 0) != (array < 0))
+    is_changed = is_changed.reshape(*given.shape, -1).any(axis=2) & given
+    if is_changed.any():
+        warn_absent(warn, path, f"it does not fit {dtype}; always give it as numpy.{array.dtype}")
+        cast[is_changed] = 0
+    return cast, given & ~is_changed
 
 
 def _note_action_dtypes(

@@ -170,7 +170,7 @@ class _TrackedColumn:
 def as_places(path: str, rows: Array, known: Array | None) -> tuple[Array, Array | None]:
     """Rows as whole numbers, booleans or text, or flat vectors of those, and which of them count.
 
-    A row with a NaN or an infinity is no place, and must not stop a training that diverges.
+    A row with a NaN or a float past int64 is no place. It must not stop a training that diverges.
     """
     if rows.ndim > 1:
         size = math.prod(rows.shape[1:])
@@ -184,11 +184,11 @@ def as_places(path: str, rows: Array, known: Array | None) -> tuple[Array, Array
     if (whole == rows).all():
         return whole, known
     by_row = (len(rows), -1)
-    is_finite = np.asarray(np.isfinite(rows).reshape(by_row).all(axis=1))
-    known = is_finite if known is None else known & is_finite
+    is_place = np.asarray((np.abs(rows) < 2.0**63).reshape(by_row).all(axis=1))
+    known = is_place if known is None else known & is_place
     if (broken := rows[known][whole[known] != rows[known]]).size:
         raise InputError(
-            f"track names {path!r}, which holds {broken[0]}, expected whole numbers that fit in "
-            "an int64: track a column of cells, such as `position // 0.5`."
+            f"track names {path!r}, which holds {broken[0]}, expected whole numbers: "
+            "track a column of cells, such as `position // 0.5`."
         )
     return whole, known

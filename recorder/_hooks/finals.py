@@ -107,13 +107,23 @@ def _of_env(info: Mapping[str, Any], index: int) -> dict[str, Any]:
     }
 
 
+def lacks_last_info(info: Mapping[str, Any], last_info: Mapping[str, Any]) -> bool:
+    """Whether an env that has ended may have had values in its info which we do not have."""
+    if "final_info" in info:
+        return len(info["final_info"]) > 0 and not last_info
+    return not _OF_THE_END.issuperset(info)
+
+
 def with_finals(batch: Any, finals: Any, ended: Array) -> Any:
     """A batched info, with the values of `finals` for the envs that have `ended`."""
-    if isinstance(finals, Mapping):
-        merged = dict(batch) if isinstance(batch, Mapping) else {}
-        for key, value in finals.items():
-            merged[key] = with_finals(merged.get(key), value, ended)
-        return merged
+    if isinstance(batch, Mapping) or isinstance(finals, Mapping):
+        batch, finals = (each if isinstance(each, Mapping) else {} for each in (batch, finals))
+        keys = [key for key in {**batch, **finals} if key not in _OF_THE_END]
+        return {key: with_finals(batch.get(key), finals.get(key), ended) for key in keys}
+    if finals is None:  # only the reset gave it, or only other envs did
+        if not isinstance(batch, np.ndarray):
+            return batch
+        finals = np.zeros_like(batch)
     last = to_array(finals)
     if batch is None or last.shape[:1] != ended.shape or np.shape(batch) != last.shape:
         return last

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from recorder._base.arrays import Array, is_tensor, to_array
+from recorder._base.arrays import Array, is_tensor, stack_exactly, to_array
 from recorder._base.errors import InputError
 from recorder._base.warning import WarnOnce
 from recorder._episodes.fitting import absent, misfit, warn_absent
@@ -126,8 +126,9 @@ def snapshot(value: Any) -> Any:
     """A copy of a value of an info, in case the env changes that later."""
     if isinstance(value, Mapping):
         return {key: snapshot(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(snapshot, value))
+    if isinstance(value, list | tuple):
+        items = map(snapshot, value)
+        return list(items) if isinstance(value, list) else tuple(items)
     return to_array(value).copy() if hasattr(value, "__dlpack__") else value
 
 
@@ -142,9 +143,7 @@ def _dense(values: Array, given: Array) -> Array:
     if values.dtype != object:
         return values
     items = [to_array(item) if is_tensor(item) else item for item in values[given]]
-    present = np.array(items)
-    if present.dtype.kind == "U" and any(np.asarray(item).dtype.kind != "U" for item in items):
-        raise InputError("it is text for some envs or steps, and not for others")
+    present = stack_exactly(items)
     dense = np.zeros((len(given), *present.shape[1:]), present.dtype)
     dense[given] = present
     return dense

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.error import ResetNeeded
 
 from recorder._base.arrays import Array
@@ -82,6 +83,16 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._warn = WarnOnce()
         warn_of_preprocessing(env)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, as a planner makes to look ahead, records nothing unless it is reset."""
+        episode = SingleRows(self._columns, self._episode.info_keys)
+        return vars(self) | {"_intake": None, "_episode": episode, "_is_recording": False}
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """That of the env beneath: making it again makes no second recorder."""
+        return self.env.spec
+
     def annotate(self, **columns: Any) -> None:
         """Add values, such as the learner's estimates, to the row of the next step."""
         self._annotations |= own_columns(columns, "annotate", None)
@@ -96,9 +107,10 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         start = Start(as_whole(seed), None, note_options(options), state)
         result = observation, info = self.env.reset(seed=seed, options=options)
         self._episode.observation = self._columns.observations.copy(observation)
-        self._episode.start = start.with_reported(
-            as_whole(info.get("seed")), as_whole(info.get(ROOM))
-        )
+        reported = as_whole(info.get("seed"))
+        if reported is not None and not self._was_seeded_with(reported):
+            reported = None
+        self._episode.start = start.with_reported(reported, as_whole(info.get(ROOM)))
         self._is_recording, self._is_torn = True, False
         return result
 
@@ -143,13 +155,24 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         intake.attach(self._episode, [recipe])
         self._intake, self._pid, self._is_recording = intake, os.getpid(), False
 
+    def _was_seeded_with(self, seed: int) -> bool:
+        """Whether the `seed` of a reset's info is that reset's, and no level's number or such."""
+        is_ours = "<SeedEachEpisode" in str(self.env)
+        return is_ours or getattr(self.env.unwrapped, "np_random_seed", None) == seed
+
     def _step_unrecorded(self, action: Any) -> Any:
-        """A step after the end of an episode, or after one that was lost."""
-        if self._intake is None:
+        """A step of a copy, or after the end of an episode, or after one that was lost."""
+        if not self._pid:
             raise ResetNeeded("Call reset() on RecordEnv before step(): it saw no first frame.")
         if self._is_recording:
             self._warn("torn", TORN)
             self._hand_over(self._episode.end(terminated=False, truncated=True))
+        elif self._intake and not self._is_torn:
+            self._warn(
+                "ended",
+                "Steps between the end of an episode and the next reset() are not recorded. "
+                "If the env resets itself, put RecordEnv beneath the wrapper that does so.",
+            )
         self._annotations = {}
         return self.env.step(action)
 

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recorder._base.arrays import Array
+from recorder._base.arrays import Array, stack_exactly
+from recorder._base.warning import WarnOnce
 from recorder._envs.start import Start
 from recorder._episodes.block import Block
 from recorder._episodes.ends import Ends
-from recorder._episodes.fitting import absent, family
+from recorder._episodes.fitting import absent, family, warn_absent
 from recorder._episodes.names import dtypes_path
 from recorder._hooks.columns import WrapperColumns
 from recorder._hooks.infos import Sparse, batched
@@ -46,7 +47,7 @@ class SingleRows:
         self.observation: dict[str, Array] = {}
         """Our copy of what the env last returned."""
         self.rows: list[Row] = []
-        self._columns = columns
+        self._columns, self._warn = columns, WarnOnce()
         self._most_rows, self._due_at = 1, 0.0
         """The first row goes alone, so that a mistake in the arguments shows at once."""
 
@@ -69,7 +70,7 @@ class SingleRows:
         if any(infos):
             self._columns.infos.pick(batched(infos), np.ones(len(rows), bool), sparse)
         if any(own):
-            sparse |= _stacked_sparsely(own)
+            sparse |= _stacked_sparsely(own, self._warn)
         return self._columns.block(_stacked(observations), others, sparse, None)
 
     def end(self, terminated: bool, truncated: bool) -> Ends:
@@ -103,11 +104,15 @@ def _action_dtypes(actions: Sequence[dict[str, Array]]) -> dict[str, Array]:
     return notes
 
 
-def _stacked_sparsely(rows: Sequence[dict[str, Array]]) -> Sparse:
+def _stacked_sparsely(rows: Sequence[dict[str, Array]], warn: WarnOnce) -> Sparse:
     columns = {}
     for path in dict.fromkeys(path for row in rows for path in row):
         given = np.array([path in row for row in rows])
-        present = np.array([row[path] for row in rows if path in row])
+        try:
+            present = stack_exactly([row[path] for row in rows if path in row])
+        except ValueError as error:
+            warn_absent(warn, path, str(error))
+            continue
         values = np.full((len(rows), *present.shape[1:]), absent(present.dtype), present.dtype)
         values[given] = present
         columns[path] = values, given

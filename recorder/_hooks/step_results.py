@@ -9,7 +9,7 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._base.warning import WarnOnce
 from recorder._hooks.columns import WrapperColumns, own_columns
-from recorder._hooks.finals import SameStepFinals, with_finals
+from recorder._hooks.finals import SameStepFinals, lacks_last_info, with_finals
 from recorder._hooks.infos import Sparse, merge, snapshot
 from recorder._hooks.lump import Finals, rows_of
 
@@ -54,7 +54,7 @@ class StepResults:
         finals = functools.partial(self._finals.observation, info, firsts=batches)
         if columns.maker:
             batches, is_known = _with_final_observations(batches, finals, ended)
-            if columns.observations.left_out or (len(info.get("final_info", ())) and not last_info):
+            if columns.observations.left_out or lacks_last_info(info, last_info):
                 is_known = ~has_ended
             merged = with_finals(snapshot(info), last_info, has_ended)
             self._add_own(raw, batches, merged, valid & is_known, sparse)

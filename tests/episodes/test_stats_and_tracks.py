@@ -147,7 +147,6 @@ def test_over_ranks_the_earliest_step_is_first_and_counts_add_up(tmp_path):
         ({"track": ["cel"]}, {"cell": [1]}, "'cel', but the columns are cell"),
         ({"track": ["infos/key"]}, {"x": [1]}, r"info_keys=\['key'\]"),
         ({"track": ["x"]}, {"x": [[1, 0.5]]}, r"'x', which holds 0\.5.*// 0\.5"),
-        ({"track": ["x"]}, {"x": [1e30]}, "fit in an int64"),
         ({"track": ["x"]}, {"x": np.zeros((1, 8, 8))}, "coarser"),
     ],
 )
@@ -165,9 +164,10 @@ def test_a_late_fraction_leaves_no_visit_behind(tmp_path):
         recorder.record_step({"a": [1.0], "b": [1.0]})
         with pytest.raises(ValueError, match="'b'"):
             recorder.record_step({"a": [2.0], "b": [0.5]}, ends=[True])
-        recorder.record_step({"a": [3.0], "b": [np.nan]}, ends=[True])
+        recorder.record_step({"a": [3.0], "b": [np.nan]})
+        recorder.record_step({"a": [0.0], "b": [1e30]}, ends=[True])
     (summary,) = open_run(tmp_path).summaries
-    assert (summary.firsts, summary.stats) == ({"a": {1: 0, 3: 1}, "b": {1: 0}}, {"n": 4})
+    assert (summary.firsts, summary.stats) == ({"a": {1: 0, 3: 1, 0: 2}, "b": {1: 0}}, {"n": 4})
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """`RecordEnv` in a plain loop and in workers."""
 
 import contextlib
+import copy
+import pickle
 import random
 import zlib
 from functools import partial
@@ -14,7 +16,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv
 
-from recorder import RecordEnv, open_run
+from recorder import Best, RecordEnv, SeedEachEpisode, open_run
 from recorder._storage import values
 from support import Toy, keep_all
 
@@ -239,3 +241,69 @@ def test_workers_claim_a_file_each_and_need_no_close(tmp_path, cli, context):
     run = open_run(folder)
     assert (len(run.summaries), set(run.table()["rank"])) == (ends, {0, 1, 2})
     assert cli("replay", folder).out.startswith(f"{len(run)} of {len(run)} ")
+
+
+def test_each_env_has_its_own_copy_of_our_rules(tmp_path):
+    rules = [Best()]
+    for name in "ab":
+        play(RecordEnv(Toy(), tmp_path / name, keep=rules), 2)
+        assert len(open_run(tmp_path / name)) == 1
+
+
+def test_an_env_that_joins_late_and_steps_past_an_end_are_warned_of(tmp_path, caplog):
+    early = RecordEnv(gymnasium.wrappers.Autoreset(Toy()), tmp_path)
+    early.reset()
+    for _ in range(9):
+        early.step(0)
+    RecordEnv(Toy(), tmp_path).reset()
+    past_end, late = caplog.messages
+    assert "resets itself" in past_end
+    assert "a folder of its own" in late
+
+
+def test_a_copy_that_looks_ahead_records_nothing(tmp_path, caplog):
+    env = RecordEnv(gymnasium.make("CartPole-v1"), tmp_path, keep=keep_all)
+    env.reset(seed=0)
+    for twin in (copy.deepcopy(env), pickle.loads(pickle.dumps(env))):
+        while not twin.step(1)[2]:
+            pass
+        twin.close()
+    while not env.step(0)[2]:
+        pass
+    assert [episode["actions"].tolist() for episode in open_run(tmp_path)] == [[0] * 11]
+    assert "RecordEnv" not in str(gymnasium.make(env.spec))
+    assert not caplog.messages
+
+
+def test_a_seed_in_the_info_counts_only_if_the_env_was_reset_with_it(tmp_path):
+    play(RecordEnv(Toy(info=lambda t: {"seed": 944}), tmp_path / "level"), 2, seed=7)
+    assert [s.seed for s in open_run(tmp_path / "level").summaries] == [7, None]
+    play(RecordEnv(SeedEachEpisode(Toy()), tmp_path / "seeded"), 2, seed=7)
+    assert None not in open_run(tmp_path / "seeded").table()["seed"]
+
+
+@pytest.mark.parametrize(
+    ("given", "stored"),
+    [
+        ([2**63 + 1, 5, 2**64 - 1], [2**63 + 1, 5, 2**64 - 1]),
+        ([2**62 + 1, 5, 2**64 - 1], [2**62 + 1, 5, None]),
+        (["a", 5, "b"], ["a", None, None]),
+    ],
+)
+def test_own_values_are_exact_or_absent(tmp_path, given, stored, caplog):
+    env = RecordEnv(
+        Toy(), tmp_path, columns=lambda observation, info: {"x": given[observation[0] - 1]}
+    )
+    play(env, 1)
+    (episode,) = open_run(tmp_path)
+    mask = episode["_x"] if None in stored else [True] * 3
+    assert [
+        x if has else None for x, has in zip(episode["x"].tolist(), mask, strict=True)
+    ] == stored
+    assert ("absent" in caplog.text) == (None in stored)
+
+
+def test_reused_arrays_inside_a_tuple_of_the_info(tmp_path):
+    toy = Toy(reuse=True, info=lambda t: {"pair": (toy.array, toy.array)})
+    play(RecordEnv(toy, tmp_path, info_keys=["pair"]), 1)
+    assert open_run(tmp_path)[0]["infos/pair"][:, 0, 0].tolist() == [1, 2, 3]

@@ -62,3 +62,19 @@ def test_make_atari_env_gives_whole_games_with_raw_scores(tmp_path, cli):
     assert finished(tmp_path) == monitored
     assert len(monitored[0]) >= 2
     assert_all_replay(tmp_path, cli)
+
+
+def test_values_from_a_hook_on_the_policy_line_up_with_their_rows(tmp_path):
+    options = {"directory": tmp_path, "stats": {"peak": ("values", "max")}}
+    envs = make_vec_env("CartPole-v1", 2, seed=0, wrapper_class=RecordEnv, wrapper_kwargs=options)
+    model = PPO("MlpPolicy", envs, n_steps=64, n_epochs=1, learning_rate=0, device="cpu")
+
+    def note_values(policy, inputs, outputs):
+        for index, value in enumerate(outputs[1]):
+            envs.env_method("annotate", values=value.item(), indices=index)
+
+    model.policy.register_forward_hook(note_values)
+    model.learn(128)
+    episode = open_run(tmp_path)[0]
+    values = model.policy.predict_values(torch.from_numpy(episode["observations"]))
+    assert episode["values"].tolist() == pytest.approx(values.ravel().tolist(), abs=1e-5)

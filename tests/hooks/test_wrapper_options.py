@@ -235,3 +235,13 @@ def test_tensors_of_any_kind(tmp_path):
     for array in (*(episode[name] for name in row), episode.info["value"]):
         np.testing.assert_array_equal(array, np.float32([1.5]), strict=True)
     assert episode.summary.score == 3
+
+
+def test_own_columns_never_see_the_next_episodes_info(tmp_path):
+    makers = [partial(Toy, info=lambda t: {"level": 7} if t < 2 else {"t": t})]
+    inner = SyncVectorEnv(makers, autoreset_mode="SameStep")
+
+    def columns(observation, info):
+        return {"level": np.where(info.get("_level", [False]), info.get("level", 0), -1)}
+
+    assert play(tmp_path, inner, 3, columns=columns)[0]["level"].tolist() == [7, -1, -1]
