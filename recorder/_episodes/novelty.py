@@ -41,7 +41,12 @@ class Novelty:
         if self._width is None:
             return False
         bucket, rooms = _bucket(summary.score, self._width), frozenset(summary.rooms)
-        score_visit, rooms_visit = self._rare_visit(bucket), self._rare_visit(rooms)
+        seen = self._seen
+        same_score, same_rooms = seen.get(bucket, 0), seen.get(rooms, 0)
+        on_failure(seen.update, ((bucket, same_score), (rooms, same_rooms)))
+        seen[bucket], seen[rooms] = same_score + 1, same_rooms + 1
+        score_visit = is_square(same_score) and same_score + 1
+        rooms_visit = is_square(same_rooms) and same_rooms + 1
         always = self._always & rooms if self._always else None
         if not (score_visit or rooms_visit or always):
             return False
@@ -55,17 +60,11 @@ class Novelty:
             reasons.append(f"always kept: rooms {format_rooms(always)}")
         return "; ".join(reasons)
 
-    def _rare_visit(self, key: Hashable) -> int:
-        """Count one visit; return its number if the earlier ones make a square, else 0."""
-        earlier = self._seen.get(key, 0)
-        on_failure(self._seen.__setitem__, key, earlier)
-        self._seen[key] = earlier + 1
-        return earlier + 1 if is_square(earlier) else 0
-
 
 def is_square(count: int) -> bool:
     """Whether `count` is 0, 1, 4, 9..."""
-    return math.isqrt(count) ** 2 == count
+    root = math.isqrt(count)
+    return root * root == count
 
 
 def _bucket(score: float, width: float) -> float | str:

@@ -36,7 +36,7 @@ def encode_summaries(summaries: Sequence[EpisodeSummary], numbers: list[int]) ->
         "seed": [s.seed or 0 for s in summaries],
         "has_seed": [s.seed is not None for s in summaries],
         "num_rooms": [len(s.room_steps) for s in summaries],
-        "reason_bytes": [len(reason) for reason in reasons],
+        "reason_bytes": list(map(len, reasons)),
     }
     rows = {f"{SUMMARIES}/{n}": np.array(v, SUMMARY_COLUMNS[n]) for n, v in columns.items()}
     entries = [entry for s in summaries if s.room_steps for entry in sorted(s.room_steps.items())]
