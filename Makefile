@@ -3,6 +3,7 @@ BIN := .venv/bin
 RANKS ?= 8
 EXTRAS := mpich,train,view,zstd,minari,test
 INSTALL := $(BIN)/python -m pip install --quiet --constraint configs/constraints.txt
+CORE := recorder tests/episodes tests/hooks tests/storage tests/reading tests/test_layers.py
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
 
 .PHONY: run test test-quick test-heavy test-lowest test-oldest-core lint bench browser
@@ -15,7 +16,7 @@ test: .venv/test.installed browser
 	$(PYTEST) $(ARGS)
 
 test-quick: .venv/test.installed
-	$(PYTEST) -m "not slow and not cluster" --hypothesis-profile quick $(ARGS)
+	$(PYTEST) -m "not slow and not cluster" --hypothesis-profile quick $(CORE) $(ARGS)
 
 # The tests that need EnvPool or JAX, which take over a gigabyte.
 test-heavy: .venv/test.installed

@@ -27,7 +27,7 @@ def rows() -> Iterator[Row]:
         work = "A call that keeps one short episode, against the first release"
         yield Row(work, 1e3 * ours, 1e3 * theirs, "ms", theirs / ours, QUICKER, at_least=2)
 
-        ours, theirs = _least("resume", old, tries=2)
+        ours, theirs = _least("resume", old, tries=1)
         work = "Resuming a million summaries, against the first release"
         yield Row(work, ours, theirs, "s", theirs / ours, QUICKER, at_least=4)
 

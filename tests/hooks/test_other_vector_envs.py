@@ -13,6 +13,8 @@ from gymnasium.vector import VectorEnv
 from recorder import RecordEpisodes, Recorder, open_run
 from support import keep_all
 
+pytestmark = pytest.mark.slow
+
 
 class Simulator:
     """A stand-in for a GPU simulator: tensors that it reuses, and episodes of 2 and 3 steps."""

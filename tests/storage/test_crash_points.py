@@ -12,6 +12,8 @@ from recorder._storage.journal import pages
 from recorder._storage.verification import recover
 from support import add_episode, count_numbered, keep_all, numbered
 
+pytestmark = pytest.mark.slow
+
 FILE, JOURNAL = "episodes_0.hdf5", "episodes_0.hdf5.journal"
 EPISODES = 10  # the ninth makes HDF5 rebuild the root group's index
 
