@@ -22,7 +22,7 @@ class RunFolder:
     def __init__(self, path: Path, rank: int) -> None:
         make_folder(path)
         self.path = path
-        self._scratch = f"{_PARTIAL}{rank}"  # ranks may share the folder
+        self._prefix = f"{_PARTIAL}{rank}-"  # ranks may share the folder
         self._fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
 
     def check(self) -> None:
@@ -37,13 +37,14 @@ class RunFolder:
 
     def write(self, name: str, data: bytes) -> None:
         """Replace the file `name`. After a kill or power loss, it is the old or the new one."""
+        scratch = self._prefix + name
         try:
-            self._write_scratch(data)
-            os.rename(self._scratch, name, src_dir_fd=self._fd, dst_dir_fd=self._fd)
+            self._write_synced(scratch, data)
+            os.rename(scratch, name, src_dir_fd=self._fd, dst_dir_fd=self._fd)
             sync(self._fd)
         except OSError as error:
             with suppress(OSError):
-                os.unlink(self._scratch, dir_fd=self._fd)
+                os.unlink(scratch, dir_fd=self._fd)
             self.check()
             raise with_filename(error, self.path / name) from None
 
@@ -51,9 +52,9 @@ class RunFolder:
         """Let go of the folder."""
         os.close(self._fd)
 
-    def _write_scratch(self, data: bytes) -> None:
+    def _write_synced(self, name: str, data: bytes) -> None:
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-        fd = os.open(self._scratch, flags, 0o666, dir_fd=self._fd)
+        fd = os.open(name, flags, 0o666, dir_fd=self._fd)
         try:
             write_at(fd, data, 0)
             sync(fd)

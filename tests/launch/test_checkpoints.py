@@ -12,6 +12,7 @@ from gymnasium import spaces
 
 import launch.checkpoint
 from launch.checkpoint import Checkpoint
+from launch.folder import RunFolder
 from launch.job import Job
 from launch.recording import Recording
 from launch.rollout import Lumps
@@ -102,7 +103,7 @@ def test_a_checkpoint_of_an_env_that_has_changed_is_refused(tmp_path, job, regis
 
 
 def test_a_kill_during_the_first_write_does_not_block_the_folder(tmp_path, job):
-    (tmp_path / ".partial-0").write_bytes(b"PK")
+    (tmp_path / ".partial-0-config.toml").write_bytes(b"PK")
     job(*RANDOM, "--total-steps", 256, "--out", tmp_path)
     assert not list(tmp_path.glob(".*"))
 
@@ -144,3 +145,11 @@ def test_a_folder_that_is_deleted_is_not_made_again(tmp_path, job, monkeypatch):
     before_third_call(monkeypatch, Job, "_save", lambda: shutil.rmtree(run))
     assert "was moved or deleted" in job(*RANDOM, "--out", run, status=1).error
     assert not run.exists()
+
+
+def test_a_file_is_synced_and_then_its_new_name(tmp_path, monkeypatch):
+    folder, synced = RunFolder(tmp_path, 0), []
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append(os.fstat(fd).st_ino))
+    folder.write("checkpoint.npz", b"data")
+    folder.close()
+    assert synced == [path.stat().st_ino for path in (tmp_path / "checkpoint.npz", tmp_path)]
