@@ -31,6 +31,7 @@ class SpaceColumns:
         self._keys: dict[str, tuple[Any, ...]] = {}
         self.stored_space = self._walk(space, name, ())
         """The space without those parts; None if nothing is left."""
+        self._is_one_array = name in self._keys
 
     def split(self, value: Any, index: int | None = None) -> dict[str, Array]:
         """The arrays of `value` by path, or of one env of a batch. They may share its memory."""
@@ -44,9 +45,10 @@ class SpaceColumns:
 
     def copy(self, value: Any) -> dict[str, Array]:
         """`split`, safe from an env that reuses its arrays."""
-        if self.name in self._keys:  # the usual case, in half the time
-            is_plain = isinstance(value, _PLAIN)
-            return {self.name: to_array(np.array(value)) if is_plain else to_array(value).copy()}
+        if self._is_one_array and isinstance(value, _PLAIN):  # usual, and twice as quick
+            array = np.array(value)
+            if array.dtype.kind != "V":  # as bfloat16's is
+                return {self.name: array}
         return {path: leaf.copy() for path, leaf in self.split(value).items()}
 
     def nest(self, leaves: dict[str, Array]) -> Any:

@@ -65,7 +65,8 @@ class HeldRows:
         """Take in a block. Return the columns of the episodes with the ends numbered `kept`."""
         buffer = self._buffer_for(block, undo)
         undo.remember_attributes(buffer)
-        if block.steps:
+        all_are_dropped = not kept and ends.stops is None and len(ends.envs) == block.envs
+        if block.steps and not all_are_dropped:
             buffer.write(block.columns.leaves, block.steps, valid)
         episodes = [self._pack(block, valid, buffer, ends, index, undo) for index in kept]
         if len(ends.envs):
@@ -74,7 +75,7 @@ class HeldRows:
             buffer.starts[ends.envs] = buffer.position + stops
             if self._packers or self._older:
                 self._forget((ends.envs + block.first_env).tolist(), undo)
-        if self.schema.large:
+        if self.schema.large and not all_are_dropped:
             for index, start in enumerate(np.maximum(buffer.starts - buffer.position, 0).tolist()):
                 for path, rows in self._large_rows(block, valid, index, start, block.steps):
                     self._packer(block.first_env + index, path, undo).append(rows)

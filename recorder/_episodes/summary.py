@@ -80,19 +80,19 @@ _NAMES = [each.name for each in fields(EpisodeSummary)]
 _Draft: Any = make_dataclass("_Draft", _NAMES, slots=True)
 """`EpisodeSummary` unfrozen. Filling one in and then changing its class takes a fifth as long."""
 
-_DICTS = ("room_steps", "stats", "firsts")
+_NO_ROOMS = repeat(frozenset[int]())
+_BLANKS: list[tuple[str, Iterable[Any]]] = [
+    (each.name, iter(dict, None) if each.default_factory is dict else repeat(None))
+    for each in fields(EpisodeSummary)
+]
+"""For each field, an endless supply of what it holds if it is unknown."""
 
 
 def make_summaries(**columns: Iterable[Any] | None) -> list[EpisodeSummary]:
     """Many summaries, from the values of each field. `rooms` follows from `room_steps`."""
-    if room_steps := columns.get("room_steps"):
-        columns["rooms"] = map(frozenset, room_steps)
-    else:
-        columns["rooms"] = repeat(frozenset())
-    for name in _DICTS:
-        columns[name] = columns.get(name) or iter(dict, None)
-    unknown = repeat(None)
-    summaries = list(map(_Draft, *[columns.get(name) or unknown for name in _NAMES]))
+    room_steps = columns.get("room_steps")
+    columns["rooms"] = map(frozenset, room_steps) if room_steps else _NO_ROOMS
+    summaries = list(map(_Draft, *[columns.get(name) or blank for name, blank in _BLANKS]))
     for summary in summaries:
         summary.__class__ = EpisodeSummary
     return summaries

@@ -1,6 +1,8 @@
 """Add up the running episodes of a rank, a block at a time, and summarise those that end."""
 
+import functools
 import itertools
+import operator
 import time
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -62,10 +64,10 @@ class Totals:
         undo.remember_attributes(self)
         before, rewards = self._steps, block.columns.leaves.get(schema.rewards or "")
         rooms, stats, firsts = None, {}, None
-        is_one_step = block.steps == 1 and ends.stops is None
+        is_thin = 1 in (block.steps, block.envs) and ends.stops is None
         is_plain = not (schema.has_rooms or self._stats or self.tracker.names)
-        if is_one_step and is_plain and rewards is not None and rewards.ndim == 2:
-            start_steps, end_steps, scores = self._add_step(block, valid, ends, rewards[0])
+        if is_thin and is_plain and rewards is not None and rewards.ndim == 2:
+            start_steps, end_steps, scores = self._add_thin(block, valid, ends, rewards)
         else:
             segments = Segments(block, valid, ends)
             start_steps, end_steps, scores = self._add_block(segments, rewards)
@@ -103,21 +105,22 @@ class Totals:
         self._scores = segments.carry(self._scores, scores)
         return start_steps.take(segments.ended), end_steps, scores.take(segments.ended)
 
-    def _add_step(
+    def _add_thin(
         self, block: Block, valid: Array | None, ends: Ends, rewards: Array
     ) -> tuple[Array, Array, Array]:
-        """`_add_block` for a single step, in a third of the calls into numpy."""
+        """`_add_block` for one step or one env, in a third of the calls into numpy."""
         span = slice(block.first_env, block.first_env + block.envs)
-        counts = True if valid is None else valid[0]
-        steps, scores, start_steps = (
-            self._steps.copy(),
-            self._scores.copy(),
-            self._start_steps.copy(),
-        )
-        steps[span] += counts
-        with np.errstate(invalid="ignore", over="ignore"):
-            np.add(scores[span], rewards, out=scores[span], where=counts, dtype=float)
-        ended = ends.envs + block.first_env
+        steps, scores = self._steps.copy(), self._scores.copy()
+        if block.envs == 1:
+            terms = (rewards.ravel() if valid is None else rewards[valid]).astype(float).tolist()
+            steps[span.start] += len(terms)
+            scores[span.start] = functools.reduce(operator.add, terms, scores.item(span.start))
+        else:
+            counts = True if valid is None else valid[0]
+            steps[span] += counts
+            with np.errstate(invalid="ignore", over="ignore"):
+                np.add(scores[span], rewards[0], out=scores[span], where=counts, dtype=float)
+        ended, start_steps = ends.envs + block.first_env, self._start_steps.copy()
         totals = start_steps[ended], steps[ended], scores[ended]
         start_steps[ended], scores[ended] = totals[1], 0
         self._steps, self._scores, self._start_steps = steps, scores, start_steps

@@ -23,7 +23,7 @@ from recorder._hooks.infos import as_whole, snapshot
 from recorder._hooks.intake import TORN, Intake
 from recorder._hooks.preprocessing import warn_of_preprocessing
 from recorder._hooks.recorder import Recorder, intake_of
-from recorder._hooks.single_rows import Row, SingleRows
+from recorder._hooks.single_rows import SingleRows
 from recorder._storage.journal.interrupts import Uninterrupted
 
 
@@ -110,7 +110,9 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         reported = as_whole(info.get("seed"))
         if reported is not None and not self._was_seeded_with(reported):
             reported = None
-        self._episode.start = start.with_reported(reported, as_whole(info.get(ROOM)))
+        if seed is not None or info:
+            start = start.with_reported(reported, as_whole(info.get(ROOM)))
+        self._episode.start = start
         self._is_recording, self._is_torn = True, False
         return result
 
@@ -124,11 +126,9 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         result = observation, reward, terminated, truncated, info = self.env.step(action)
         following = columns.observations.copy(observation)
         picked = info and {key: snapshot(info[key]) for key in columns.infos.paths if key in info}
-        own, self._annotations = self._annotations, {}
-        if columns.maker:
-            own = own_columns(columns.maker(observation, info), "columns", None) | own
+        own = self._own_columns(observation, info) if columns.maker or self._annotations else None
         reward = reward if type(reward) is float else snapshot(reward)
-        episode.rows.append(Row(episode.observation, taken, reward, picked or None, own))
+        episode.rows.append((episode.observation, taken, reward, picked or None, own))
         episode.observation, self._is_torn = following, False
         if terminated or truncated:
             self._hand_over(episode.end(bool(terminated), bool(truncated)))
@@ -154,6 +154,11 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._episode = SingleRows(self._columns, self._episode.info_keys)
         intake.attach(self._episode, [recipe])
         self._intake, self._pid, self._is_recording = intake, os.getpid(), False
+
+    def _own_columns(self, observation: Any, info: Any) -> dict[str, Array]:
+        annotations, self._annotations = self._annotations, {}
+        made = self._columns.maker(observation, info) if self._columns.maker else {}
+        return own_columns(made, "columns", None) | annotations
 
     def _was_seeded_with(self, seed: int) -> bool:
         """Whether the `seed` of a reset's info is that reset's, and no level's number or such."""
@@ -182,7 +187,7 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         if intake is None:
             return
         intake.check_open()
-        before_rows = episode.rows[0].observation if episode.rows else episode.observation
+        before_rows = episode.rows[0][0] if episode.rows else episode.observation
         taken = intake.blocks_taken
         with Uninterrupted():
             try:

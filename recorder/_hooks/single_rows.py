@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -25,15 +25,8 @@ _BLOCK_SECONDS = 0.5
 _ONE_ENV = np.zeros(1, np.intp)
 
 
-class Row(NamedTuple):
-    """One step, as copies."""
-
-    observation: dict[str, Array]
-    action: dict[str, Array]
-    reward: Any
-    info: dict[str, Any] | None
-    own: dict[str, Array]
-    """From `columns=` and `annotate`."""
+Row = tuple[dict[str, Array], dict[str, Array], Any, dict[str, Any] | None, dict[str, Array] | None]
+"""Copies of one step's observation, action, reward, wanted info, and the user's own columns."""
 
 
 class SingleRows:
@@ -70,7 +63,7 @@ class SingleRows:
         if any(infos):
             self._columns.infos.pick(batched(infos), np.ones(len(rows), bool), sparse)
         if any(own):
-            sparse |= _stacked_sparsely(own, self._warn)
+            sparse |= _stacked_sparsely([each or {} for each in own], self._warn)
         return self._columns.block(_stacked(observations), others, sparse, None)
 
     def end(self, terminated: bool, truncated: bool) -> Ends:
