@@ -158,8 +158,9 @@ class PagedFile:
             index, within = divmod(offset, PAGE)
             page = self.changed.get(index)
             if page is None:
-                page = bytearray(PAGE)
-                self._read(memoryview(page), index * PAGE)
+                page = bytearray(self._held.get(index) or PAGE)
+                if index not in self._held and (within or len(view) < PAGE):
+                    self._read(memoryview(page), index * PAGE)
                 self.changed[index] = page
             count = min(len(view), PAGE - within)
             page[within : within + count] = view[:count]
@@ -167,10 +168,11 @@ class PagedFile:
 
     def _read(self, view: memoryview, start: int) -> None:
         stop = start + len(view)
-        split = min(max(self._on_disk, start), stop)
-        if start < split:
+        if stop <= self._on_disk:
+            self.read_disk(view, start)
+        else:
+            split = max(self._on_disk, start)
             self.read_disk(view[: split - start], start)
-        if split < stop:
             recent = self._tail[split - self._on_disk : stop - self._on_disk]
             view[split - start :] = recent.ljust(stop - split, b"\0")
         if self._held or self.changed:
