@@ -1,12 +1,12 @@
 """What recording adds beside the fastest envs, and what stats and tracking add to that."""
 
 import os
+import tempfile
 import time
 import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import gymnasium
 import minari
@@ -16,15 +16,15 @@ from benchmarks.measure import Row, best_cpu
 from benchmarks.workloads import FAST_ENVS, FAST_STEPS, step_fast_envs
 from recorder import RecordEnv, RecordEpisodes, Recorder
 
-SINGLE_STEPS = 500_000
+SINGLE_STEPS = 1_000_000
 MINARI_SHARE = 20
 """Minari plays only every so many turns: it costs the same in each."""
 
 
 def rows() -> Iterator[Row]:
     yield _native_cartpoles()
-    yield _keeping("CartPole-v1", widths=(0.24, 0.021))
-    yield _keeping("MountainCar-v0", widths=(0.09, 0.007))
+    yield from _keeping("CartPole-v1", widths=(0.24, 0.021))
+    yield from _keeping("MountainCar-v0", widths=(0.09, 0.007))
     yield _single_env()
 
 
@@ -47,7 +47,7 @@ def _native_cartpoles() -> Row:
     return Row(work, mine, peer, "s", mine / peer, "{:.1f}x the CPU", at_most=4)
 
 
-def _keeping(env_id: str, widths: tuple[float, float]) -> Row:
+def _keeping(env_id: str, widths: tuple[float, float]) -> Iterator[Row]:
     """Real play on a grid of about 20 x 20 cells. Each env starts at another point of it."""
     env, played = gymnasium.make(env_id), []
     env.action_space.seed(0)
@@ -66,16 +66,26 @@ def _keeping(env_id: str, widths: tuple[float, float]) -> Row:
         row = {"observations": observations, "actions": actions, "rewards": rewards}
         calls.append(({**row, "cell": cells, "bonus": observations[:, 1].copy()}, ends))
 
-    def record(folder: Path, **options: Any) -> None:
-        with Recorder(folder, FAST_ENVS, keep=_drop, **options) as recorder:
-            for row, ends in calls:
-                recorder.record_step(row, ends=ends)
+    def turn(recorder: Recorder) -> float:
+        started = time.process_time()
+        for row, ends in calls:
+            recorder.record_step(row, ends=ends)
+        return 1e6 * (time.process_time() - started) / len(calls)
 
     stats = {"bonus_sum": ("bonus", "sum"), "bonus_peak": ("bonus", "max")}
-    seconds = best_cpu({"with": partial(record, stats=stats, track=["cell"]), "without": record})
-    mine, plain = (1e6 * each / FAST_STEPS for each in seconds.values())
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Recorder(folder, FAST_ENVS, rank=0, keep=_drop, stats=stats, track=["cell"]) as keeping,
+        Recorder(folder, FAST_ENVS, rank=1, keep=_drop) as without,
+    ):
+        turns = [(turn(keeping), turn(without)) for _ in range(11)]
+    form = "{:.1f}x the CPU"
+    mine, plain = np.mean(turns[1:], axis=0)
     work = f"Two stats and a tracked pair, 4,096 envs of {env_id}, against the call without them"
-    return Row(work, mine, plain, "µs a call", mine / plain, "{:.1f}x the CPU", at_most=2)
+    yield Row(work, mine, plain, "µs a call", mine / plain, form, at_most=2)
+    mine, plain = turns[0]
+    work = f"The same in the first {FAST_STEPS} steps, while cells are new"
+    yield Row(work, mine, plain, "µs a call", mine / plain, form)
 
 
 def _single_env() -> Row:
@@ -104,6 +114,6 @@ def _single_env() -> Row:
     seconds[2] *= MINARI_SHARE
     mine, peer = 1e6 * (seconds[1:] - seconds[0]) / SINGLE_STEPS
     work = (
-        "What `RecordEnv` adds to each of 500,000 CartPole steps, against Minari's `DataCollector`"
+        "What `RecordEnv` adds to a CartPole step, in a million, against Minari's `DataCollector`"
     )
     return Row(work, mine, peer, "µs", peer / mine, "{:.1f}x less CPU", at_least=10)
