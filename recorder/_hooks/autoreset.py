@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from gymnasium import Env
 from gymnasium.vector import VectorEnv
 
 from recorder._base.arrays import Array
@@ -61,13 +62,14 @@ def autoreset_of(env: Any, given: Any) -> Autoreset:
 
 
 def _stated_mode(env: Any) -> Any:
-    """Attributes come first: ALE writes its mode into a dict that all vector envs share."""
+    """Attributes come first: ALE and Gymnasium 1.2 write a mode into metadata that envs share."""
     if (mode := getattr(env.unwrapped, "autoreset_mode", None)) is not None:
         return mode
     for layer in _layers(env):
         if isinstance(resets := vars(layer).get("auto_reset"), bool):  # ManiSkill
             return "same_step" if resets else "disabled"
-    if env.metadata is not VectorEnv.metadata and "autoreset_mode" in env.metadata:
+    is_shared = env.metadata is VectorEnv.metadata or env.metadata is Env.metadata
+    if not is_shared and "autoreset_mode" in env.metadata:
         return env.metadata["autoreset_mode"]
     return "same_step" if getattr(env.unwrapped, "is_vector_env", False) else None  # Isaac Lab
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium import spaces
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 from recorder import RecordEpisodes, Recorder, open_run
 from support import keep_all
@@ -88,6 +88,14 @@ def test_isaac_labs_conventions(tmp_path, caplog):
     run = simulate(tmp_path, LikeIsaacLab())
     assert [episode.final_observation for episode in run] == [None] * 3
     assert ["no final observation" in message for message in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize("base", [gymnasium.Env, VectorEnv])
+def test_the_mode_that_another_env_left_in_shared_metadata_is_ignored(tmp_path, monkeypatch, base):
+    monkeypatch.setitem(base.metadata, "autoreset_mode", AutoresetMode.NEXT_STEP)
+    inner = LikeIsaacLab()
+    inner.metadata = base.metadata
+    assert len(simulate(tmp_path, inner)) == 3
 
 
 @pytest.mark.parametrize("auto_reset", [True, False])
