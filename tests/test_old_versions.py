@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from recorder import RecordEnv, RecordEpisodes, Recorder, open_run
+from recorder._envs.spaces import build_space
 from support import ROOT
 
 
@@ -49,6 +50,11 @@ def test_the_golden_runs_read(tmp_path, cli, name):
     run = shutil.copytree(ROOT / "tests" / "golden" / "format-1" / name, tmp_path / name)
     cli("verify", run)
     assert len(cli("ls", run).out.splitlines()) == 1 + len(open_run(run))
+
+
+def test_a_space_that_a_newer_gymnasium_described_is_built():
+    space = build_space({"type": "Discrete", "n": 3, "start": 1, "dtype": "uint8"})
+    assert (space.n, space.start) == (3, 1)
 
 
 def test_record_episodes_says_what_it_needs(tmp_path, monkeypatch):

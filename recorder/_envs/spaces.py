@@ -1,5 +1,6 @@
 """Gymnasium spaces as JSON, and back."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,8 @@ def build_space(description: dict[str, Any]) -> AnySpace:
             np.full(options["shape"], options[k], options["dtype"]) for k in ("low", "high")
         )
         return spaces.Box(low, high, dtype=options["dtype"])
+    if kind == "Discrete" and "dtype" not in inspect.signature(spaces.Discrete).parameters:
+        options.pop("dtype", None)  # an older Gymnasium, in which every Discrete is int64
     classes: dict[str, Any] = {cls.__name__: cls for cls in (*ARRAY_SPACES, spaces.Text)}
     space: AnySpace = classes[kind](**options)
     return space
