@@ -1,3 +1,4 @@
+import inspect
 import json
 
 import gymnasium
@@ -90,6 +91,9 @@ def test_dtypes_that_widened_in_mid_run_become_the_widest(tmp_path, to_minari, c
         np.testing.assert_array_equal(file["actions"], expected, strict=True)
 
 
+@pytest.mark.skipif(
+    "dtype" not in inspect.signature(spaces.Discrete).parameters, reason="an older Gymnasium"
+)
 def test_a_discrete_space_keeps_its_dtype():
     space = spaces.Discrete(3, start=1, dtype=np.uint8)
     assert build_space(json.loads(json.dumps(describe_space(space)))).dtype == np.uint8

@@ -11,6 +11,8 @@ from recorder import RecordEnv, RecordEpisodes, Recorder, SeedEachEpisode, open_
 from recorder._envs.describe import recipe_of
 from support import add_episode, keep_all, record_env
 
+TAXI = "Taxi-v4" if "Taxi-v4" in gymnasium.registry else "Taxi-v3"
+
 
 class TwoGoals(CartPoleEnv):
     def step(self, action):
@@ -49,7 +51,7 @@ def carry_on(episode, step):
     assert flags in (None, [episode.summary.terminated, episode.summary.truncated])
 
 
-@pytest.mark.parametrize("env_id", ["Pendulum-v1", "FrozenLake-v1", "Taxi-v4"])
+@pytest.mark.parametrize("env_id", ["Pendulum-v1", "FrozenLake-v1", TAXI])
 def test_carrying_on_from_any_step_gives_the_recorded_rest(tmp_path, env_id):
     run = record_env(tmp_path, env_id, 30, max_episode_steps=7, wrappers=[SeedEachEpisode])
     for episode in (run[-1], run[2]):
