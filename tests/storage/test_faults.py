@@ -5,6 +5,7 @@ import fcntl
 import itertools
 import linecache
 import os
+import signal
 import sys
 from contextlib import ExitStack, contextmanager, suppress
 from unittest import mock
@@ -58,8 +59,9 @@ class Fault:
     def in_lines(self, *parts):
         def on_line(frame, event, argument):
             # Python passes a `with` line again on leaving it, where nothing can really fail.
+            # A `try` line runs nothing, and Python 3.11 leaves it outside the enclosing `with`.
             line = linecache.getline(frame.f_code.co_filename, frame.f_lineno).lstrip()
-            if event == "line" and not line.startswith("with "):
+            if event == "line" and not line.startswith(("with ", "try:")):
                 self.strike()
             return on_line
 
@@ -246,11 +248,13 @@ def test_an_exception_at_any_line_takes_in_all_of_a_call_or_none(
                     recorder.record(**block(call))
         return everything(folder)
 
+    on_ctrl_c = signal.getsignal(signal.SIGINT)
     right = record(tmp_path / "right", Fault(-1, MemoryError))
     stride = int(os.environ.get("FAULT_STRIDE", 11))  # 1 tries every line
     for n in itertools.count(failing_call % stride, stride):
         fault = Fault(n, MemoryError)
         assert record(tmp_path / str(n), fault) == right, n
+        assert signal.getsignal(signal.SIGINT) is on_ctrl_c, n
         if not fault.has_fired:
             break
     print(f"{n} lines")
