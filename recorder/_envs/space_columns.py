@@ -31,7 +31,6 @@ class SpaceColumns:
         self._keys: dict[str, tuple[Any, ...]] = {}
         self.stored_space = self._walk(space, name, ())
         """The space without those parts; None if nothing is left."""
-        self._is_one_array = name in self._keys
 
     def split(self, value: Any, index: int | None = None) -> dict[str, Array]:
         """The arrays of `value` by path, or of one env of a batch. They may share its memory."""
@@ -45,10 +44,8 @@ class SpaceColumns:
 
     def copy(self, value: Any) -> dict[str, Array]:
         """`split`, safe from an env that reuses its arrays."""
-        if self._is_one_array and isinstance(value, _PLAIN):  # usual, and twice as quick
-            array = np.array(value)
-            if array.dtype.kind != "V":  # as bfloat16's is
-                return {self.name: array}
+        if self.name in self._keys and isinstance(value, _PLAIN):  # usual, and twice as quick
+            return {self.name: to_array(np.array(value))}
         return {path: leaf.copy() for path, leaf in self.split(value).items()}
 
     def nest(self, leaves: dict[str, Array]) -> Any:

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from recorder import RecordEpisodes, Recorder, open_run
+from recorder._envs.space_columns import SpaceColumns
 from support import keep_all
 
 pytestmark = pytest.mark.slow
@@ -207,3 +208,10 @@ def test_jax_arrays(tmp_path):
     run = open_run(tmp_path)
     assert len(run) == ends > 3
     np.testing.assert_array_equal(run[0]["values"], np.full(len(run[0]), 1.5, "f4"), strict=True)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_numpy_arrays_of_jaxs_narrow_floats_become_float32(name):
+    value = np.array([0.5, 1.5], getattr(pytest.importorskip("ml_dtypes"), name))
+    copied = SpaceColumns(spaces.Box(0, 2, (2,)), "actions").copy(value)
+    np.testing.assert_array_equal(copied["actions"], np.float32([0.5, 1.5]), strict=True)
