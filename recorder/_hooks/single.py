@@ -110,9 +110,7 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         reported = as_whole(info.get("seed"))
         if reported is not None and not self._was_seeded_with(reported):
             reported = None
-        if seed is not None or info:
-            start = start.with_reported(reported, as_whole(info.get(ROOM)))
-        self._episode.start = start
+        self._episode.start = start.with_reported(reported, as_whole(info.get(ROOM)))
         self._is_recording, self._is_torn = True, False
         return result
 
@@ -126,7 +124,9 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         result = observation, reward, terminated, truncated, info = self.env.step(action)
         following = columns.observations.copy(observation)
         picked = info and {key: snapshot(info[key]) for key in columns.infos.paths if key in info}
-        own = self._own_columns(observation, info) if columns.maker or self._annotations else None
+        own, self._annotations = self._annotations, {}
+        if columns.maker:
+            own = own_columns(columns.maker(observation, info), "columns", None) | own
         reward = reward if type(reward) is float else snapshot(reward)
         episode.rows.append((episode.observation, taken, reward, picked or None, own))
         episode.observation, self._is_torn = following, False
@@ -154,11 +154,6 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._episode = SingleRows(self._columns, self._episode.info_keys)
         intake.attach(self._episode, [recipe])
         self._intake, self._pid, self._is_recording = intake, os.getpid(), False
-
-    def _own_columns(self, observation: Any, info: Any) -> dict[str, Array]:
-        annotations, self._annotations = self._annotations, {}
-        made = self._columns.maker(observation, info) if self._columns.maker else {}
-        return own_columns(made, "columns", None) | annotations
 
     def _was_seeded_with(self, seed: int) -> bool:
         """Whether the `seed` of a reset's info is that reset's, and no level's number or such."""

@@ -25,7 +25,7 @@ _BLOCK_SECONDS = 0.5
 _ONE_ENV = np.zeros(1, np.intp)
 
 
-Row = tuple[dict[str, Array], dict[str, Array], Any, dict[str, Any] | None, dict[str, Array] | None]
+Row = tuple[dict[str, Array], dict[str, Array], Any, dict[str, Any] | None, dict[str, Array]]
 """Copies of one step's observation, action, reward, wanted info, and the user's own columns."""
 
 
@@ -63,7 +63,7 @@ class SingleRows:
         if any(infos):
             self._columns.infos.pick(batched(infos), np.ones(len(rows), bool), sparse)
         if any(own):
-            sparse |= _stacked_sparsely([each or {} for each in own], self._warn)
+            sparse |= _stacked_sparsely(own, self._warn)
         return self._columns.block(_stacked(observations), others, sparse, None)
 
     def end(self, terminated: bool, truncated: bool) -> Ends:
