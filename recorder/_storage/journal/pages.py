@@ -168,11 +168,10 @@ class PagedFile:
 
     def _read(self, view: memoryview, start: int) -> None:
         stop = start + len(view)
-        if stop <= self._on_disk:
-            self.read_disk(view, start)
-        else:
-            split = max(self._on_disk, start)
+        split = min(max(self._on_disk, start), stop)
+        if start < split:
             self.read_disk(view[: split - start], start)
+        if split < stop:
             recent = self._tail[split - self._on_disk : stop - self._on_disk]
             view[split - start :] = recent.ljust(stop - split, b"\0")
         if self._held or self.changed:
