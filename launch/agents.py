@@ -7,14 +7,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from gymnasium import spaces
 
-from launch.collectives import World
-from launch.config import Config
 from launch.divergence import Fault
 from launch.rollout import Rollout
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError
-from recorder._base.extras import require
-from recorder._envs.catalog import AnyEnv
 
 
 class Update(NamedTuple):
@@ -79,24 +74,3 @@ class RandomAgent:
 
     def start(self, state: dict[str, Array]) -> None:
         """It has no state."""
-
-
-def make_agent(
-    config: Config, env: AnyEnv, world: World, stream: Sequence[int], networks: int
-) -> Agent:
-    """The agent for `config.policy` on envs like `env`. This does not communicate."""
-    observations, actions = env.observation_space, env.action_space
-    can_observe = isinstance(observations, spaces.Box)
-    can_act = isinstance(actions, spaces.Box | spaces.Discrete)
-    if not (can_observe and can_act):
-        raise InputError(
-            f"env {config.env} has {type(observations).__name__} observations and "
-            f"{type(actions).__name__} actions, expected Box, and Discrete or Box. "
-            "To record it, wrap it in RecordEpisodes in a loop of your own."
-        )
-    if config.policy == "random":
-        return RandomAgent(actions, stream)
-    require("torch", "train")
-    from launch.ppo import PPO
-
-    return PPO(config, env, world, stream, networks)

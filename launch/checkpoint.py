@@ -16,7 +16,7 @@ from recorder._base.errors import InputError
 
 VERSION = 2
 NETWORKS = 2
-"""The version of the networks that a new job gets. See `launch.networks.ARCHITECTURES`."""
+"""The version of the networks that a new job gets. See `launch.learner.networks.ARCHITECTURES`."""
 
 
 class DamagedCheckpoint(FormatError):

@@ -12,7 +12,7 @@ from launch.program import Program
 def main(argv: Sequence[str] | None = None) -> int:
     """Play this rank's share of the episodes, and return the exit status."""
     program = Program()
-    from launch.evaluation import run_evaluation
+    from launch._evaluate_job import run_evaluation
 
     return program.run(run_evaluation, sys.argv[1:] if argv is None else argv)
 

@@ -7,23 +7,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from launch.agents import RandomAgent, Update, make_agent
+from gymnasium import spaces
+
+from launch.agents import Agent, RandomAgent, Update
 from launch.arguments import print_help
 from launch.checkpoint import Checkpoint
 from launch.checkpoint_files import LAST, CheckpointWriter
 from launch.collectives import JobError, World
+from launch.config import Config
 from launch.config_file import to_toml
-from launch.counts import Counts
 from launch.divergence import env_fault
 from launch.folder import RunFolder
 from launch.memory import check_memory, explaining_memory
 from launch.plan import plan_job
-from launch.progress import Reporter, next_steps
+from launch.program import EXIT_STOPPED, StopRequest
+from launch.progress import Counts, Reporter, next_steps
 from launch.recording import Recording, run_metadata
-from launch.rollout import Lumps, Rollout
-from launch.seeds import Use, stream
-from launch.stopping import EXIT_STOPPED, StopRequest
-from recorder._episodes.codecs import codec_named
+from launch.rollout import Lumps, Rollout, Use, stream
+from recorder._base.errors import InputError, require
+from recorder._data.codecs import codec_named
+from recorder._envs.catalog import AnyEnv
 
 _LEARNER_HINT = " Look for huge rewards or observations there, or lower the learning rates."
 
@@ -101,7 +104,7 @@ class Job:
             codec_named("zstd")  # to name a missing extra before anything is written
         with config.env_choice().make() as sample:
             networks = self._point.networks
-            self.agent = make_agent(config, sample, world, self._stream(Use.AGENT), networks)
+            self.agent = _make_agent(config, sample, world, self._stream(Use.AGENT), networks)
             check_memory(config, sample, self.agent.row_bytes, world.local_size)
             self._metadata = run_metadata(self._point, sample)
             self._explorer = RandomAgent(sample.action_space, self._stream(Use.WARM_UP))
@@ -213,3 +216,24 @@ class Job:
 
 def _first_signal(names: Iterable[str | None]) -> str | None:
     return next((name for name in names if name), None)
+
+
+def _make_agent(
+    config: Config, env: AnyEnv, world: World, stream: Sequence[int], networks: int
+) -> Agent:
+    """The agent for `config.policy` on envs like `env`. This does not communicate."""
+    observations, actions = env.observation_space, env.action_space
+    can_observe = isinstance(observations, spaces.Box)
+    can_act = isinstance(actions, spaces.Box | spaces.Discrete)
+    if not (can_observe and can_act):
+        raise InputError(
+            f"env {config.env} has {type(observations).__name__} observations and "
+            f"{type(actions).__name__} actions, expected Box, and Discrete or Box. "
+            "To record it, wrap it in RecordEpisodes in a loop of your own."
+        )
+    if config.policy == "random":
+        return RandomAgent(actions, stream)
+    require("torch", "train")
+    from launch.learner.ppo import PPO
+
+    return PPO(config, env, world, stream, networks)

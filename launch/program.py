@@ -1,15 +1,36 @@
-"""What every command of `launch` does around its work: signals, MPI, and one message."""
+"""What every command of `launch` does around its work: signals, MPI, and one error message."""
 
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from launch.stopping import StopRequest
-
 if TYPE_CHECKING:
     from launch.collectives import World
+
+EXIT_STOPPED = 75
+"""EX_TEMPFAIL: the job is unfinished, and `--resume` carries on."""
+
+
+class StopRequest:
+    """A handler of SIGTERM, SIGUSR1 and Ctrl-C, which sets `signal_name` once one has arrived.
+
+    It also calls `before_kill` at once, since a kill may come before the ranks can agree. Open
+    MPI turns Ctrl-C and SIGTERM into SIGCONT, SIGTERM and SIGKILL, a quarter of a second apart.
+    """
+
+    def __init__(self) -> None:
+        self.signal_name: str | None = None
+        self.before_kill: Callable[[], None] = lambda: None
+        for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT, signal.SIGCONT):
+            signal.signal(number, self._note)
+
+    def _note(self, number: int, frame: object) -> None:
+        if number != signal.SIGCONT:  # which also wakes a suspended job
+            self.signal_name = signal.Signals(number).name
+        self.before_kill()
 
 
 class Program:

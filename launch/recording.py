@@ -14,10 +14,10 @@ from launch.divergence import Fault
 from launch.rollout import Rollout
 from recorder import Best, EpisodeEnd, EpisodeSummary, NonFinite, Novelty, Recorder, open_run
 from recorder._base.arrays import Array
+from recorder._data.names import FINAL_DIGEST, OBSERVATION_DIGEST
+from recorder._data.summary import KeepRule
 from recorder._envs.catalog import AnyEnv
 from recorder._envs.recipe import TrainerRecipe
-from recorder._episodes.names import FINAL_DIGEST, OBSERVATION_DIGEST
-from recorder._episodes.summary import KeepRule
 from recorder._storage.file_format import rank_path
 
 BONUS_STATS = {

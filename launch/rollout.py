@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import partial
 from typing import Any
 
@@ -149,3 +150,20 @@ def _buffer(steps: int, envs: int, space: Any) -> Array:
 def _rooms(info: Mapping[str, Any], before: Array) -> Array:
     """The room of each env after a step. An env that names no room has stayed where it was."""
     return np.where(info["_room"], info["room"], before) if "room" in info else before
+
+
+class Use(IntEnum):
+    """What a stream is for. Evaluation has its own, so that it plays no episode of the training."""
+
+    ENVS = 0
+    AGENT = 1
+    WARM_UP = 2
+    EVALUATED_ENVS = 3
+    EVALUATED_AGENT = 4
+
+
+def stream(use: Use, seed: int, rank: int, attempt: int = 0) -> list[int]:
+    """The seed of one random stream, which no other use, seed, rank or attempt shares."""
+    # numpy runs a stream's 32-bit words together, so the seed always takes two of them.
+    high, low = divmod(seed, 2**32)
+    return [use.value, attempt, rank, high, low]

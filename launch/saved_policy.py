@@ -13,8 +13,7 @@ from launch.checkpoint import Checkpoint
 from launch.checkpoint_files import LAST, has_checkpoint, read_checkpoint, read_checkpoint_file
 from recorder import Run
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError
-from recorder._base.extras import require
+from recorder._base.errors import InputError, require
 from recorder._envs.catalog import AnyEnv
 from recorder._envs.recipe import TrainerRecipe
 
@@ -81,7 +80,7 @@ def trusted_env(point: Checkpoint, allow_import: bool) -> AnyEnv:
 
 def _trained(point: Checkpoint, env: AnyEnv, seed: Seed) -> Callable[[Array], Array]:
     torch = require("torch", "train")
-    from launch.networks import ARCHITECTURES, Inputs, Policy, env_actions
+    from launch.learner.networks import ARCHITECTURES, Inputs, Policy, env_actions
 
     with torch.random.fork_rng(devices=[]):  # making a network draws its first weights
         network = Policy(Inputs.of(env), env.action_space, ARCHITECTURES[point.networks])

@@ -1,15 +1,14 @@
 """The flight recorder for reinforcement learning: keep the novel episodes, and lose none."""
 
 from recorder._base.errors import FormatError
+from recorder._data.summary import EpisodeEnd, EpisodeSummary
 from recorder._envs.seeding import SeedEachEpisode
-from recorder._episodes.novelty import Novelty
-from recorder._episodes.rules import Best, FirstVisit, NonFinite
-from recorder._episodes.summary import EpisodeEnd, EpisodeSummary
-from recorder._hooks.recorder import Recorder
-from recorder._hooks.single import RecordEnv
-from recorder._hooks.wrapper import RecordEpisodes
 from recorder._reading.episode import Episode
 from recorder._reading.run import Run, open_run
+from recorder._recording.record_env import RecordEnv
+from recorder._recording.record_episodes import RecordEpisodes
+from recorder._recording.recorder import Recorder
+from recorder._recording.rules import Best, FirstVisit, NonFinite, Novelty
 
 __all__ = [
     "Best",

@@ -4,11 +4,13 @@ from support import ROOT, python
 
 ORDER = [
     "_base",
-    "_episodes",
+    "_data",
     "_storage",
     "_envs",
-    "_hooks",
-    "_playback",
+    "_recording",
+    "_replay",
+    "_analysis",
+    "_video",
     "_formats",
     "_reading",
     "compat",

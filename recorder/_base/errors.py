@@ -1,13 +1,19 @@
-"""The errors that the user, not a bug of ours, has to mend.
+"""Errors and warnings about what the user has to mend.
 
-Commands, the viewer and the trainer report these in one line. Any other exception is a bug, and
-keeps its traceback.
+Commands, the viewer and the trainer report these errors in one line. Any other exception is a bug,
+and keeps its traceback.
 """
 
+import importlib
+import logging
+import operator
 import os
 import traceback
+from typing import Any
 
 from gymnasium.error import DependencyNotInstalled
+
+logger = logging.getLogger("recorder")
 
 TRACEBACK_VARIABLE = "RECORDER_TRACEBACK"
 
@@ -49,3 +55,35 @@ def explain(error: BaseException) -> str:
     if os.environ.get(TRACEBACK_VARIABLE, "0") in ("", "0"):
         return str(error)
     return f"{error}\n{''.join(traceback.format_exception(error))}"
+
+
+def require(module: str, extra: str) -> Any:
+    """The module, or a MissingExtra with the command that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtra(
+            f"This needs {error.name}, which is not installed. "
+            f'In the recorder checkout, run: pip install ".[{extra}]"',
+            name=error.name,
+        ) from None
+
+
+class WarnOnce:
+    """A function that logs only the first warning about each topic."""
+
+    def __init__(self) -> None:
+        self._topics: set[str] = set()
+
+    def __call__(self, topic: str, message: str) -> None:
+        if topic not in self._topics:
+            self._topics.add(topic)
+            logger.warning("%s", message)
+
+
+def whole_number(value: Any, name: str) -> int:
+    """`value` as a Python int."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} is {value!r}, expected an int.") from None

@@ -13,11 +13,11 @@ from typing import Any
 
 from tyro.conf import Positional
 
+from recorder._analysis.compare_runs import GroupResult, Reaching, compare, plot_groups
+from recorder._analysis.discoveries import event_label
+from recorder._analysis.run_groups import find_runs, group_runs
 from recorder._base.errors import InputError
 from recorder._cli.output import cell, print_table
-from recorder._playback.comparison import GroupResult, Reaching, compare, plot_groups
-from recorder._playback.events import event_label
-from recorder._playback.groups import find_runs, group_runs
 from recorder._storage.run_index import open_index
 
 logger = logging.getLogger("recorder")

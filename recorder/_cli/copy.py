@@ -12,19 +12,19 @@ from tyro.conf import Positional
 from recorder._base.arrays import Array
 from recorder._base.errors import FormatError, InputError
 from recorder._cli.output import counted, progress
-from recorder._episodes.names import OBSERVATION_DIGEST, find_column
-from recorder._episodes.nesting import under
-from recorder._playback.recovering import why_unrecoverable
-from recorder._storage.copying import copy_trainer_files, counts_of, new_run, write_rank
+from recorder._data.names import OBSERVATION_DIGEST, find_column
+from recorder._data.nesting import under
+from recorder._replay.observations import why_unrecoverable
+from recorder._storage.copy.plan import parts_of
+from recorder._storage.copy.repack import dropped_observations, dropped_paths
+from recorder._storage.copy.salvage import Salvage
+from recorder._storage.copy.write import copy_trainer_files, counts_of, new_run, write_rank
 from recorder._storage.file_format import rank_files
 from recorder._storage.header import Header
-from recorder._storage.parts import parts_of
-from recorder._storage.repacking import dropped_observations, dropped_paths
 from recorder._storage.run_index import RunIndex, open_index
-from recorder._storage.salvage import Salvage
 from recorder._storage.selection import Selection
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._storage.summaries import SummaryTable
+from recorder._storage.summaries.table import SummaryTable
 
 logger = logging.getLogger("recorder")
 

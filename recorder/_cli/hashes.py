@@ -10,7 +10,7 @@ from tyro.conf import Positional, UseAppendAction
 from recorder._base.errors import InputError
 from recorder._base.files import write_atomically
 from recorder._envs.catalog import EnvChoice, find_spec
-from recorder._playback.hashes import PARTS, read_hashes, rollout_hashes
+from recorder._replay.hashes import PARTS, read_hashes, rollout_hashes
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,11 +14,10 @@ from tyro.conf import Positional
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 from recorder._cli.output import cell, print_table
-from recorder._episodes.novelty import format_rooms
-from recorder._episodes.summary import FIELDS, EpisodeSummary
+from recorder._data.summary import FIELDS, EpisodeSummary, format_rooms
 from recorder._storage.run_index import open_index
 from recorder._storage.selection import Selection
-from recorder._storage.summaries import JOB_STEP, SummaryTable, ending, summary_json
+from recorder._storage.summaries.table import JOB_STEP, SummaryTable, ending, summary_json
 
 _SHOWN = ("id", "rank", "env", "start_step", "length", "score", "rooms")
 

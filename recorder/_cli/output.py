@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from rich.console import Console
 from rich.progress import track
 
-from recorder._episodes.novelty import format_rooms
+from recorder._data.summary import format_rooms
 
 T = TypeVar("T")
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
+from recorder._analysis.episode_plots import plot_episode
+from recorder._analysis.run_plots import plot_map, plot_run
 from recorder._base.errors import InputError
-from recorder._playback.plots import plot_episode
-from recorder._playback.run_plots import plot_map, plot_run
 from recorder._storage.run_index import open_index
 
 

@@ -10,11 +10,11 @@ from rich.filesize import decimal
 from tyro.conf import Positional
 
 from recorder._cli.output import cell, counted, print_facts, print_table
-from recorder._episodes.names import ROOM
-from recorder._episodes.summary import FIELDS, EpisodeSummary
+from recorder._data.names import ROOM
+from recorder._data.summary import FIELDS, EpisodeSummary
 from recorder._storage.run_index import RunIndex, open_index
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._storage.summaries import SummaryTable
+from recorder._storage.summaries.table import SummaryTable
 
 _MOST_VALUES = 500
 

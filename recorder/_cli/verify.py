@@ -7,8 +7,8 @@ from tyro.conf import Positional
 
 from recorder._cli.output import counted, progress
 from recorder._storage.journal.pending import Leftover
+from recorder._storage.rank_file import episode_problem
 from recorder._storage.run_index import RunIndex, read_files
-from recorder._storage.verification import episode_problem
 
 
 @dataclass(frozen=True, kw_only=True)

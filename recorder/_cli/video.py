@@ -8,10 +8,10 @@ from tyro.conf import Positional
 
 from recorder._base.errors import FormatError, InputError
 from recorder._cli.output import counted, progress
-from recorder._playback.clips import SUFFIXES, VideoOptions
-from recorder._playback.replay import Replayer
+from recorder._replay.replay import Replayer
 from recorder._storage.run_index import RunIndex, open_index
 from recorder._storage.selection import Selection
+from recorder._video.clips import SUFFIXES, VideoOptions
 
 
 @dataclass(frozen=True, kw_only=True)

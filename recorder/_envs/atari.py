@@ -7,8 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError
-from recorder._base.extras import require
+from recorder._base.errors import InputError, require
 
 FRAME_SKIP = 4
 STACK = 4

@@ -5,16 +5,15 @@ import importlib
 import importlib.util
 import os
 import re
+import time
 from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
-from recorder._base.errors import InputError
-from recorder._base.extras import require
+from recorder._base.errors import InputError, require
 from recorder._envs import atari
-from recorder._envs.clock import ClockLimit
 from recorder._envs.grid import GridRooms
 
 AnyEnv = gymnasium.Env[Any, Any]
@@ -112,3 +111,24 @@ def entry_point_name(spec: EnvSpec) -> str:
     if isinstance(point, str):
         return point
     return f"{point.__module__}:{getattr(point, '__qualname__', type(point).__name__)}"
+
+
+class ClockLimit(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Truncates on the first step that ends `seconds` or more after the reset."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], seconds: float) -> None:
+        super().__init__(env)
+        self._seconds = seconds
+        self._deadline = 0.0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        result = self.env.reset(seed=seed, options=options)
+        self._deadline = time.monotonic() + self._seconds
+        return result
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        late = not terminated and time.monotonic() >= self._deadline
+        return observation, reward, terminated, truncated or late, info

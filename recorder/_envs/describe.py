@@ -14,9 +14,8 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from recorder._envs.catalog import AnyEnv, EnvChoice, entry_point_name
 from recorder._envs.recipe import GymnasiumRecipe
-from recorder._envs.space_columns import SpaceColumns
-from recorder._envs.spaces import AnySpace, describe_space
-from recorder._storage.values import exact_json
+from recorder._envs.spaces import AnySpace, SpaceColumns, describe_space
+from recorder._storage.json_values import exact_json
 
 _TRANSPARENT = ("RecordEpisodeStatistics", "RecordEpisodes", "RecordVideo", "HumanRendering")
 """Wrappers that change nothing that an agent sees."""

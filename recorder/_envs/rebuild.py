@@ -7,8 +7,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
-from recorder._base.errors import InputError
-from recorder._base.extras import require
+from recorder._base.errors import InputError, require
 from recorder._envs.catalog import entry_point_name, find_spec
 
 _WRAPPER_MODULES = ("gymnasium.wrappers", "minigrid.wrappers")

@@ -12,7 +12,7 @@ import numpy as np
 
 from recorder._envs.catalog import AnyEnv
 from recorder._envs.rebuild import CannotReplay
-from recorder._storage.values import exact_json, generator_from, loads
+from recorder._storage.json_values import exact_json, generator_from, loads
 
 _MAX_EMULATOR_BYTES = 2**20
 _EMULATOR_HEAD = struct.Struct("<24xI36s")

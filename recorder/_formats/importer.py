@@ -13,17 +13,17 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
+from recorder._data.codecs import codec_named
+from recorder._data.names import FINAL_OBSERVATION
+from recorder._data.nesting import check_name, check_storable
+from recorder._data.packing import PackedColumn, PackedEpisode, Packer, pack_array
+from recorder._data.summary import EpisodeSummary
 from recorder._envs.catalog import atari_game, find_spec
 from recorder._envs.recipe import Recipe, RndRecipe
-from recorder._episodes.codecs import codec_named
-from recorder._episodes.names import FINAL_OBSERVATION
-from recorder._episodes.nesting import check_name, check_storable
-from recorder._episodes.packing import PackedColumn, PackedEpisode, Packer, pack_array
-from recorder._episodes.summary import EpisodeSummary
 from recorder._formats import monitor, pickles, rnd_hdf5, rollouts, traces
 from recorder._formats.foreign import foreign_dataset
 from recorder._formats.sources import OldEpisode, Source, natural_order, reading
-from recorder._storage.copying import new_run
+from recorder._storage.copy.write import new_run
 from recorder._storage.header import Header
 from recorder._storage.writer import RankWriter
 

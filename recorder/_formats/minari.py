@@ -12,14 +12,13 @@ import numpy as np
 from gymnasium import spaces
 
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError
-from recorder._base.extras import require
+from recorder._base.errors import InputError, require
+from recorder._data.names import ACTION_DTYPES, OBSERVATION_DIGEST, find_column
+from recorder._data.nesting import under, unflatten
 from recorder._envs.rebuild import CannotReplay
 from recorder._envs.recipe import Recipe, read_recipe
 from recorder._envs.spaces import AnySpace, build_space
-from recorder._episodes.names import ACTION_DTYPES, OBSERVATION_DIGEST, find_column
-from recorder._episodes.nesting import under, unflatten
-from recorder._formats.fitting import FittedSpace, tuple_paths
+from recorder._formats.minari_spaces import FittedSpace, tuple_paths
 from recorder._formats.steps import Leaves, Steps
 
 logger = logging.getLogger("recorder")

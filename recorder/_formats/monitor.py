@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from recorder._base.errors import InputError
-from recorder._episodes.summary import UNFINISHED
+from recorder._data.summary import UNFINISHED
 from recorder._formats.sources import (
     NO_STEPS,
     OldEpisode,

@@ -12,7 +12,7 @@ from recorder._base.arrays import Array
 from recorder._base.errors import FormatError
 from recorder._base.files import write_atomically
 from recorder._formats.sources import NO_STEPS, OldEpisode, Source, load_json, natural_order
-from recorder._playback.video import read_mp4, write_mp4
+from recorder._video.encode import read_mp4, write_mp4
 
 logger = logging.getLogger("recorder")
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from recorder._storage.values import MAX_DEPTH, generator_from
+from recorder._storage.json_values import MAX_DEPTH, generator_from
 
 logger = logging.getLogger("recorder")
 

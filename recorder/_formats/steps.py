@@ -8,10 +8,10 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
-from recorder._episodes.names import FINAL_DIGEST, OBSERVATION_DIGEST, as_final, find_column
-from recorder._episodes.nesting import under
-from recorder._playback.recovering import replayed_observations
-from recorder._playback.replay import Replayer
+from recorder._data.names import FINAL_DIGEST, OBSERVATION_DIGEST, as_final, find_column
+from recorder._data.nesting import under
+from recorder._replay.observations import replayed_observations
+from recorder._replay.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
 
 Leaves = dict[str, Array]

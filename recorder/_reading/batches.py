@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError
-from recorder._episodes.block import whole_number
-from recorder._episodes.packing import CHUNK_BYTES, MAX_CHUNK_ROWS
+from recorder._base.errors import InputError, whole_number
+from recorder._data.packing import CHUNK_BYTES, MAX_CHUNK_ROWS
 from recorder._reading.pieces import PieceReader
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode

@@ -8,12 +8,12 @@ from typing import Any
 
 from recorder._base.arrays import Array
 from recorder._envs.catalog import AnyEnv
-from recorder._playback.clips import VideoOptions
-from recorder._playback.frames import Frames, View, with_frames
-from recorder._playback.images import Channels
-from recorder._playback.notebook import episode_html
-from recorder._playback.replay import Replayer
+from recorder._replay.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
+from recorder._video.clips import VideoOptions
+from recorder._video.frames import Frames, View, with_frames
+from recorder._video.images import Channels
+from recorder._video.notebook import episode_html
 
 logger = logging.getLogger("recorder")
 

@@ -11,16 +11,16 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._base.cached import cached
 from recorder._base.errors import NotFound
+from recorder._data.names import ROOM
+from recorder._data.summary import EpisodeSummary
 from recorder._envs.recipe import read_recipe
 from recorder._envs.spaces import AnySpace, build_space
-from recorder._episodes.names import ROOM
-from recorder._episodes.summary import EpisodeSummary
-from recorder._playback.notebook import run_html
 from recorder._reading.batches import shuffled_batches
 from recorder._reading.episode import Episode
 from recorder._storage.journal.sessions import close_session
 from recorder._storage.run_index import RunIndex, open_index
 from recorder._storage.selection import Selection
+from recorder._video.notebook import run_html
 
 
 def open_run(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> "Run":

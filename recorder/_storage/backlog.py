@@ -8,13 +8,12 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.undo import Undo
-from recorder._episodes.packing import Judged, PackedEpisode
-from recorder._episodes.summary import EpisodeSummary
-from recorder._episodes.tracking import Visits
-from recorder._storage.stat_columns import encode_stats
-from recorder._storage.summaries import SummaryTable
-from recorder._storage.summary_datasets import encode_summaries
-from recorder._storage.tracks import TrackUpdate, as_lines
+from recorder._data.packing import Judged, PackedEpisode
+from recorder._data.places import Visits
+from recorder._data.summary import EpisodeSummary
+from recorder._storage.summaries.datasets import encode_stats, encode_summaries
+from recorder._storage.summaries.table import SummaryTable
+from recorder._storage.summaries.tracks import TrackUpdate, as_lines
 
 _BATCH_SUMMARIES = 256
 """So many summaries wait as objects at most. As arrays they take a sixth of the memory."""

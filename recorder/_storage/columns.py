@@ -12,9 +12,9 @@ import numpy as np
 from h5py import h5d, h5p, h5s, h5t, h5z
 
 from recorder._base.arrays import Array
-from recorder._episodes.codecs import checks_itself, checksum, codec_named, stored_dtype, text_form
-from recorder._episodes.packing import PackedColumn
-from recorder._episodes.schema import ColumnType
+from recorder._data.codecs import checks_itself, checksum, codec_named, stored_dtype, text_form
+from recorder._data.packing import PackedColumn
+from recorder._data.schema import ColumnType
 from recorder._storage.hdf5 import hdf5_type, memory_types, scalar_space
 
 _LOADED_EARLY = np.char, np.ma, np.random

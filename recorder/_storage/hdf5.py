@@ -9,7 +9,7 @@ import numpy as np
 from h5py import h5a, h5d, h5p, h5s, h5t
 
 from recorder._base.arrays import Array
-from recorder._episodes.codecs import checksum, stored_dtype
+from recorder._data.codecs import checksum, stored_dtype
 
 _CHECKED_BYTES = 3900
 """HDF5 has checksums of its own only for attributes up to about this size."""

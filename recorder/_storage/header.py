@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 from recorder._base.errors import FormatError
-from recorder._storage import values
+from recorder._storage import json_values
 from recorder._storage.file_format import FORMAT, VERSION
 from recorder._storage.hdf5 import optional_attribute, read_attribute, replace_attribute
 
@@ -75,7 +75,7 @@ class Header:
             recipe = self.metadata.get("env_recipe")
         return recipe if isinstance(recipe, dict) else _NO_RECIPE
 
-    def write(self, file: h5py.File, encoder: values.ValueEncoder) -> None:
+    def write(self, file: h5py.File, encoder: json_values.ValueEncoder) -> None:
         """Set the file's attributes."""
         attributes = {
             "format": FORMAT,
@@ -114,9 +114,9 @@ class Header:
             num_envs=int(attrs["num_envs"]),
             num_ranks=int(attrs["num_ranks"]),
             start_time=float(attrs["start_time"]),
-            metadata=dict(values.loads(read_attribute(file.id, "metadata"))),
-            lumps=list(values.loads(read_attribute(file.id, "envs"))["lumps"]),
-            versions=dict(values.loads(attrs["versions"])),
+            metadata=dict(json_values.loads(read_attribute(file.id, "metadata"))),
+            lumps=list(json_values.loads(read_attribute(file.id, "envs"))["lumps"]),
+            versions=dict(json_values.loads(attrs["versions"])),
             stats=dict(keeping.get("stats", {})),
             track=list(keeping.get("track", [])),
             job_envs=int(attrs.get("job_envs", 0)),

@@ -12,18 +12,18 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import FormatError, InputError, NotFound
-from recorder._episodes import tracking
-from recorder._episodes.names import ROOM
-from recorder._episodes.nesting import under
+from recorder._data import places
+from recorder._data.names import ROOM
+from recorder._data.nesting import under
 from recorder._storage.file_format import rank_files, rank_path
 from recorder._storage.header import Header
 from recorder._storage.journal.pending import Leftover
+from recorder._storage.json_values import exact_json
 from recorder._storage.rank_file import RankFile
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._storage.summaries import SummaryTable
+from recorder._storage.summaries.table import SummaryTable
+from recorder._storage.summaries.visits import FirstVisits
 from recorder._storage.sweeps import is_task_of_sweep
-from recorder._storage.values import exact_json
-from recorder._storage.visits import FirstVisits
 
 logger = logging.getLogger("recorder")
 
@@ -171,7 +171,7 @@ class RunIndex:
             notes.append(f"{self.path} is missing rank {', '.join(map(str, missing))}.{hint}")
         for file in self.files.values():
             for column, track in file.table.tracks.items():
-                if len(track.rows) >= tracking.MAX_VALUES:
+                if len(track.rows) >= places.MAX_VALUES:
                     notes.append(
                         f"{file.path}: {column!r} had too many distinct values, "
                         "so the later episodes are not counted in it."

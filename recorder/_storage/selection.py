@@ -6,7 +6,7 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
-from recorder._storage.summaries import JOB_STEP, SummaryTable
+from recorder._storage.summaries.table import JOB_STEP, SummaryTable
 
 SORT_KEYS = ("id", "rank", "env", "length", "score", "rooms", "start_step", "end_time")
 

@@ -12,15 +12,15 @@ from h5py import h5g
 from recorder._base.arrays import Array
 from recorder._base.cached import cached
 from recorder._base.errors import NotFound
-from recorder._episodes.codecs import EMPTY_CHECKSUM
-from recorder._episodes.names import FINAL_OBSERVATION
-from recorder._episodes.nesting import under, unflatten
-from recorder._episodes.schema import ColumnType
-from recorder._episodes.summary import EpisodeSummary
-from recorder._storage import values
+from recorder._data.codecs import EMPTY_CHECKSUM
+from recorder._data.names import FINAL_OBSERVATION
+from recorder._data.nesting import under, unflatten
+from recorder._data.schema import ColumnType
+from recorder._data.summary import EpisodeSummary
+from recorder._storage import json_values
 from recorder._storage.columns import FetchedRows, column_type, fetch_rows
+from recorder._storage.episode_group import Contents, read_contents
 from recorder._storage.file_format import group_name
-from recorder._storage.groups import Contents, read_contents
 from recorder._storage.hdf5 import optional_attribute, read_attribute
 from recorder._storage.header import Header
 from recorder._storage.journal.sessions import ReadSession, as_damage, read_file
@@ -96,12 +96,14 @@ class StoredEpisode:
     @cached
     def info(self) -> dict[str, Any]:
         """What the caller passed as `EpisodeEnd.info`."""
-        return self.with_group(lambda group: dict(values.loads(read_attribute(group, "info"))))
+        return self.with_group(lambda group: dict(json_values.loads(read_attribute(group, "info"))))
 
     @cached
     def reset(self) -> dict[str, Any]:
         """How the episode began, beyond its seed; empty if a wrapper noted nothing."""
-        return self.with_group(lambda g: dict(values.loads(optional_attribute(g, "reset", "{}"))))
+        return self.with_group(
+            lambda g: dict(json_values.loads(optional_attribute(g, "reset", "{}")))
+        )
 
     @cached
     def origin(self) -> dict[str, Any] | None:

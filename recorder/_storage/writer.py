@@ -16,23 +16,28 @@ from recorder._base.arrays import joined
 from recorder._base.errors import InputError
 from recorder._base.files import make_folder, with_filename
 from recorder._base.undo import Undo
-from recorder._episodes.packing import Judged
-from recorder._episodes.spill import ChunkStore
-from recorder._episodes.tracking import Visits
+from recorder._data.packing import Judged
+from recorder._data.places import Visits
+from recorder._data.spill import ChunkStore
 from recorder._storage.backlog import Backlog, Batch
+from recorder._storage.episode_group import write_group
 from recorder._storage.file_format import LIBVER, VERSION, rank_path
-from recorder._storage.groups import write_group
 from recorder._storage.header import Header
 from recorder._storage.journal.claim import Claim
 from recorder._storage.journal.file import JournalledFile
 from recorder._storage.journal.interrupts import InsideHDF5, Uninterrupted
 from recorder._storage.journal.pace import SyncPace
 from recorder._storage.journal.pages import PAGE
+from recorder._storage.json_values import ValueEncoder, exact_json
 from recorder._storage.rank_file import RankFile
-from recorder._storage.stat_columns import append_stat, create_stats, join_stats
-from recorder._storage.summary_datasets import append_summaries, create_summaries
-from recorder._storage.tracks import update_track
-from recorder._storage.values import ValueEncoder, exact_json
+from recorder._storage.summaries.datasets import (
+    append_stat,
+    append_summaries,
+    create_stats,
+    create_summaries,
+    join_stats,
+)
+from recorder._storage.summaries.tracks import update_track
 
 logger = logging.getLogger("recorder")
 

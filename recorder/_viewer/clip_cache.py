@@ -6,11 +6,11 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from recorder._playback.clips import Clip, VideoOptions
-from recorder._playback.replay import Replayer
-from recorder._playback.video import plain_text
+from recorder._replay.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._viewer.stills import EpisodeKey
+from recorder._video.clips import Clip, VideoOptions
+from recorder._video.encode import plain_text
+from recorder._viewer.frame_encoding import EpisodeKey
 
 _MAX_CLIPS = 64
 

@@ -7,8 +7,7 @@ import numpy as np
 from recorder._base.errors import NotFound
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._viewer.discoveries import first_job_steps
-from recorder._viewer.moments import follows_action
+from recorder._viewer.discoveries import first_job_steps, follows_action
 from recorder._viewer.series import given_rows
 
 _MAX_CELLS = 50_000

@@ -5,19 +5,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from recorder._base.errors import USER_ERRORS, InputError, NotFound
-from recorder._base.extras import require
-from recorder._playback.clips import VideoOptions
-from recorder._playback.frames import View
+from recorder._base.errors import USER_ERRORS, InputError, NotFound, require
 from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._viewer import episode_api, maps, run_api, runs_api, series
+from recorder._video.clips import VideoOptions
+from recorder._video.frames import View
+from recorder._viewer import episode_page, folder_page, maps, run_page, series
 from recorder._viewer.clip_cache import ClipCache
-from recorder._viewer.folder import RunFolder
-from recorder._viewer.reel import ReplayedView
-from recorder._viewer.stills import MAX_FRAMES, stored_stills
-from recorder._viewer.studio import Studio
+from recorder._viewer.frame_cache import ReplayedView
+from recorder._viewer.frame_encoding import MAX_FRAMES, stored_stills
+from recorder._viewer.live import RunFolder
+from recorder._viewer.replay_worker import ReplayWorker
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -32,10 +31,10 @@ class Routes:
     Every route takes `run`, the name of one run in a folder of them.
     """
 
-    def __init__(self, folder: RunFolder, studio: Studio, clips: ClipCache) -> None:
+    def __init__(self, folder: RunFolder, worker: ReplayWorker, clips: ClipCache) -> None:
         self._bottle = require("bottle", "view")
-        self._folder, self._studio, self._clips = folder, studio, clips
-        self._overview_of = functools.lru_cache(maxsize=1)(run_api.overview)
+        self._folder, self._worker, self._clips = folder, worker, clips
+        self._overview_of = functools.lru_cache(maxsize=1)(run_page.overview)
 
     def application(self) -> Any:
         """The WSGI application."""
@@ -69,7 +68,7 @@ class Routes:
         return {"name": name, "notes": notes, "is_broken": live.is_broken, "seen": 0, **facts}
 
     def _comparison(self) -> Json:
-        return runs_api.comparison(self._folder.runs(), self._text("group") or None)
+        return folder_page.comparison(self._folder.runs(), self._text("group") or None)
 
     def _map(self) -> Json:
         return maps.cells(self._run(), self._text("column"))
@@ -83,11 +82,11 @@ class Routes:
             sort=self._text("sort") or "id",
             reverse=self._text("reverse") == "true",
         )
-        return run_api.listing(self._run(), selection, self._number("offset", int) or 0)
+        return run_page.listing(self._run(), selection, self._number("offset", int) or 0)
 
     def _details(self, episode_id: str) -> Json:
         run = self._run()
-        return episode_api.details(run, run.episode(episode_id))
+        return episode_page.details(run, run.episode(episode_id))
 
     def _curve(self, episode_id: str) -> Json:
         return series.curve(self._episode(episode_id), self._text("column"), self._count("first"))
@@ -101,13 +100,13 @@ class Routes:
         return stored_stills(episode, camera, self._count("start"), self._count("count"))
 
     def _replayed(self, episode_id: str, view: ReplayedView) -> Json:
-        reel = self._studio.reel(self._episode(episode_id), view, self._text("camera") or None)
+        reel = self._worker.reel(self._episode(episode_id), view, self._text("camera") or None)
         is_thumbnail = self._text("thumbnail") == "true"
-        self._studio.wish(self._text("page"), reel, self._count("step"), is_thumbnail=is_thumbnail)
+        self._worker.wish(self._text("page"), reel, self._count("step"), is_thumbnail=is_thumbnail)
         return reel.read(self._count("start"), min(self._count("count"), MAX_FRAMES))
 
     def _leave(self) -> Json:
-        self._studio.leave(self._text("page"))
+        self._worker.leave(self._text("page"))
         return {}
 
     def _clip(self, episode_id: str, view: View) -> Json:

@@ -5,13 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from recorder._analysis.series import extremes
 from recorder._base.arrays import Array
 from recorder._base.errors import NotFound
-from recorder._episodes.names import OBSERVATION_DIGEST, mask_path
-from recorder._playback.cameras import camera_names
-from recorder._playback.curves import extremes
+from recorder._data.names import OBSERVATION_DIGEST, mask_path
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._viewer.numbers import json_numbers
+from recorder._video.cameras import camera_names
+
+JsonNumber = float | str
+
+
+_LARGEST_EXACT = 2**53
 
 COMPONENTS = 32
 """A chart has this many components of a vector at a time."""
@@ -101,3 +105,25 @@ def _telling_steps(values: Array) -> Array:
 def _text(row: Array) -> str:
     text = ", ".join(str(part) for part in np.ravel(row).tolist())
     return text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}… ({len(text):,} characters)"
+
+
+def json_number(value: float) -> JsonNumber:
+    """The number itself, or its text if it would not arrive as it is.
+
+    >>> json_number(0.5), json_number(float("nan")), json_number(-math.inf), json_number(2**60)
+    (0.5, 'NaN', '-inf', '1152921504606846976')
+    """
+    if isinstance(value, int):
+        return int(value) if abs(value) <= _LARGEST_EXACT else str(value)
+    if math.isfinite(value):
+        return value
+    return "NaN" if math.isnan(value) else str(value)
+
+
+def json_numbers(values: Array) -> list[JsonNumber]:
+    """`json_number` of each of `values`."""
+    if values.dtype.kind == "f":
+        values = values.astype(float)
+        if np.isfinite(values).all():
+            return list(values.tolist())
+    return [json_number(value) for value in values.tolist()]

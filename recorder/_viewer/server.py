@@ -14,9 +14,9 @@ from wsgiref.util import shift_path_info
 
 from recorder._base.errors import InputError
 from recorder._viewer.clip_cache import ClipCache
-from recorder._viewer.folder import RunFolder
+from recorder._viewer.live import RunFolder
+from recorder._viewer.replay_worker import ReplayWorker
 from recorder._viewer.routes import Routes
-from recorder._viewer.studio import Studio
 
 # Any port: an SSH tunnel may use another on the laptop. A foreign name is a page that has
 # pointed its own DNS at loopback.
@@ -91,10 +91,10 @@ def serving(
         raise InputError(f"--port is {port}, expected 0 to 65535.")
     with (
         tempfile.TemporaryDirectory(prefix="recorder-view-", ignore_cleanup_errors=True) as scratch,
-        closing(Studio(Path(scratch), allow_import=allow_import)) as studio,
+        closing(ReplayWorker(Path(scratch), allow_import=allow_import)) as worker,
     ):
-        clips = ClipCache(Path(scratch), studio.drawing, allow_import=allow_import)
-        app = Routes(RunFolder(path), studio, clips).application()
+        clips = ClipCache(Path(scratch), worker.drawing, allow_import=allow_import)
+        app = Routes(RunFolder(path), worker, clips).application()
         try:
             server = Server(port, app, secrets.token_hex(16) if token else None)
         except OSError as error:

@@ -10,11 +10,11 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
-from recorder._episodes.codecs import codec_named, raw_bytes
+from recorder._data.codecs import codec_named, raw_bytes
 from recorder._formats import rollouts
 from recorder._formats.sources import load_json, reading
-from recorder._playback.images import painter
-from recorder._playback.video import read_mp4
+from recorder._video.encode import read_mp4
+from recorder._video.images import painter
 
 PathName = str | os.PathLike[str]
 

@@ -14,9 +14,9 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 from recorder._base.launcher import launcher_place
-from recorder._episodes.novelty import Novelty
-from recorder._episodes.summary import EpisodeEnd, KeepRule
-from recorder._hooks.recorder import Recorder
+from recorder._data.summary import EpisodeEnd, KeepRule
+from recorder._recording.recorder import Recorder
+from recorder._recording.rules import Novelty
 
 logger = logging.getLogger("recorder")
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from recorder import Recorder
-from recorder._playback.groups import group_curve
+from recorder._analysis.run_groups import group_curve
 from recorder._storage.run_index import open_index
 
 

@@ -141,7 +141,7 @@ def test_an_info_that_cannot_be_read_costs_only_itself(tmp_path, caplog):
 
 
 def test_the_limit_of_an_info_counts_stored_bytes_and_warns_once(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr("recorder._storage.values.MAX_BYTES", 1000)
+    monkeypatch.setattr("recorder._storage.json_values.MAX_BYTES", 1000)
     info = {"text": "日" * 200, "array": np.zeros(800, "u1"), **dict.fromkeys(range(500), 1)}
     with Recorder(tmp_path, 1, keep=keep_all) as recorder:
         for _ in range(2):

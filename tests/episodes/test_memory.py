@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from recorder import Recorder, open_run
-from recorder._episodes import spill
+from recorder._data import spill
 from support import add_episode
 
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recorder import Recorder, open_run
-from recorder._episodes import tracking
+from recorder._data import places
 from recorder._storage import backlog
 from support import add_episode, keep_all
 
@@ -197,7 +197,7 @@ def test_large_hashes_and_bytes_are_tracked_exactly(tmp_path):
 
 
 def test_past_the_limit_tracking_stops_and_recording_goes_on(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(tracking, "MAX_VALUES", 3)
+    monkeypatch.setattr(places, "MAX_VALUES", 3)
     for start in (0, 5):
         with Recorder(tmp_path, 1, track=["x", "y"], resume=True) as recorder:
             for x in range(start, start + 5):

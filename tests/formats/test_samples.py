@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from recorder import compat, open_run
-from recorder._playback.replay import Replayer, play
+from recorder._replay.replay import Replayer, play
 from support import LEGACY, contents, decode, needs_samples, sha256
 
 pytestmark = needs_samples

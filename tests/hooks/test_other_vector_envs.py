@@ -11,7 +11,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from recorder import RecordEpisodes, Recorder, open_run
-from recorder._envs.space_columns import SpaceColumns
+from recorder._envs.spaces import SpaceColumns
 from support import keep_all
 
 pytestmark = pytest.mark.slow

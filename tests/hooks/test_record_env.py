@@ -17,7 +17,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv
 
 from recorder import Best, RecordEnv, SeedEachEpisode, open_run
-from recorder._storage import values
+from recorder._storage import json_values as values
 from support import Toy, keep_all
 
 gymnasium.register_envs(ale_py)

@@ -11,9 +11,9 @@ import pytest
 import torch
 
 from launch import load_policy
+from launch._evaluate_job import run_evaluation
 from launch.checkpoint_files import read_checkpoint
 from launch.collectives import JobError, World
-from launch.evaluation import run_evaluation
 from recorder import open_run
 from support import ROOT, contents, episode_digests, python, train
 

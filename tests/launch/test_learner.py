@@ -13,8 +13,8 @@ from torch.distributions import Categorical
 
 from launch.checkpoint import NETWORKS
 from launch.config import Config
-from launch.networks import ARCHITECTURES, Inputs, Policy, rnd_networks
-from launch.ppo import Batch, ppo_losses
+from launch.learner.networks import ARCHITECTURES, Inputs, Policy, rnd_networks
+from launch.learner.ppo import Batch, ppo_losses
 from recorder import open_run
 from support import ROOT
 

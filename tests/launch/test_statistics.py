@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from launch.collectives import World
-from launch.devices import choose_device, working_device
-from launch.optimizer import SharedAdam
-from launch.statistics import advantages, discounted_sums
+from launch.learner.devices import choose_device, working_device
+from launch.learner.optimizer import SharedAdam
+from launch.learner.statistics import advantages, discounted_sums
 from support import train
 
 REWARDS, VALUES = np.array([[1.0], [0.0], [2.0]]), np.array([[0.5], [1.0], [2.0], [4.0]])
@@ -37,7 +37,7 @@ def test_moments_are_pooled_over_ranks_and_updates():
     code = """
 import json, numpy as np
 from launch.collectives import join_world
-from launch.statistics import PooledMoments
+from launch.learner.statistics import PooledMoments
 world, moments = join_world(), PooledMoments((2,))
 for values in ([[2], [4, 4, 4]][world.rank], [[5, 5, 7], [9]][world.rank]):
     moments.update(np.add.outer(values, [0, 1000.0]), world)
@@ -88,5 +88,5 @@ def test_a_gpu_that_is_counted_but_does_not_run_is_not_used(tmp_path, job, monke
 
 
 def test_a_device_that_passes_the_trial_is_used(monkeypatch):
-    monkeypatch.setattr("launch.devices.choose_device", lambda *_: torch.device("cpu", 1))
+    monkeypatch.setattr("launch.learner.devices.choose_device", lambda *_: torch.device("cpu", 1))
     assert working_device("auto", 0) == torch.device("cpu", 1)

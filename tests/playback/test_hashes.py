@@ -8,7 +8,7 @@ import pytest
 from gymnasium.envs.registration import EnvSpec
 
 from launch.config_file import load_config, presets
-from recorder._playback.hashes import feed
+from recorder._replay.hashes import feed
 from support import ROOT, Toy
 
 

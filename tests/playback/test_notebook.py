@@ -47,7 +47,7 @@ def test_a_long_run_shows_its_ends_and_text_stays_text(tmp_path):
 
 
 def test_a_cell_says_what_it_leaves_out(tmp_path, monkeypatch):
-    monkeypatch.setattr("recorder._playback.notebook.MAX_FRAMES", 4)
+    monkeypatch.setattr("recorder._video.notebook.MAX_FRAMES", 4)
     cell = one_episode(tmp_path / "long", {"obs": np.zeros((5, 8, 8), np.uint8)})._repr_html_()
     assert len(video_of(cell, tmp_path)) == 4
     assert "the first 4 frames" in cell

@@ -2,7 +2,7 @@ import numpy as np
 from matplotlib.image import imread
 
 from recorder import Recorder, open_run
-from recorder._playback.curves import extremes, trend
+from recorder._analysis.series import extremes, trend
 from support import add_episode, one_episode
 
 

@@ -9,7 +9,7 @@ import pytest
 from minigrid.wrappers import ImgObsWrapper
 
 from recorder import SeedEachEpisode, open_run
-from recorder._playback.replay import Replayer
+from recorder._replay.replay import Replayer
 from support import MPIRUN, decode, edit_attribute, one_episode, python, record_env, run, train
 
 PLUGIN = """

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from recorder import Recorder
-from recorder._playback import plots, run_plots
+from recorder._analysis import episode_plots as plots
+from recorder._analysis import run_plots
 from support import add_episode, one_episode
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from recorder import Recorder, open_run
-from recorder._episodes import spill
+from recorder._data import spill
 from recorder._storage import writer
 from recorder._storage.journal import pace
 from support import add_episode, count_numbered, keep_all, numbered

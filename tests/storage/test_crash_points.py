@@ -9,7 +9,7 @@ import pytest
 
 from recorder import FormatError, Recorder, open_run
 from recorder._storage.journal import pages
-from recorder._storage.verification import recover
+from recorder._storage.rank_file import recover
 from support import add_episode, count_numbered, keep_all, numbered
 
 pytestmark = pytest.mark.slow

@@ -15,7 +15,8 @@ import numpy as np
 import pytest
 
 from recorder import EpisodeEnd, Novelty, Recorder, open_run
-from recorder._episodes import packing, spill, step_buffer
+from recorder._data import packing, spill
+from recorder._recording.blocks import step_buffer
 from recorder._storage.journal import file as journal
 from recorder._storage.journal import pace, pages
 from support import add_episode, count_numbered, keep_all, numbered, python, write_numbered
@@ -226,11 +227,11 @@ def test_an_exception_at_any_line_takes_in_all_of_a_call_or_none(
     monkeypatch.setattr(spill, "MEMORY_BUDGET", 1000)
     monkeypatch.setattr(spill, "_SYNC_BYTES", 1)
     ours = (
-        "_episodes",
-        "_hooks",
+        "_data",
+        "_recording",
         "_storage/writer",
         "_storage/backlog",
-        "_storage/values",
+        "_storage/json_values",
         "_storage/journal/file",
     )
 

@@ -11,7 +11,7 @@ import h5py
 import pytest
 
 from recorder import Recorder, open_run
-from recorder._hooks import intake
+from recorder._recording import keeper as intake
 from recorder._storage.journal import file as journal
 from support import (
     ROOT,

@@ -1,0 +1,1 @@
+"""PPO and RND: the networks, their optimizer and their statistics."""

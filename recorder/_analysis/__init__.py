@@ -1,0 +1,1 @@
+"""The facts about runs that the commands and the viewer share, and their plots."""

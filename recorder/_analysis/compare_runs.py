@@ -1,0 +1,153 @@
+"""Groups of runs side by side: their scores, how soon they found things, and a figure."""
+
+import itertools
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from recorder._analysis.discoveries import events_of, watches
+from recorder._analysis.figures import label_job_steps, new_figure, save_figure
+from recorder._analysis.run_groups import group_curve
+from recorder._storage.run_index import RunIndex
+
+Groups = Mapping[str, Mapping[str, RunIndex]]
+"""By the label of each group, its runs by name."""
+
+FINAL_SHARE = 0.1
+"""The final score is the mean of the episodes that ended in this last share of a run's steps."""
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+"""Okabe and Ito's, which colour-blind readers can tell apart."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reaching:
+    """How soon the runs of a group first reached one room or tracked value."""
+
+    column: str
+    value: Any
+    runs: int
+    """How many runs would have noted it."""
+    reached: int
+    first_step: int | None
+    median_step: float | None
+    """A run that never reached it counts as later than all. None if half or more never did."""
+    steps: dict[str, int | None]
+    """By run; None for one that never reached it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupResult:
+    """The numbers of one group. Steps are those of the job."""
+
+    group: str
+    runs: list[str]
+    least_steps: int
+    most_steps: int
+    final_score: float
+    """The mean over its runs."""
+    lowest_final: float
+    highest_final: float
+    best_score: float
+    """That of the best episode of any of its runs."""
+    events: list[Reaching]
+
+
+def compare(groups: Groups) -> list[GroupResult]:
+    """The result of each group, all with the same events. Every run needs a finished episode."""
+    found = {name: _first_steps(run) for runs in groups.values() for name, run in runs.items()}
+    earliest: dict[tuple[str, Any], int] = {}
+    for event, step in itertools.chain.from_iterable(steps.items() for steps in found.values()):
+        earliest[event] = min(step, earliest.get(event, step))
+    columns = list(dict.fromkeys(column for column, _ in earliest))
+    events = sorted(earliest, key=lambda event: (columns.index(event[0]), earliest[event]))
+    results = []
+    for label, runs in groups.items():
+        watching = {c: [name for name, run in runs.items() if watches(run, c)] for c in columns}
+        reachings = [
+            _reaching(*event, {name: found[name].get(event) for name in watching[event[0]]})
+            for event in events
+        ]
+        results.append(_result(label, runs, reachings))
+    return results
+
+
+def _first_steps(run: RunIndex) -> dict[tuple[str, Any], int]:
+    return {
+        (events.column, value): step
+        for events in events_of(run)
+        for value, step in zip(events.values, events.steps.tolist(), strict=True)
+    }
+
+
+def _reaching(column: str, value: Any, steps: dict[str, int | None]) -> Reaching:
+    reached = [step for step in steps.values() if step is not None]
+    never = [np.inf] * (len(steps) - len(reached))
+    return Reaching(
+        column=column,
+        value=value,
+        runs=len(steps),
+        reached=len(reached),
+        first_step=min(reached, default=None),
+        median_step=statistics.median([*reached, *never]) if len(reached) > len(never) else None,
+        steps=steps,
+    )
+
+
+def _result(label: str, runs: Mapping[str, RunIndex], events: list[Reaching]) -> GroupResult:
+    """A NaN among the last scores spreads to the final ones, so that a diverged run shows."""
+    tables = [run.table for run in runs.values()]
+    lengths = [int(table.job_steps.max()) for table in tables]
+    with np.errstate(invalid="ignore"):
+        finals = [
+            table.columns["score"][table.job_steps >= (1 - FINAL_SHARE) * length].mean()
+            for table, length in zip(tables, lengths, strict=True)
+        ]
+        final_score = float(np.mean(finals))
+    scores = np.concatenate([table.columns["score"] for table in tables])
+    return GroupResult(
+        group=label,
+        runs=list(runs),
+        least_steps=min(lengths),
+        most_steps=max(lengths),
+        final_score=final_score,
+        lowest_final=float(np.min(finals)),
+        highest_final=float(np.max(finals)),
+        best_score=float(np.fmax.reduce(scores)),
+        events=events,
+    )
+
+
+def plot_groups(groups: Groups, key: str | None, path: Path) -> None:
+    """Each group's mean score and range over its runs, sized for the width of a paper."""
+    with new_figure(550, max(340, 60 + 19 * len(groups))) as figure:
+        axes = figure.subplots()
+        lines, labels = [], []
+        for index, (label, runs) in enumerate(groups.items()):
+            lines.append(_draw_group(axes, list(runs.values()), index))
+            labels.append(label[:40] + (f" (n = {len(runs)})" if key else ""))
+        label_job_steps(axes)
+        axes.set_ylabel("mean score")
+        axes.set_xlim(left=0)
+        names = {run.env_id() for runs in groups.values() for run in runs.values()}
+        if len(names) == 1:
+            axes.set_title(names.pop() or "", loc="left")
+        beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(groups) > 5 else {}
+        axes.legend(lines, labels, title=key, frameon=False, **beside)
+        save_figure(figure, path, dpi=300)
+
+
+def _draw_group(axes: Any, runs: Sequence[RunIndex], index: int) -> Any:
+    """Return the solid line. It goes on dotted where some of the group's runs have ended."""
+    curve = group_curve(runs)
+    lap, place = divmod(index, len(_COLOURS))
+    colour = _COLOURS[place]
+    style = {"color": colour, "marker": ["", "o", "s", "^"][lap % 4], "markevery": 0.1, "ms": 3}
+    is_whole = curve.runs == len(runs)
+    axes.fill_between(curve.step, curve.low, curve.high, color=colour, alpha=0.18, lw=0)
+    if not is_whole.all():
+        axes.plot(curve.step, curve.mean, ":", color=colour, lw=1.2)
+    return axes.plot(curve.step, np.where(is_whole, curve.mean, np.nan), lw=1.5, **style)[0]

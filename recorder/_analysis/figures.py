@@ -1,0 +1,53 @@
+"""Make and save a matplotlib figure in our style, with no display."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from recorder._base.errors import InputError, require
+from recorder._base.files import replacing
+
+BLUE, ORANGE, GREEN, RED = "#2f6fd0", "#e07b1a", "#23885a", "#d02828"
+DPI = 100
+_STYLE = {
+    "text.parse_math": False,  # a name with dollar signs is text, not a formula
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.formatter.useoffset": False,
+    "grid.alpha": 0.25,
+}
+
+
+@contextmanager
+def new_figure(width: int, height: int) -> Iterator[Any]:
+    """A figure of so many pixels. Our style holds until the body ends."""
+    with require("matplotlib", "view").rc_context(_STYLE):
+        figure = require("matplotlib.figure", "view").Figure(
+            (width / DPI, height / DPI), DPI, layout="constrained"
+        )
+        require("matplotlib.backends.backend_agg", "view").FigureCanvasAgg(figure)
+        yield figure
+
+
+def short_numbers() -> Any:
+    """A formatter for ticks such as 250k and 1.5M."""
+    return require("matplotlib.ticker", "view").EngFormatter(sep="")
+
+
+def label_job_steps(axes: Any) -> None:
+    """Mark the x axis as the job's steps."""
+    axes.set_xlabel("steps of the job")
+    axes.xaxis.set_major_formatter(short_numbers())
+
+
+def save_figure(figure: Any, path: Path, dpi: int = DPI) -> None:
+    """Write the figure whole, in the format of its suffix."""
+    kind = path.suffix.lower().lstrip(".")
+    if kind not in ("png", "svg", "pdf", "jpg", "jpeg"):
+        raise InputError(f"--out is {path}, expected a name that ends in .png, .svg, .pdf or .jpg.")
+    with replacing(path) as new:
+        figure.savefig(new, format=kind, dpi=dpi)

@@ -1,0 +1,182 @@
+"""Draw a whole run: its score and coverage over the job's steps, or a map of where it went."""
+
+import logging
+import textwrap
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recorder._analysis.discoveries import events_of
+from recorder._analysis.figures import (
+    BLUE,
+    GREEN,
+    ORANGE,
+    RED,
+    label_job_steps,
+    new_figure,
+    save_figure,
+    short_numbers,
+)
+from recorder._analysis.series import Trend, marked_rows, non_finite_episodes, trend
+from recorder._base.arrays import Array
+from recorder._base.errors import InputError, require
+from recorder._data.names import ROOM
+from recorder._storage.run_index import RunIndex
+
+logger = logging.getLogger("recorder")
+
+_MOST_PANELS = 6
+_MOST_POINTS = 5000
+_MOST_LABELS = 30
+_MAP_SIDE = 256
+"""A map that spans more cells than this gathers neighbours into one square."""
+
+
+class _Coverage(NamedTuple):
+    """One panel: the steps at which new values were found, and what to call the first few."""
+
+    name: str
+    steps: Array
+    labels: list[str]
+
+
+def plot_run(run: RunIndex, path: Path) -> None:
+    """The score, and how many rooms and tracked values had been found, over the job's steps."""
+    table = run.table
+    if not len(table):
+        raise InputError(f"{run.path} has no finished episode yet, so there is nothing to plot.")
+    panels = _coverage(run)
+    with new_figure(1000, 420 + 200 * len(panels)) as figure:
+        axes = figure.subplots(1 + len(panels), sharex=True, squeeze=False)[:, 0]
+        _draw_scores(axes[0], run)
+        for each, panel in zip(axes[1:], panels, strict=True):
+            if panel.name == "rooms":
+                rooms = trend(table, table.columns["num_rooms"], table.job_steps)
+                _draw_trend(each, rooms, "in one episode")
+            _draw_coverage(each, panel, table.job_steps.max())
+        for each in axes:
+            each.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        label_job_steps(axes[-1])
+        counts = f"{run.num_kept:,} of {len(table):,} episodes kept"
+        axes[0].set_title(f"{_name(run)}: {counts}", loc="left")
+        figure.draw_without_rendering()  # labels need to know where their points lie
+        for each, panel in zip(axes[1:], panels, strict=True):
+            _label_firsts(each, panel)
+        save_figure(figure, path)
+
+
+def _coverage(run: RunIndex) -> list[_Coverage]:
+    """A panel for each column of places, and one that all flags share."""
+    panels, flags = [], []
+    for events in events_of(run):
+        if events.is_flag:
+            flags += [(step, events.column.rpartition("/")[2]) for step in events.steps]
+        else:
+            labels = [events.label(at) for at in range(min(len(events.steps), _MOST_LABELS))]
+            name = "rooms" if events.column == ROOM else events.column
+            panels.append(_Coverage(name, events.steps, labels))
+    if flags:
+        steps, names = zip(*sorted(flags), strict=True)
+        panels.append(_Coverage("events", np.array(steps), list(names[:_MOST_LABELS])))
+    if len(panels) > _MOST_PANELS:
+        left_out = ", ".join(panel.name for panel in panels[_MOST_PANELS:])
+        logger.warning("The plot has room for %d columns, and lacks %s.", _MOST_PANELS, left_out)
+    return panels[:_MOST_PANELS]
+
+
+def _draw_scores(axes: Any, run: RunIndex) -> None:
+    table = run.table
+    scores, kept = table.columns["score"], marked_rows(table, _MOST_POINTS)
+    _draw_trend(axes, trend(table, scores, table.job_steps), "mean of all episodes")
+    axes.scatter(table.job_steps[kept], scores[kept], 9, ORANGE, lw=0, label="kept")
+    axes.set_ylabel("score")
+    if len(bad := np.sort(table.job_steps[non_finite_episodes(table)])):
+        shown = bad[_thinned(len(bad))]
+        label = f"score or stat\nnot finite ({len(bad):,})"
+        along_top = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+        axes.plot(shown, np.ones(len(shown)), "x", color=RED, label=label, **along_top)
+
+
+def _draw_trend(axes: Any, line: Trend, label: str) -> None:
+    axes.fill_between(line.step, line.low, line.high, color=BLUE, alpha=0.13, lw=0, label="range")
+    axes.plot(line.step, line.mean, color=BLUE, label=label)
+
+
+def _draw_coverage(axes: Any, panel: _Coverage, end: int) -> None:
+    total, shown = len(panel.steps), _thinned(len(panel.steps))
+    steps, found = panel.steps[shown], shown + 1
+    label = f"found so far ({total:,})"
+    axes.step([*steps, max(end, steps[-1])], [*found, total], GREEN, where="post", label=label)
+    if total <= _MOST_LABELS:
+        axes.plot(steps, found, "D", color=GREEN, markersize=5, label="first visit")
+    axes.yaxis.get_major_locator().set_params(integer=True)
+    axes.set_ylabel(textwrap.fill(panel.name[:60], 30))
+    axes.margins(y=0.12)
+
+
+def _label_firsts(axes: Any, panel: _Coverage) -> None:
+    """Name the first visits, if they are few. A name that would cover another is left out."""
+    if len(panel.steps) > _MOST_LABELS:
+        return
+    taken: list[Any] = []
+    for count, (step, label) in enumerate(zip(panel.steps, panel.labels, strict=True), 1):
+        place = {"textcoords": "offset points", "ha": "right", "in_layout": False}
+        text = axes.annotate(label[:40], (step, count), (-4, 3), **place)
+        if text.get_window_extent().x0 < axes.get_window_extent().x0:
+            text.set(ha="left", position=(5, -10))
+        if any(text.get_window_extent().overlaps(box) for box in taken):
+            text.remove()
+        else:
+            taken.append(text.get_window_extent())
+
+
+def _thinned(count: int) -> Array:
+    """Evenly spread indices below `count`, with the first and the last among them."""
+    return np.linspace(0, count - 1, min(count, _MOST_POINTS)).round().astype(int)
+
+
+def plot_map(run: RunIndex, column: str, path: Path) -> None:
+    """How many episodes reached each cell of a tracked column of pairs, and when the first did."""
+    visits = run.first_visits(column)
+    if not visits.values:
+        raise InputError(f"No finished episode of {run.path} has a value in {column!r} yet.")
+    for value in visits.values:
+        if not isinstance(value, tuple) or len(value) != 2 or isinstance(value[0], str):
+            raise InputError(f"--map needs pairs of numbers, but {column!r} holds {value!r:.40}.")
+    cells = np.array(visits.values, float)
+    steps = visits.steps * run.table.columns["job_envs"][visits.rows]
+    scale = require("matplotlib.colors", "view").LogNorm
+    with new_figure(1000, 440) as figure:
+        left, right = figure.subplots(1, 2, sharex=True, sharey=True)
+        for axes, values, gather, title, colours in (
+            (left, visits.episodes, np.fmax, "episodes that reached it", "viridis"),
+            (right, np.maximum(steps, 1), np.fmin, "step of the job at its first visit", "plasma"),
+        ):
+            grid, extent = _as_grid(cells, values, gather)
+            norm = scale(values.min(), max(values.max(), 10 * values.min()))
+            style = {"origin": "lower", "aspect": "auto", "interpolation": "nearest"}
+            image = axes.imshow(grid.T, colours, norm, extent=extent, **style)
+            figure.colorbar(image, ax=axes, format=short_numbers()).minorticks_off()
+            axes.set_title(title, loc="left")
+            axes.set_xlabel(f"{column}[0]")
+            axes.locator_params(integer=True)
+            axes.grid(False)
+        left.set_ylabel(f"{column}[1]")
+        figure.suptitle(f"{_name(run)}: {len(cells):,} cells in {len(run.table):,} episodes")
+        save_figure(figure, path)
+
+
+def _as_grid(cells: Array, values: Array, gather: Any) -> tuple[Array, list[float]]:
+    """The values on a grid that is NaN where there is none, and the bounds of its two axes."""
+    low = cells.min(axis=0)
+    width = np.ceil((cells.max(axis=0) - low + 1) / _MAP_SIDE)
+    places = ((cells - low) // width).astype(int)
+    grid = np.full(places.max(axis=0) + 1, np.nan)
+    gather.at(grid, tuple(places.T), values)
+    high = low + width * grid.shape
+    return grid, [low[0] - 0.5, high[0] - 0.5, low[1] - 0.5, high[1] - 0.5]
+
+
+def _name(run: RunIndex) -> str:
+    return run.env_id() or run.path.resolve().name

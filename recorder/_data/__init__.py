@@ -1,0 +1,1 @@
+"""What writing and reading share: summaries, column names and types, and compressed chunks."""

@@ -1,0 +1,56 @@
+"""The values of a tracked column: whole numbers, booleans, text, or short vectors of those."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from recorder._base.arrays import Array
+from recorder._base.errors import InputError
+
+MAX_VALUES = 2**20
+"""A rank stops tracking a column once it has seen so many distinct values in it."""
+
+
+MAX_COMPONENTS = 16
+
+
+Firsts = dict[str, dict[Any, int]]
+"""By column, the values that an episode was the first to reach, with the steps."""
+
+
+Visits = Mapping[str, Mapping[Any, int]]
+"""By column and value, how many episodes reached it."""
+
+
+def as_places(path: str, rows: Array, known: Array | None) -> tuple[Array, Array | None]:
+    """Rows as whole numbers, booleans or text, or flat vectors of those, and which of them count.
+
+    A row with a NaN or a float past int64 is no place. It must not stop a training that diverges.
+    """
+    if rows.ndim > 1:
+        size = math.prod(rows.shape[1:])
+        rows = rows.reshape(len(rows), size) if size > 1 else rows.ravel()
+    if rows.dtype.kind == "S":
+        return np.char.decode(rows, "utf-8", "backslashreplace").astype(str), known
+    if rows.dtype.kind != "f":
+        return rows, known
+    with np.errstate(invalid="ignore"):
+        whole = rows.astype(np.int64)
+    if (whole == rows).all():
+        return whole, known
+    by_row = (len(rows), -1)
+    is_place = np.asarray((np.abs(rows) < 2.0**63).reshape(by_row).all(axis=1))
+    known = is_place if known is None else known & is_place
+    if (broken := rows[known][whole[known] != rows[known]]).size:
+        raise InputError(
+            f"track names {path!r}, which holds {broken[0]}, expected whole numbers: "
+            "track a column of cells, such as `position // 0.5`."
+        )
+    return whole, known
+
+
+def as_python(rows: Array) -> list[Any]:
+    """Rows as the values that users see: a vector becomes a tuple."""
+    return list(rows.tolist() if rows.ndim == 1 else zip(*rows.T.tolist(), strict=True))

@@ -1,0 +1,113 @@
+"""What a caller says about the end of an episode, and what we say about the whole of it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields, make_dataclass
+from itertools import repeat
+from typing import Any
+
+UNFINISHED = "unfinished"
+"""The `reason` of a running episode that `keep_unfinished` stored."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class EpisodeEnd:
+    """One episode boundary, with whatever the caller knows about the episode that it ends.
+
+    >>> EpisodeEnd(env=3, terminated=True, score=400, info={"lives": 0}).score
+    400
+    """
+
+    env: int
+    """Counted from the call's `first_env`."""
+    stop: int | None = None
+    """Exclusive row of the block: 0 is just before it, None is with its last row."""
+    terminated: bool | None = None
+    truncated: bool | None = None
+    final_observation: Any = None
+    """The observation that the last action led to."""
+    score: float | None = None
+    """Overrides the sum of the `rewards` column."""
+    rooms: Iterable[int] = ()
+    """Joins the values of the `room` column. A room named only here counts from the last row."""
+    seed: int | None = None
+    info: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class EpisodeSummary:
+    """The facts about one finished episode, kept or not. None means unknown.
+
+    A keep rule is any function of one:
+
+    >>> def is_long(summary):
+    ...     return summary.length > 100
+    >>> is_long(EpisodeSummary(length=500, score=1.0))
+    True
+    """
+
+    id: str | None = None
+    """`"rank:number"` once kept; None for a dropped episode, and while the keep rule judges."""
+    rank: int = 0
+    env: int = 0
+    length: int = 0
+    score: float = 0.0
+    rooms: frozenset[int] = frozenset()
+    start_step: int = 0
+    """Rows that this env had recorded before the episode."""
+    end_time: float = 0.0
+    """Unix time of the call that ended the episode."""
+    terminated: bool | None = None
+    truncated: bool | None = None
+    seed: int | None = None
+    reason: str | None = None
+    """The text that the keep rule returned."""
+    room_steps: Mapping[int, int] = field(default_factory=dict, compare=False, repr=False)
+    """For each room, the step of the env at which the episode first stood in it."""
+    job_step: int | None = field(default=None, compare=False, repr=False)
+    """The step of the env at the episode's end, times the job's envs. None while it is judged."""
+    stats: Mapping[str, float] = field(default_factory=dict, compare=False, repr=False)
+    """The recorder's `stats`, by name. One that is unknown for this episode is left out."""
+    firsts: Mapping[str, Mapping[Any, int]] = field(default_factory=dict, compare=False, repr=False)
+    """By tracked column, the values that it was the first of its rank to reach, with the steps."""
+
+
+FIELDS = tuple(each.name for each in fields(EpisodeSummary) if each.compare)
+"""The columns that every table and listing begins with."""
+
+KeepRule = Callable[[EpisodeSummary], bool | str | None]
+
+_NAMES = [each.name for each in fields(EpisodeSummary)]
+_Draft: Any = make_dataclass("_Draft", _NAMES, slots=True)
+"""`EpisodeSummary` unfrozen. Filling one in and then changing its class takes a fifth as long."""
+
+_NO_ROOMS = repeat(frozenset[int]())
+_BLANKS: list[tuple[str, Iterable[Any]]] = [
+    (each.name, iter(dict, None) if each.default_factory is dict else repeat(None))
+    for each in fields(EpisodeSummary)
+]
+"""For each field, an endless supply of what it holds if it is unknown."""
+
+
+def make_summaries(**columns: Iterable[Any] | None) -> list[EpisodeSummary]:
+    """Many summaries, from the values of each field. `rooms` follows from `room_steps`."""
+    room_steps = columns.get("room_steps")
+    columns["rooms"] = map(frozenset, room_steps) if room_steps else _NO_ROOMS
+    summaries = list(map(_Draft, *[columns.get(name) or blank for name, blank in _BLANKS]))
+    for summary in summaries:
+        summary.__class__ = EpisodeSummary
+    return summaries
+
+
+def by_episode(stats: dict[str, list[float | None]]) -> list[dict[str, float]]:
+    """For each episode a dict of the stats that are known, from a list for each stat."""
+    dicts: list[dict[str, float]] = [{} for _ in next(iter(stats.values()), ())]
+    for name, values in stats.items():
+        for known, value in zip(dicts, values, strict=True):
+            if value is not None:
+                known[name] = value
+    return dicts
+
+
+def format_rooms(rooms: Iterable[int]) -> str:
+    """Rooms as a sorted set, such as `{0, 1}`."""
+    return "{" + ", ".join(map(str, sorted(rooms))) + "}"

@@ -1,1 +1,0 @@
-"""Look at episodes again: replay, rollout hashes, frames, video and plots."""

@@ -1,0 +1,1 @@
+"""The hooks, and all that lies between a step and the writer: buffers, totals and keep rules."""

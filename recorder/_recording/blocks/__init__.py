@@ -1,0 +1,1 @@
+"""Check `[steps, envs, ...]` blocks, hold their rows, and cut them into episodes."""

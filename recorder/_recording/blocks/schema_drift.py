@@ -1,0 +1,154 @@
+"""Fit a wrapper's block to the recorder's columns: an env's keys come and go, and dtypes drift."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recorder._base.arrays import Array
+from recorder._base.errors import WarnOnce
+from recorder._data.names import ACTION_DTYPES, INFOS, dtypes_path, mask_path
+from recorder._data.nesting import Flat, under
+from recorder._data.schema import ColumnType
+from recorder._recording.blocks.block import Block
+
+_REQUIRED = ("observations", "actions", "rewards", ACTION_DTYPES)
+
+
+class Fitted(NamedTuple):
+    """A block that has the recorder's columns, once those are `changed`."""
+
+    block: Block
+    changed: dict[str, ColumnType]
+    """The columns to widen or to add."""
+    fills: dict[str, Any]
+    """For each added column, its value in the rows that running episodes have already."""
+
+
+def fit(
+    block: Block,
+    valid: Array | None,
+    types: dict[str, ColumnType],
+    *,
+    is_running: bool,
+    warn: WarnOnce,
+) -> Fitted:
+    """Make a block and the columns `types` agree, by widening whichever falls short.
+
+    A column that an env may leave out gets a mask, such as `_room`, once a row lacks it. Those
+    from infos always have one, as in Gymnasium. `is_running` says whether any rows are held.
+    """
+    leaves: dict[str, Array] = {}
+    fills: dict[str, Any] = {}
+    for path, array, given in _columns(block, types, warn):
+        leaves[path] = array
+        if given is None:
+            continue
+        mask, is_new = mask_path(path), path not in types
+        if is_new:
+            fills[path] = absent(array.dtype)
+        if (
+            mask in types
+            or path.startswith(INFOS)
+            or (is_new and is_running)
+            or _lacks(given, valid)
+        ):
+            leaves[mask] = given
+            fills[mask] = not is_new
+    _note_action_dtypes(leaves, types, fills)
+
+    changed = {}
+    for path, array in leaves.items():
+        column = types.get(path)
+        if column is None:
+            if path in fills:
+                changed[path] = ColumnType(array.dtype, array.shape[2:])
+        elif array.dtype != column.dtype and family(array.dtype) == family(column.dtype):
+            dtype = np.promote_types(array.dtype, column.dtype)
+            leaves[path] = array.astype(dtype)
+            if dtype != column.dtype:
+                changed[path] = ColumnType(dtype, column.shape)
+    return Fitted(block._replace(columns=Flat(leaves, block.columns.tuples)), changed, fills)
+
+
+def _columns(
+    block: Block, types: dict[str, ColumnType], warn: WarnOnce
+) -> list[tuple[str, Array, Array | None]]:
+    """Each column, with the rows that have it if it is optional. Those left out are blank."""
+    columns: list[tuple[str, Array, Array | None]] = []
+    for path, array in block.columns.leaves.items():
+        given = (block.given or {}).get(path)
+        if given is not None and (why := misfit(path, array.dtype, array.shape[2:], types)):
+            warn_absent(warn, path, why)
+        elif given is not None and path in types and _rounds(array.dtype, types[path].dtype):
+            columns.append((path, *_as_integers(path, array, given, types[path].dtype, warn)))
+        else:
+            columns.append((path, array, given))
+    accounted = {path for path, _, _ in columns} | set(map(mask_path, types))
+    size = (block.steps, block.envs)
+    for path, (dtype, shape) in types.items():
+        if path not in accounted and path.partition("/")[0] not in _REQUIRED:
+            blank = np.full((*size, *shape), absent(dtype), dtype)
+            columns.append((path, blank, np.zeros(size, bool)))
+    return columns
+
+
+def _rounds(one: np.dtype[Any], other: np.dtype[Any]) -> bool:
+    """Whether these are integers that only a float holds together, as int64 and uint64 are."""
+    return {one.kind, other.kind} == {"i", "u"} and np.promote_types(one, other).kind == "f"
+
+
+def _as_integers(
+    path: str, array: Array, given: Array, dtype: np.dtype[Any], warn: WarnOnce
+) -> tuple[Array, Array]:
+    """`array` in `dtype`, and the given rows that this leaves as they were."""
+    cast = array.astype(dtype)
+    is_changed = (cast.astype(array.dtype) != array) | ((cast < 0) != (array < 0))
+    is_changed = is_changed.reshape(*given.shape, -1).any(axis=2) & given
+    if is_changed.any():
+        warn_absent(warn, path, f"it does not fit {dtype}; always give it as numpy.{array.dtype}")
+        cast[is_changed] = 0
+    return cast, given & ~is_changed
+
+
+def _note_action_dtypes(
+    leaves: dict[str, Array], types: dict[str, ColumnType], fills: dict[str, Any]
+) -> None:
+    """An env may step differently on a wider float, so replay needs the dtype of each row."""
+    for path in under(leaves, "actions"):
+        array, note = leaves[path], dtypes_path(path)
+        earlier = types[path].dtype if path in types else array.dtype
+        if note in types or (earlier != array.dtype and family(earlier) == "number"):
+            leaves.setdefault(note, np.full(array.shape[:2], array.dtype.str, "S4"))
+        fills[note] = earlier.str
+
+
+def _lacks(given: Array, valid: Array | None) -> bool:
+    return not (given if valid is None else given | ~valid).all()
+
+
+def misfit(
+    path: str, dtype: np.dtype[Any], shape: tuple[int, ...], types: dict[str, ColumnType]
+) -> str | None:
+    """Why such rows cannot join the columns `types`, or None if they can."""
+    column = types.get(path)
+    if column is None:
+        if under(types, path) or any(path.startswith(other + "/") for other in types):
+            return "it changed between a dict and a value"
+    elif column.shape != shape or family(column.dtype) != family(dtype):
+        return f"it changed from {column.dtype} of shape {column.shape}"
+    return None
+
+
+def warn_absent(warn: WarnOnce, path: str, why: str) -> None:
+    """Say, once for each column, that a value of it could not be stored."""
+    warn(path, f"A value of {path} is recorded as absent: {why}")
+
+
+def absent(dtype: np.dtype[Any]) -> Any:
+    """What a row holds where its env gave no value."""
+    return {"f": np.nan, "c": np.nan, "U": "", "S": b""}.get(dtype.kind, 0)
+
+
+def family(dtype: np.dtype[Any]) -> str:
+    """A name for the dtypes that one column can hold together."""
+    return dtype.kind if dtype.kind in "SU" else "number"

@@ -1,0 +1,158 @@
+"""Columns from a vector env's infos, whose keys come and go."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from recorder._base.arrays import Array, is_tensor, stack_exactly, to_array
+from recorder._base.errors import InputError, WarnOnce
+from recorder._data.names import INFOS, ROOM
+from recorder._data.nesting import check_name, check_storable
+from recorder._data.schema import ColumnType
+from recorder._recording.blocks.schema_drift import absent, misfit, warn_absent
+
+FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation", "terminal_observation")
+"""Gymnasium's name; that of ManiSkill and older Gymnasiums; and that of Stable-Baselines3."""
+
+Sparse = dict[str, tuple[Array, Array]]
+"""By path, a batch of values and the flags that say which of them were really given."""
+
+
+class InfoColumns:
+    """Picks `room`, and each of `keys` as `infos/<key>`, out of batched infos."""
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        if isinstance(keys, str):
+            raise TypeError(f"info_keys is the text {keys!r}, expected a list: pass [{keys!r}].")
+        for key in keys:
+            for part in key.split("/") if isinstance(key, str) else [key]:
+                check_name(part, "info_keys")
+        self.paths = {ROOM: [ROOM]}
+        """For each key of an info, the columns that it goes to."""
+        for key in dict.fromkeys(keys):
+            self.paths.setdefault(key, []).append(INFOS + key)
+        self._warn = WarnOnce()
+
+    def pick(self, info: Mapping[str, Any], counts: Array, columns: Sparse) -> None:
+        """Add to `columns` the values of the envs for which this info `counts`."""
+        for key, paths in self.paths.items():
+            for path in paths if key in info else ():
+                for found, values, given in self._walk(info, key, path, len(counts)):
+                    merge(columns, found, values, given & counts, self._warn)
+
+    def _walk(
+        self, info: Mapping[str, Any], key: str, path: str, size: int
+    ) -> Iterator[tuple[str, Array, Array]]:
+        value = info[key]
+        if isinstance(value, Mapping) and path != ROOM:
+            outer_masks = {f"_{name}": info.get(f"_{key}") for name in value}
+            for name in value:
+                if not (str(name).startswith("_") and name[1:] in value):
+                    yield from self._walk({**outer_masks, **value}, name, f"{path}/{name}", size)
+            return
+        given = info.get(f"_{key}")
+        given = np.ones(size, bool) if given is None else to_array(given).astype(bool, copy=False)
+        try:
+            values = _dense(_as_batch(value), given)
+            check_name(path.rpartition("/")[2], path)
+            check_storable(values.dtype, values.shape[1:], "it")
+            if path == ROOM:
+                values = whole_rooms(values)
+        except (TypeError, ValueError, IndexError) as error:
+            warn_absent(self._warn, path, str(error))
+        else:
+            yield path, values, given
+
+
+def merge(columns: Sparse, path: str, values: Array, given: Array, warn: WarnOnce) -> None:
+    """Copy the `given` ones of `values` into one of `columns`."""
+    if not given.any():
+        return
+    types = {p: ColumnType(a.dtype, a.shape[1:]) for p, (a, _) in columns.items()}
+    if why := misfit(path, values.dtype, values.shape[1:], types):
+        warn_absent(warn, path, why)
+        return
+    blank = np.array(absent(values.dtype), values.dtype), np.False_
+    others, others_given = columns.get(path, blank)
+    by_row = given.reshape(-1, *(1,) * (values.ndim - 1))
+    columns[path] = np.where(by_row, values, others), given | others_given
+
+
+def batched(infos: Any) -> Mapping[str, Any]:
+    """Infos as Gymnasium batches them, also if they come as a list with a dict for each env.
+
+    >>> batched([{"lives": 3}, {}])
+    {'lives': array([3, None], dtype=object), '_lives': array([ True, False])}
+    """
+    if isinstance(infos, Mapping):
+        return infos
+    dicts = [info or {} for info in infos]
+    batch: dict[str, Any] = {}
+    for key in dict.fromkeys(key for info in dicts for key in info):
+        items = [info.get(key) for info in dicts]
+        is_nested = all(item is None or isinstance(item, Mapping) for item in items)
+        if is_nested and key not in FINAL_OBSERVATION_KEYS:
+            batch[key] = batched(items)
+        else:
+            batch[key] = np.fromiter(items, object, len(items))
+        batch[f"_{key}"] = np.array([item is not None for item in items])
+    return batch
+
+
+def reported(info: Mapping[str, Any], key: str, envs: list[int]) -> list[int | None]:
+    """For each of `envs`, the whole number that it gave for `key`, if it gave one."""
+    values, mask = info.get(key, ()), info.get(f"_{key}")
+    if not hasattr(values, "shape") or (values := to_array(values)).ndim != 1:
+        return [None] * len(envs)
+    given = [True] * len(envs) if mask is None else to_array(mask)[envs].tolist()
+    pairs = zip(values[envs].tolist(), given, strict=True)
+    return [as_whole(value) if is_given else None for value, is_given in pairs]
+
+
+def as_whole(value: object) -> int | None:
+    """`value` as an int, if it is a whole number."""
+    if value is None:
+        return None
+    if isinstance(value, Integral):
+        return int(value)
+    return int(value) if isinstance(value, float | np.floating) and value.is_integer() else None
+
+
+def snapshot(value: Any) -> Any:
+    """A copy of a value of an info, in case the env changes that later."""
+    if isinstance(value, Mapping):
+        return {key: snapshot(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = map(snapshot, value)
+        return list(items) if isinstance(value, list) else tuple(items)
+    return to_array(value).copy() if hasattr(value, "__dlpack__") else value
+
+
+def _as_batch(value: Any) -> Array:
+    return np.fromiter(value, object, len(value)) if isinstance(value, list) else to_array(value)
+
+
+def _dense(values: Array, given: Array) -> Array:
+    """Gymnasium batches text, lists and numpy booleans as objects, with None for the absent."""
+    if values.shape[:1] != given.shape:
+        raise InputError("it does not have one value per env")
+    if values.dtype != object:
+        return values
+    items = [to_array(item) if is_tensor(item) else item for item in values[given]]
+    present = stack_exactly(items)
+    dense = np.zeros((len(given), *present.shape[1:]), present.dtype)
+    dense[given] = present
+    return dense
+
+
+def whole_rooms(rooms: Array) -> Array:
+    """A batch of rooms as integers, or InputError."""
+    if rooms.ndim == 1 and rooms.dtype.kind in "iu":
+        return rooms
+    with suppress(FloatingPointError), np.errstate(invalid="raise"):
+        if rooms.ndim == 1 and rooms.dtype.kind in "bf" and (rooms.astype(int) == rooms).all():
+            return rooms.astype(np.int64)
+    raise InputError("a room must be one whole number")

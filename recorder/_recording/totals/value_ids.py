@@ -1,0 +1,69 @@
+"""Give each value of a tracked column a number, and look those up a block at a time."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from recorder._base.arrays import Array
+from recorder._base.undo import Undo
+from recorder._data.places import as_python
+
+_CACHE_BITS = 16
+_MIXER = np.uint64(0x9E37_79B9_7F4A_7C15)
+"""2**64 over the golden ratio: multiplying by it spreads neighbouring cells over the cache."""
+
+
+class ValueIds:
+    """The values that finished episodes have reached, numbered from 0.
+
+    A dict has them all. In front of it, a cache that numpy can index answers for whole numbers.
+    With thousands of envs that makes tracking five times cheaper.
+    """
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        self.values = list(values)
+        self.numbers = {value: number for number, value in enumerate(self.values)}
+        self._cache = np.full(2**_CACHE_BITS, -1, np.int32)
+        """By the hash of a value, the number of the last one that had this hash."""
+        self._components: Array | None = None
+        """`[component, number]`: the values that have been in the cache, to confirm a hit."""
+
+    def add(self, values: list[Any], undo: Undo) -> None:
+        """Number new values."""
+        undo.on_failure(self._cut_back, len(self.values))
+        for value in values:
+            self.values.append(value)
+            self.numbers[value] = len(self.values) - 1
+
+    def look_up(self, rows: Array) -> Array:
+        """The number of each row, or -1 if it has none."""
+        if rows.dtype.kind == "U" or not len(rows):
+            return self._look_up_slowly(rows)
+        components = rows.astype(np.int64, copy=False).reshape(len(rows), -1).T
+        if self._components is None or self._components.shape[1] <= len(self.values):
+            self._cache[:] = -1
+            self._components = np.zeros((len(components), 2 * len(self.values) + 1), np.int64)
+        hashes = components[0].view(np.uint64) * _MIXER
+        for component in components[1:]:
+            hashes += component.view(np.uint64)
+            hashes *= _MIXER
+        slots = (hashes >> np.uint64(64 - _CACHE_BITS)).view(np.int64)
+        numbers: Array = self._cache.take(slots).astype(np.int64)
+        is_miss = numbers < 0
+        for stored, component in zip(self._components, components, strict=True):
+            is_miss |= stored.take(numbers) != component
+        if len(misses := is_miss.nonzero()[0]):
+            numbers[misses] = self._look_up_slowly(rows[misses])
+            found = misses[numbers[misses] >= 0]
+            self._components[:, numbers[found]] = components[:, found]
+            self._cache[slots[found]] = numbers[found]
+        return numbers
+
+    def _look_up_slowly(self, rows: Array) -> Array:
+        return np.array([self.numbers.get(value, -1) for value in as_python(rows)], np.int64)
+
+    def _cut_back(self, count: int) -> None:
+        for value in self.values[count:]:
+            self.numbers.pop(value, None)
+        del self.values[count:]

@@ -1,0 +1,1 @@
+"""The conventions of vector envs: autoreset modes, final observations and simulators' quirks."""

@@ -1,0 +1,1 @@
+"""Play stored episodes again in a new env, and compare."""

@@ -1,0 +1,103 @@
+"""Decide what goes into each file of a copy: all of a run, a selection, or several runs."""
+
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recorder._base.arrays import Array
+from recorder._data.names import mask_path
+from recorder._data.places import Visits, as_places
+from recorder._storage.copy.write import Entry, counts_of, entries_of
+from recorder._storage.header import Header
+from recorder._storage.rank_file import RankFile
+from recorder._storage.run_index import RunIndex
+from recorder._storage.stored_episode import StoredEpisode
+
+
+class Part(NamedTuple):
+    """One file of a copy, as `write_rank` takes it."""
+
+    header: Header
+    entries: Iterable[Entry]
+    counts: Visits
+    size: int
+    """How many entries there are."""
+
+
+def parts_of(runs: Sequence[RunIndex], chosen: Array | None) -> list[Part]:
+    """The files of a copy. `chosen` has rows of the runs' joined tables, or is None for all.
+
+    A selection or a merge is a run of its own, with a new id and with ranks counted from 0.
+    """
+    parts, offset = [], 0
+    for run in runs:
+        for file in run.files.values():
+            if chosen is None:
+                part = Part(file.header, entries_of(file), counts_of(file.table), len(file.table))
+            else:
+                rows = np.sort(chosen[(offset <= chosen) & (chosen < offset + len(file.table))])
+                part = _selected(file, rows - offset)
+            offset += len(file.table)
+            if chosen is None or part.size:
+                parts.append((part, file.header.job_envs or run.job_envs))
+    if chosen is None and len(runs) == 1:
+        return [part for part, _ in parts]
+    run_id = uuid.uuid4().hex
+    return [
+        part._replace(
+            header=replace(
+                part.header,
+                rank=rank,
+                num_ranks=len(parts),
+                job_envs=job_envs,
+                metadata=part.header.metadata | {"run_id": run_id},
+            )
+        )
+        for rank, (part, job_envs) in enumerate(parts)
+    ]
+
+
+def _selected(file: RankFile, rows: Array) -> Part:
+    """These kept episodes of a file alone. First visits and counts are worked out among them."""
+
+    def episodes() -> Iterator[StoredEpisode]:
+        numbers = file.table.columns["number"][rows].tolist()
+        for number, summary in zip(numbers, file.table.summaries(rows), strict=True):
+            yield StoredEpisode(file.path, number, summary, file.header)
+
+    counts = defaultdict[str, Counter[Any]](Counter)
+    firsts: list[dict[str, dict[Any, int]]] = []
+    for episode in episodes():
+        firsts.append({})
+        for column in file.table.tracks:
+            reached = _reached(episode, column)
+            if new := {value: at for value, at in reached.items() if value not in counts[column]}:
+                firsts[-1][column] = new
+            counts[column].update(reached.keys())
+    entries = (
+        (replace(episode.summary, firsts=own), episode)
+        for episode, own in zip(episodes(), firsts, strict=True)
+    )
+    return Part(file.header, entries, counts, len(rows))
+
+
+def _reached(episode: StoredEpisode, column: str) -> dict[Any, int]:
+    """Each value of a tracked column, with the step of the env at which the episode first had it.
+
+    If the column is not stored, only the values that the episode discovered are known.
+    """
+    if column not in episode:
+        return dict(episode.summary.firsts.get(column, {}))
+    mask = episode.read(mask_path(column)) if mask_path(column) in episode else None
+    values, known = as_places(column, episode.read(column), mask)
+    steps = episode.summary.start_step + np.arange(len(episode))
+    if known is not None:
+        values, steps = values[known], steps[known]
+    reached: dict[Any, int] = {}
+    for value, step in zip(values.tolist(), steps.tolist(), strict=True):
+        reached.setdefault(tuple(value) if isinstance(value, list) else value, step)
+    return reached

@@ -1,0 +1,99 @@
+"""Write a new run from the episodes of an old one."""
+
+import bisect
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from recorder._base.files import replacing
+from recorder._data.places import Visits
+from recorder._data.summary import EpisodeSummary
+from recorder._storage.copy.repack import repack
+from recorder._storage.file_format import VERSION
+from recorder._storage.header import Header
+from recorder._storage.rank_file import RankFile
+from recorder._storage.stored_episode import StoredEpisode
+from recorder._storage.summaries.table import SummaryTable
+from recorder._storage.writer import RankWriter
+
+Entry = tuple[EpisodeSummary, StoredEpisode | None]
+"""A finished episode, with its data if the copy is to keep it."""
+
+_TRAINER_FILES = ("config.toml", "checkpoint.previous.npz", "checkpoint.npz", "tensorboard")
+_BATCH_EPISODES, _BATCH_SUMMARIES = 64, 2**16
+
+
+@contextmanager
+def new_run(out: Path) -> Iterator[Path]:
+    """Yield an empty folder, which becomes the run `out` only if the body succeeds."""
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise FileExistsError(f"{out} exists already: choose another --out.")
+    with replacing(out) as folder:
+        folder.mkdir()
+        yield folder
+
+
+def copy_trainer_files(source: Path, folder: Path) -> None:
+    """Copy what `launch.train` keeps beside the rank files, so that the copy resumes too."""
+    for path in (source / name for name in _TRAINER_FILES):
+        if path.is_dir():
+            shutil.copytree(path, folder / path.name, symlinks=True, copy_function=shutil.copyfile)
+        elif path.is_file():
+            shutil.copyfile(path, folder / path.name)
+
+
+def entries_of(file: RankFile) -> Iterator[Entry]:
+    """Every finished episode of a file, in order."""
+    numbers = file.table.columns["number"].tolist()
+    for number, summary in zip(numbers, file.table.summaries(), strict=True):
+        yield (
+            summary,
+            StoredEpisode(file.path, number, summary, file.header) if number >= 0 else None,
+        )
+
+
+def counts_of(table: SummaryTable | None) -> Visits:
+    """How many episodes of one rank reached each tracked value, as far as that is known."""
+    tracks = table.tracks.items() if table else ()
+    return {c: dict(zip(t.values, t.episodes.tolist(), strict=True)) for c, t in tracks}
+
+
+def write_rank(
+    folder: Path, header: Header, entries: Iterable[Entry], counts: Visits, drop: Sequence[str] = ()
+) -> int:
+    """Write one rank's file, checking each episode on the way. Return how many it keeps.
+
+    `counts` has the episodes that reached each tracked value. One that it lacks counts once.
+    `drop` names columns to leave out.
+    """
+    header = replace(header, version=VERSION)
+    old_numbers: list[int] = []
+    num_envs = header.num_envs  # a salvaged file may not know it
+    with closing(RankWriter(folder, header, resume=False)) as writer:
+        for summary, episode in entries:
+            num_envs = max(num_envs, summary.env + 1)
+            if lost := {
+                name: list[str]() for name in summary.stats if name not in writer.header.stats
+            }:
+                writer.amend_header(stats=writer.header.stats | lost)
+            visits = {
+                column: {value: counts.get(column, {}).get(value, 1) for value in values}
+                for column, values in summary.firsts.items()
+            }
+            if episode is None:
+                writer.add([(replace(summary, id=None, reason=None), None)], visits)
+            else:
+                writer.add([(summary, repack(episode, writer.store, drop))], visits)
+                old_numbers.append(episode.number)
+            ends_batch = episode is not None and writer.kept % _BATCH_EPISODES == 0
+            if ends_batch or writer.total % _BATCH_SUMMARIES == 0:
+                writer.commit()
+                writer.sync_if_due()
+        lumps = [
+            {**lump, "first_episode": bisect.bisect_left(old_numbers, lump["first_episode"])}
+            for lump in header.lumps
+        ]
+        writer.amend_header(lumps=lumps, num_envs=num_envs)
+    return len(old_numbers)

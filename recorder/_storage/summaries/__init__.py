@@ -1,0 +1,1 @@
+"""The summaries of a file: their datasets, and the table in which they are searched."""

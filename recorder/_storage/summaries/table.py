@@ -1,0 +1,225 @@
+"""Summaries as numpy columns: the form in which they are searched and listed."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import h5py
+import numpy as np
+
+from recorder._base.arrays import Array, joined
+from recorder._base.cached import cached
+from recorder._data.summary import FIELDS, UNFINISHED, EpisodeSummary, by_episode, make_summaries
+from recorder._storage.header import Header
+from recorder._storage.summaries.datasets import is_unknown, join_stats, read_stats, read_summaries
+from recorder._storage.summaries.tracks import Track, read_tracks
+
+JOB_STEP = "job_step"
+
+_FLAGS = (False, True, None)  # -1 is unknown
+_BATCH = 4096
+
+
+@dataclass(frozen=True)
+class SummaryTable:
+    """A row for each finished episode of one rank, or of several."""
+
+    columns: dict[str, Array]
+    """The stored columns, `rank`, and `job_envs`: how many envs the episode's job had."""
+    entries: Array
+    """The `[room, step]` rows of all episodes, one after another."""
+    reasons: Array
+    stats: dict[str, Array]
+    tracks: dict[str, Track]
+
+    @classmethod
+    def read(cls, file: h5py.File, header: Header) -> Self:
+        """Read one file's summaries, and raise ValueError if they are not as written."""
+        columns, entries, reasons = read_summaries(file)
+        size = len(columns["number"])
+        columns["rank"] = np.full(size, header.rank, np.int32)
+        stats, tracks = read_stats(file, header.stats, size), read_tracks(file, size)
+        job_envs = header.job_envs or header.num_envs * max(header.num_ranks, 1)
+        return cls(columns, entries, reasons, stats, tracks).in_job_of(job_envs)
+
+    @classmethod
+    def join(cls, tables: Sequence["SummaryTable"]) -> Self:
+        """One table after another."""
+        offsets = list(itertools.accumulate(map(len, tables), initial=0))
+        tracks: dict[str, list[tuple[int, Track]]] = {}
+        for offset, table in zip(offsets, tables, strict=False):
+            for column, track in table.tracks.items():
+                tracks.setdefault(column, []).append((offset, track))
+        return cls(
+            dict(joined([table.columns for table in tables])),
+            np.concatenate([table.entries for table in tables]),
+            np.concatenate([table.reasons for table in tables]),
+            join_stats([(len(table), table.stats) for table in tables]),
+            {column: Track.join(parts) for column, parts in tracks.items()},
+        )
+
+    def in_job_of(self, envs: int) -> Self:
+        """This table, as a part of a job that has so many envs."""
+        job_envs = np.broadcast_to(np.int64(envs), len(self))
+        return replace(self, columns={**self.columns, "job_envs": job_envs})
+
+    def __len__(self) -> int:
+        return len(self.columns["number"])
+
+    @cached
+    def kept(self) -> Array:
+        """The rows of the kept episodes."""
+        return np.flatnonzero(self.columns["number"] >= 0)
+
+    def is_kept(self, rows: Array) -> Array:
+        """For each of `rows`, whether its episode is stored whole."""
+        return np.asarray(self.columns["number"][rows] >= 0)
+
+    def steps_of(self, num_envs: int) -> list[int]:
+        """The rows that each of one rank's first `num_envs` envs has in finished episodes."""
+        columns = self.columns
+        steps = np.zeros(max(num_envs, columns["env"].max(initial=0) + 1), np.int64)
+        np.maximum.at(steps, columns["env"], columns["start_step"] + columns["length"])
+        return list(steps[:num_envs].tolist())
+
+    @cached
+    def entry_rows(self) -> Array:
+        """For each of `entries`, the row that it belongs to."""
+        return np.repeat(np.arange(len(self)), self.columns["num_rooms"])
+
+    @cached
+    def discoveries(self) -> dict[int, int]:
+        """For each room, in order of discovery, the row of the episode that entered it first."""
+        order = np.argsort(self.entries[:, 1], kind="stable")
+        _, first = np.unique(self.entries[order, 0], return_index=True)
+        found = order[np.sort(first)]
+        rooms, rows = self.entries[found, 0].tolist(), self.entry_rows[found].tolist()
+        return dict(zip(rooms, rows, strict=True))
+
+    def summary(self, row: int) -> EpisodeSummary:
+        """One row as an object."""
+        return next(self.summaries(np.array([row])))
+
+    def summaries(self, rows: Array | None = None) -> Iterator[EpisodeSummary]:
+        """The given rows, or all, as objects; a batch at a time, so that listings stream."""
+        rows = np.arange(len(self)) if rows is None else rows
+        for start in range(0, len(rows), _BATCH):
+            yield from make_summaries(**self._fields(rows[start : start + _BATCH]))
+
+    def as_judged(self) -> Iterator[EpisodeSummary]:
+        """The summaries as a keep rule saw them, which leaves out the unfinished episodes."""
+        for start in range(0, len(self), _BATCH):
+            fields = self._fields(np.arange(start, min(start + _BATCH, len(self))))
+            was_judged = [reason != UNFINISHED for reason in fields.pop("reason")]
+            del fields["id"], fields[JOB_STEP]
+            yield from itertools.compress(make_summaries(**fields), was_judged)
+
+    def table(self, rows: Array) -> dict[str, Array]:
+        """`FIELDS`, the job's step and the stats as arrays.
+
+        One that holds a None is an object array, as pandas would make it.
+        """
+        facts = {**self._facts(rows), "rooms": self._room_sets(rows)}
+        later = {JOB_STEP: self.job_steps[rows], **self._stats(rows)}
+        return {name: facts[name] for name in FIELDS} | later
+
+    @cached
+    def job_steps(self) -> Array:
+        """For each row, its env's step at the episode's end, times the envs of its job."""
+        columns = self.columns
+        return np.asarray((columns["start_step"] + columns["length"]) * columns["job_envs"])
+
+    def _fields(self, rows: Array) -> dict[str, Any]:
+        """The arguments of `make_summaries`."""
+        stats = {name: column.tolist() for name, column in self._stats(rows).items()}
+        return {
+            **{name: column.tolist() for name, column in self._facts(rows).items()},
+            JOB_STEP: self.job_steps[rows].tolist(),
+            "room_steps": self._room_steps(rows),
+            "stats": by_episode(stats),
+            "firsts": self._firsts(rows),
+        }
+
+    def _facts(self, rows: Array) -> dict[str, Array]:
+        """`FIELDS` but for the rooms."""
+        raw = {name: column[rows] for name, column in self.columns.items()}
+        table = {**raw, "rank": raw["rank"].astype(np.int64), "env": raw["env"].astype(np.int64)}
+        table["id"], table["reason"] = np.full(len(rows), None), np.full(len(rows), None)
+        for at in np.flatnonzero(raw["number"] >= 0).tolist():
+            table["id"][at] = f"{raw['rank'][at]}:{raw['number'][at]}"
+            start, stop = self._reason_offsets[rows[at] : rows[at] + 2]
+            reason = self.reasons[start:stop].tobytes().decode(errors="replace")
+            table["reason"][at] = reason or None
+        for name in ("terminated", "truncated"):
+            known = raw[name].min(initial=0) >= 0
+            table[name] = raw[name] == 1 if known else np.array(_FLAGS)[raw[name]]
+        if not raw["has_seed"].all():
+            table["seed"] = np.where(raw["has_seed"], raw["seed"].astype(object), np.array(None))
+        return {name: table[name] for name in FIELDS if name != "rooms"}
+
+    def _stats(self, rows: Array) -> dict[str, Array]:
+        stats = {name: column[rows] for name, column in self.stats.items()}
+        for name, values in stats.items():
+            if (unknown := is_unknown(values)).any():
+                stats[name] = np.where(unknown, np.array(None), values)
+        return stats
+
+    def _room_steps(self, rows: Array) -> list[dict[int, int]] | None:
+        counts = self.columns["num_rooms"][rows]
+        if not counts.any():
+            return None
+        earlier = np.cumsum(counts) - counts
+        places = np.repeat(self._entry_offsets[rows] - earlier, counts) + np.arange(counts.sum())
+        pairs = zip(*self.entries[places].T.tolist(), strict=True)
+        return [dict(itertools.islice(pairs, count)) for count in counts.tolist()]
+
+    def _firsts(self, rows: Array) -> list[dict[str, dict[Any, int]]] | None:
+        if not self.tracks:
+            return None
+        firsts: list[dict[str, dict[Any, int]]] = [{} for _ in rows]
+        for column, track in self.tracks.items():
+            starts, stops = track.rows.searchsorted(rows), track.rows.searchsorted(rows, "right")
+            for at in np.flatnonzero(starts < stops).tolist():
+                own = slice(starts[at], stops[at])
+                steps = track.steps[own].tolist()
+                firsts[at][column] = dict(zip(track.values[own], steps, strict=True))
+        return firsts
+
+    def _room_sets(self, rows: Array) -> Array:
+        """Equal sets share one object: a million episodes have only a few hundred."""
+        sets = np.empty(len(rows), object)
+        counts = self.columns["num_rooms"][rows]
+        for count in set(counts.tolist()):  # np.unique imports, which a fork must not cut
+            at = np.flatnonzero(counts == count)
+            if count == 0:
+                sets[at] = frozenset()
+                continue
+            rooms = self.entries[self._entry_offsets[rows[at], None] + np.arange(count), 0]
+            keys = np.ascontiguousarray(rooms).view(f"V{8 * count}").ravel().tolist()
+            made = {key: frozenset(np.frombuffer(key, "<i8").tolist()) for key in set(keys)}
+            sets[at] = np.fromiter(map(made.__getitem__, keys), object, len(keys))
+        return sets
+
+    @cached
+    def _entry_offsets(self) -> Array:
+        return np.concatenate([[0], np.cumsum(self.columns["num_rooms"], dtype=np.int64)])
+
+    @cached
+    def _reason_offsets(self) -> Array:
+        return np.concatenate([[0], np.cumsum(self.columns["reason_bytes"], dtype=np.int64)])
+
+
+def summary_json(summary: EpisodeSummary) -> dict[str, Any]:
+    """`FIELDS` as strict JSON values: a score that is NaN or infinite becomes null."""
+    values = {name: getattr(summary, name) for name in FIELDS}
+    score = summary.score if math.isfinite(summary.score) else None
+    return {**values, "score": score, "rooms": sorted(summary.rooms)}
+
+
+def ending(summary: EpisodeSummary) -> str | None:
+    """How an episode ended, in a word, if that is known."""
+    if summary.terminated or summary.truncated:
+        return "terminated" if summary.terminated else "truncated"
+    return UNFINISHED if summary.reason == UNFINISHED else None

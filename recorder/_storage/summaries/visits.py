@@ -1,0 +1,72 @@
+"""Who first reached each room or tracked value, over all the ranks of a run."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from recorder._base.arrays import Array
+from recorder._base.cached import cached
+from recorder._storage.summaries.table import SummaryTable
+from recorder._storage.summaries.tracks import Track
+
+
+@dataclass(frozen=True)
+class FirstVisits:
+    """The distinct values of one column, in the order in which they were first reached."""
+
+    values: list[Any]
+    rows: Array
+    """For each value, the row of its first visitor in the run's table."""
+    steps: Array
+    """The step of that episode's env."""
+    episodes: Array
+    """How many episodes reached the value, dropped ones too."""
+
+    @classmethod
+    def of_rooms(cls, table: SummaryTable) -> Self:
+        """Those of the `room` column."""
+        rooms, steps = table.entries.T
+        _, groups = np.unique(rooms, return_inverse=True)
+        first, episodes = _earliest(groups, steps, np.ones(len(rooms)))
+        return cls(rooms[first].tolist(), table.entry_rows[first], steps[first], episodes)
+
+    @classmethod
+    def of_track(cls, track: Track) -> Self:
+        """Those of a tracked column. Of the ranks' first visitors, the earliest wins."""
+        numbers: dict[Any, int] = {}
+        groups = np.array([numbers.setdefault(v, len(numbers)) for v in track.values], np.int64)
+        first, episodes = _earliest(groups, track.steps, track.episodes)
+        values = [track.values[index] for index in first.tolist()]
+        return cls(values, track.rows[first], track.steps[first], episodes)
+
+    def row_of(self, value: Any) -> int | None:
+        """The row of the first visitor of a value, which may be a list or an array too."""
+        array = np.asarray(value, object)
+        index = self._indices.get(array.item() if array.size == 1 else tuple(array.flat))
+        return None if index is None else int(self.rows[index])
+
+    def as_columns(self, table: SummaryTable) -> dict[str, Array]:
+        """What `Run.visits` returns."""
+        kinds = set(map(type, self.values))
+        is_plain = kinds == {bool} or (kinds <= {int} and max(self.values, default=0) < 2**63)
+        dtype = (bool if kinds == {bool} else np.int64) if is_plain else object
+        rows, inverse = np.unique(self.rows, return_inverse=True)
+        return {
+            "value": np.fromiter(self.values, dtype, len(self.values)),
+            "episodes": self.episodes.copy(),
+            "id": table.table(rows)["id"][inverse],
+            "step": self.steps.copy(),
+        }
+
+    @cached
+    def _indices(self) -> dict[Any, int]:
+        return {value: index for index, value in enumerate(self.values)}
+
+
+def _earliest(groups: Array, steps: Array, counts: Array) -> tuple[Array, Array]:
+    """The index of the earliest step of each group, by step, and each one's total of `counts`."""
+    order = np.argsort(steps, kind="stable")
+    _, places = np.unique(groups[order], return_index=True)
+    first = order[np.sort(places)]
+    return first, np.bincount(groups, counts).astype(np.int64)[groups[first]]

@@ -1,0 +1,1 @@
+"""Turn episodes into frames, and frames into videos."""

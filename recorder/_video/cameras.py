@@ -1,0 +1,130 @@
+"""Cameras: the columns of an episode that can be shown as frames, and how to paint their rows."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from recorder._base.arrays import Array
+from recorder._base.cached import cached
+from recorder._base.errors import InputError
+from recorder._data.names import as_final, find_column
+from recorder._data.nesting import under
+from recorder._data.schema import ColumnType, is_image
+from recorder._envs.recipe import read_recipe
+from recorder._storage.stored_episode import StoredEpisode
+from recorder._video import images
+
+_SAMPLE_ROWS = 32
+_RANGE_BYTES = 128 * 2**20
+"""A column's range is that of all its rows up to this size, and of evenly spread ones past it."""
+
+
+class NoFrames(InputError):
+    """An episode has nothing to show in the view that was asked for."""
+
+
+def camera_names(types: Mapping[str, ColumnType]) -> list[str]:
+    """The columns that hold pictures, the best to show first; or else the observations' text.
+
+    >>> rgb, depth = ColumnType(np.dtype("u1"), (9, 9, 3)), ColumnType(np.dtype("f4"), (9, 9))
+    >>> camera_names({"attention": depth, "obs/depth": depth, "obs/rgb": rgb})
+    ['obs/rgb', 'obs/depth', 'attention']
+    """
+    observed = under(types, find_column("observations", types) or "")
+
+    def rank(path: str) -> tuple[bool, bool, bool]:
+        dtype, shape = types[path]
+        return path not in observed, images.channel_count(shape) != 3, dtype != np.uint8
+
+    pictures = sorted((path for path in types if is_image(*types[path])), key=rank)
+    texts = [path for path in observed if types[path].dtype.kind == "U" and not types[path].shape]
+    return pictures if set(pictures) & set(observed) else texts + pictures
+
+
+def choose_camera(episode: StoredEpisode, names: list[str], wanted: str | None) -> str:
+    """The best of `names` that `wanted` names, in whole or by some of its levels."""
+    if wanted in names:
+        return str(wanted)
+    for name in names:
+        if wanted is None or f"/{wanted}/" in f"/{name}/":
+            return name
+    if names:
+        only = ", ".join(names)
+        raise InputError(f"Episode {episode.summary.id} has no camera {wanted!r}, only {only}.")
+    raise NoFrames(f"Episode {episode.summary.id} has no observations that are pictures or text.")
+
+
+def observation_painter(
+    episode: StoredEpisode, name: str, sample: Array, span: images.Levels, channels: images.Channels
+) -> images.Painter:
+    """How to paint the camera `name`, whose rows are like `sample` and hold values in `span`."""
+    is_grid_env = str(read_recipe(episode.recipe).id).startswith(("MiniGrid", "BabyAI"))
+    if is_grid_env and sample.shape[3:] == (3,) and sample[0].max() <= 10:
+        return images.paint_grid
+    if sample.dtype == np.uint8:
+        return images.painter(sample, channels)
+    levels = images.levels_for(*span, is_depth="depth" in name.lower())
+    return images.painter(sample, channels, levels)
+
+
+def bad_frame(episode: StoredEpisode, step: int, reason: object) -> NoFrames:
+    """The error for a frame that cannot be painted."""
+    return NoFrames(f"Frame {step} of episode {episode.summary.id} is bad: {reason}.")
+
+
+class StoredCamera:
+    """The frames of one stored column: RGB arrays, or screens of text.
+
+    There are T + 1 of them if the column is part of a known final observation, and otherwise T.
+    """
+
+    def __init__(
+        self, episode: StoredEpisode, name: str, channels: images.Channels = "auto"
+    ) -> None:
+        self.name = name
+        self.is_text = episode.types[name].dtype.kind == "U"
+        self._episode, self._channels = episode, channels
+        is_observed = name.partition("/")[0] == find_column("observations", episode.columns)
+        self._has_final = is_observed and as_final(name) in episode.final_paths
+
+    def __len__(self) -> int:
+        return len(self._episode) + self._has_final
+
+    def __iter__(self) -> Iterator[Any]:
+        """All frames, in bounded memory and with the column's checksum compared."""
+        for step, row in enumerate(self._episode.rows(self.name)):
+            yield self._frame(step, row)
+        yield from self.read(len(self._episode), len(self))
+
+    def read(self, start: int, stop: int) -> list[Any]:
+        """Those of the frames from `start` to before `stop` that exist."""
+        rows = list(self._episode.read(self.name, start, stop))
+        if self._has_final and start <= len(self._episode) < stop:
+            rows.append(self._episode.final_leaves()[as_final(self.name)])
+        return [self._frame(step, row) for step, row in enumerate(rows, start)]
+
+    def _frame(self, step: int, row: Array) -> Any:
+        if self.is_text:
+            return str(row)
+        paint = self._paint
+        try:
+            return paint(row)
+        except ValueError as error:
+            raise bad_frame(self._episode, step, error) from None
+
+    @cached
+    def _paint(self) -> images.Painter:
+        sample = self._episode.read(self.name, 0, _SAMPLE_ROWS)
+        span = (0, 255) if sample.dtype == np.uint8 else images.finite_range(self._spread_rows())
+        return observation_painter(self._episode, self.name, sample, span, self._channels)
+
+    def _spread_rows(self) -> Iterator[Array]:
+        episode = self._episode
+        block_bytes = _SAMPLE_ROWS * episode.types[self.name].nbytes
+        starts = range(0, len(episode), _SAMPLE_ROWS)
+        stride = 1 + len(starts) * block_bytes // _RANGE_BYTES
+        for start in starts[::stride]:
+            yield episode.read(self.name, start, start + _SAMPLE_ROWS)
+        if self._has_final:
+            yield episode.final_leaves()[as_final(self.name)]

@@ -1,0 +1,72 @@
+"""A reel: the frames of one replay that have been drawn so far, in a temporary file."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Literal
+
+from recorder._replay.replay import Replayer
+from recorder._storage.stored_episode import StoredEpisode
+from recorder._video.replayed_frames import Shots, game_shots, observation_shots
+
+ReplayedView = Literal["game", "agent"]
+
+
+class FrameCache:
+    """One view of one episode. Its frames may be added in any order."""
+
+    def __init__(
+        self, episode: StoredEpisode, view: ReplayedView, camera: str | None, path: Path
+    ) -> None:
+        self.episode, self.path = episode, path
+        self.replayed_to = 0
+        """The step at which the replay stands, or stood last."""
+        self.error: str | None = None
+        self._view, self._camera = view, camera
+        self._places: dict[int, tuple[int, int]] = {}
+        self._is_drawn = bytearray(len(episode) + 1)
+        self._facts: dict[str, Any] = {}
+        path.touch()
+
+    def shots(self, replayer: Replayer) -> AbstractContextManager[Shots]:
+        """A replay from the first step."""
+        if self._view == "game":
+            return game_shots(self.episode, replayer)
+        return observation_shots(self.episode, replayer, self._camera)
+
+    def describe(self, shots: Shots) -> None:
+        """Note what kind of frames a replay has turned out to give."""
+        self._facts = {"is_text": shots.is_text, "cameras": shots.cameras, "camera": shots.camera}
+
+    def has(self, step: int) -> bool:
+        """Whether this frame has been drawn."""
+        return step in self._places
+
+    def first_missing(self, start: int = 0, stop: int | None = None) -> int | None:
+        """The first step in this range that is still to be drawn."""
+        step = self._is_drawn.find(0, start, stop)
+        return None if step < 0 or self.error else step
+
+    def add(self, step: int, still: str) -> None:
+        """Keep a frame."""
+        data = still.encode(errors="replace")
+        with self.path.open("ab") as file:
+            place = (file.tell(), len(data))
+            file.write(data)
+        self._places[step], self._is_drawn[step] = place, 1
+
+    def read(self, start: int, count: int) -> dict[str, Any]:
+        """Frames from `start` on, with None for those not drawn yet; and how far the replay is."""
+        if self.error:  # a replay that went wrong may not have shown this episode at all
+            return {"failure": self.error}
+        drawn, total = len(self._places), len(self._is_drawn)
+        frames = [self._frame(step) for step in range(start, min(start + count, total))]
+        progress = {"drawn": drawn, "total": total, "replayed_to": self.replayed_to}
+        return {"start": start, "frames": frames, **progress, **self._facts}
+
+    def _frame(self, step: int) -> str | None:
+        if not self.has(step):
+            return None
+        offset, size = self._places[step]
+        with self.path.open("rb") as file:
+            file.seek(offset)
+            return file.read(size).decode()

@@ -1,0 +1,93 @@
+"""What the page asks about a run, as JSON of a size that does not grow with the run."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from recorder._analysis.series import marked_rows, trend
+from recorder._data.names import ROOM
+from recorder._data.summary import EpisodeSummary
+from recorder._storage.run_index import RunIndex
+from recorder._storage.selection import Selection
+from recorder._storage.summaries.datasets import is_unknown
+from recorder._storage.summaries.table import ending, summary_json
+from recorder._viewer.discoveries import discoveries
+from recorder._viewer.maps import map_names
+from recorder._viewer.series import json_number, json_numbers
+
+PAGE_ROWS = 25
+_MAX_MARKS = 2000
+_MAX_ALARMS = 400
+
+
+def overview(run: RunIndex) -> dict[str, Any]:
+    """Totals, the score curve with its marks, and the discoveries. Steps are those of the job."""
+    table = run.table
+    scores, marks = table.columns["score"], marked_rows(table, _MAX_MARKS)
+    line = trend(table, scores, table.job_steps)
+    return {
+        **totals(run),
+        "last_step": int(table.job_steps.max(initial=0)),
+        "trend": {name: json_numbers(part) for name, part in line._asdict().items()},
+        "marks": {
+            "id": table.table(marks)["id"].tolist(),
+            "step": table.job_steps[marks].tolist(),
+            "score": scores[marks].tolist(),
+        },
+        "not_finite": not_finite(run),
+        "stats": list(table.stats),
+        "discoveries": discoveries(run),
+        "maps": map_names(run),
+    }
+
+
+def totals(run: RunIndex) -> dict[str, Any]:
+    """The few numbers that sum up a run. Its best score is NaN only if all are."""
+    table = run.table
+    scores = table.columns["score"]
+    return {
+        "env": run.env_id(),
+        "ranks": list(run.files),
+        "seen": len(table),
+        "kept": run.num_kept,
+        "steps": int(table.columns["length"].sum()),
+        "best": json_number(float(np.fmax.reduce(scores))) if len(scores) else None,
+        "rooms": len(run.first_visits(ROOM).values),
+    }
+
+
+def not_finite(run: RunIndex) -> list[dict[str, Any]]:
+    """Where the score or a stat is NaN, inf or -inf: how often, and at some of which steps."""
+    table, found = run.table, []
+    for name, values in {"score": table.columns["score"], **table.stats}.items():
+        is_nan = np.isnan(values) & ~is_unknown(values)
+        kinds = {"NaN": is_nan, "inf": values == np.inf, "-inf": values == -np.inf}
+        for kind, is_kind in kinds.items():
+            if count := int(is_kind.sum()):
+                spread = np.unique(np.linspace(0, count - 1, _MAX_ALARMS).astype(int))
+                steps = np.sort(table.job_steps[is_kind])[spread].tolist()
+                found.append({"name": name, "kind": kind, "count": count, "steps": steps})
+    return found
+
+
+def listing(run: RunIndex, selection: Selection, offset: int) -> dict[str, Any]:
+    """One page of the kept episodes that pass the filters."""
+    total = len(replace(selection, sort="id").rows(run.table))
+    offset = max(0, min(offset, (total - 1) // PAGE_ROWS * PAGE_ROWS))
+    rows = replace(selection, limit=offset + PAGE_ROWS).rows(run.table)[offset:]
+    episodes = [summary_row(summary) for summary in run.table.summaries(rows)]
+    return {"total": total, "offset": offset, "page": PAGE_ROWS, "episodes": episodes}
+
+
+def summary_row(summary: EpisodeSummary) -> dict[str, Any]:
+    """A summary as JSON in which no number loses anything."""
+    return {
+        **summary_json(summary),
+        "score": json_number(summary.score),
+        "seed": None if summary.seed is None else str(summary.seed),
+        "rooms": [str(room) for room in sorted(summary.rooms)],
+        "job_step": summary.job_step,
+        "stats": {name: json_number(value) for name, value in summary.stats.items()},
+        "ending": ending(summary),
+    }
