@@ -7,11 +7,21 @@ import platform
 import re
 from pathlib import Path
 
-from benchmarks import fast_envs, growth, overhead, pixels, reading, release, shuffling, trainer
+from benchmarks import (
+    fast_envs,
+    growth,
+    overhead,
+    pixels,
+    reading,
+    release,
+    shuffling,
+    steps,
+    trainer,
+)
 
 PARTS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (pixels, reading, shuffling, overhead, fast_envs, release, trainer, growth)
+    for module in (pixels, reading, shuffling, steps, overhead, fast_envs, release, trainer, growth)
 }
 
 

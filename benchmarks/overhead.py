@@ -1,18 +1,15 @@
-"""What recording adds where steps are cheap: scalar columns, the wrapper, short episodes."""
+"""What recording adds where steps are cheap: scalar columns and short episodes."""
 
-import tempfile
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 
 from benchmarks.measure import Row, best_cpu
 from benchmarks.peers import collect_with_minari, copy_and_pickle
 from benchmarks.play import BLOCK, Play, record_all
-from recorder import EpisodeEnd, RecordEpisodes, Recorder
+from recorder import EpisodeEnd, Recorder
 
 LESS = "{:.1f}x less CPU"
 
@@ -20,7 +17,6 @@ LESS = "{:.1f}x less CPU"
 def rows() -> Iterator[Row]:
     for length in (500, 4500):  # Montezuma under random play, and at its time limit
         yield _scalars(length)
-    yield _wrapper()
     yield _short_episodes()
 
 
@@ -45,32 +41,6 @@ def _scalars(length: int) -> Row:
     mine, peer = (1e6 * s / len(blocks) for s in best_cpu({"ours": ours, "rnd": theirs}).values())
     work = f"11 scalar columns, 128 x 128, {length:,}-step episodes dropped, against RND's way"
     return Row(work, mine, peer, "µs a call", peer / mine, LESS, at_least=3)
-
-
-def _wrapper() -> Row:
-    """The totals of many short turns: the best of a few long ones would leave commits out."""
-    actions = np.random.default_rng(0).integers(2, size=(200, 50, 64))
-
-    def step(envs: gymnasium.vector.VectorEnv, rows: np.ndarray) -> float:
-        started = time.process_time()
-        for row in rows:
-            envs.step(row)
-        return (time.process_time() - started) / len(rows)
-
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Recorder(folder, 64, keep=lambda summary: False) as recorder,
-    ):
-        pair = [gymnasium.make_vec("CartPole-v1", 64, "sync") for _ in range(2)]
-        pair[1] = RecordEpisodes(pair[1], recorder)
-        for envs in pair:
-            envs.reset(seed=0)
-        turns = [[step(envs, rows) for envs in pair] for rows in actions]
-    bare, recorded = 1e6 * np.mean(turns, axis=0)
-    work = "`RecordEpisodes` over 64 Sync CartPoles, episodes dropped, against the bare envs"
-    return Row(
-        work, recorded, bare, "µs a step", 100 * (recorded / bare - 1), "adds {:.0f}%", at_most=10
-    )
 
 
 def _short_episodes() -> Row:

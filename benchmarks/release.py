@@ -27,6 +27,10 @@ def rows() -> Iterator[Row]:
         work = "A call that keeps one short episode, against the first release"
         yield Row(work, 1e3 * ours, 1e3 * theirs, "ms", theirs / ours, QUICKER, at_least=2)
 
+        ours, theirs = _least("scalar_columns", old, tries=5)
+        work = "A call with 11 scalar columns, episodes of random length, against the first release"
+        yield Row(work, 1e3 * ours, 1e3 * theirs, "ms", theirs / ours, QUICKER, at_least=1)
+
         ours, theirs = _least("resume", old, tries=1)
         work = "Resuming a million summaries, against the first release"
         yield Row(work, ours, theirs, "s", theirs / ours, QUICKER, at_least=4)

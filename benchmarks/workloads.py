@@ -46,6 +46,19 @@ def short_episode(folder: Path) -> float:
         return (time.process_time() - started) / 1000
 
 
+def scalar_columns(folder: Path) -> float:
+    """CPU seconds for a call with 11 columns of 128 x 128, and episodes of random length."""
+    random = np.random.default_rng(0)
+    buffers = {f"column{n}": random.random((128, 128), np.float32) for n in range(9)}
+    buffers |= {"actions": random.integers(18, size=(128, 128)), "rewards": buffers["column0"]}
+    flags = random.random((400, 128, 128)) < 1 / 2000
+    with Recorder(folder, 128, keep=lambda summary: False) as recorder:
+        started = time.process_time()
+        for ends in flags:
+            recorder.record(buffers, layout="env_major", ends=ends)
+        return (time.process_time() - started) / len(flags)
+
+
 def resume(folder: Path) -> float:
     """CPU seconds to resume a million summaries under the default rule."""
     random, envs = np.random.default_rng(0), 10_000

@@ -1,6 +1,6 @@
 """The type of an array, the kinds of dtype that we can store, and helpers for arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ _FOREIGN_DTYPE = 2
 """What `isbuiltin` is for a dtype that another library, such as JAX, has added to numpy."""
 
 
-def joined(tables: Sequence[Mapping[str, Array]]) -> Mapping[str, Array]:
+def joined(tables: Sequence[dict[str, Array]]) -> dict[str, Array]:
     """Tables that have the same columns, one after another."""
     if len(tables) == 1:
         return tables[0]

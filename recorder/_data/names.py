@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from recorder._base.arrays import Array
+
 FINAL_OBSERVATION = "final_observation"
 ROOM = "room"
 ROOM_KNOWN = "_room"
@@ -47,3 +49,13 @@ def mask_path(path: str) -> str:
 def dtypes_path(path: str) -> str:
     """The column that has each row's own dtype for a path of the actions."""
     return ACTION_DTYPES + path.removeprefix("actions")
+
+
+def given_rows(mask: Array) -> Array | None:
+    """Flags for the rows that a mask column marks as given. None if it is not one number a row.
+
+    >>> import numpy as np
+    >>> given_rows(np.uint8([[0], [2]])), given_rows(np.array(["a", "b"]))
+    (array([False,  True]), None)
+    """
+    return mask.ravel() != 0 if mask.dtype.kind in "biuf" and mask.size == len(mask) else None

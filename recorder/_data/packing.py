@@ -1,9 +1,11 @@
-"""Turn the rows of one column into compressed HDF5 chunks as they arrive."""
+"""Turn the rows of an episode into compressed HDF5 chunks as they arrive."""
 
+import copy
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +19,15 @@ from recorder._data.codecs import (
     stored_form,
     text_form,
 )
+from recorder._data.nesting import Flat
+from recorder._data.schema import ColumnType, Schema
 from recorder._data.spill import Chunk, ChunkStore
 from recorder._data.summary import EpisodeSummary
 
 CHUNK_BYTES = 2**20
 MAX_CHUNK_ROWS = 1024
+RAW_BYTES = 256 * 2**20
+"""The most that running episodes hold uncompressed, unless single rows take more."""
 
 
 @dataclass(frozen=True)
@@ -49,15 +55,22 @@ class PackedEpisode:
     """More JSON for its group, by name."""
 
 
+class Details(NamedTuple):
+    """What is stored of an end only if its episode is kept."""
+
+    final: Flat | None = None
+    """The final observation."""
+    info: Mapping[str, Any] | None = None
+    reset: str | None = None
+    """JSON that says how the episode began, beyond its seed."""
+
+
 Judged = tuple[EpisodeSummary, PackedEpisode | None]
 """A finished episode, with its data if it is kept."""
 
 
 class Packer:
-    """Packs one column of one episode. It holds less than a chunk raw.
-
-    It never overwrites rows that it has taken, so restoring its attributes undoes any call.
-    """
+    """Compresses one column of one episode. It holds less than a chunk uncompressed."""
 
     def __init__(
         self,
@@ -67,66 +80,106 @@ class Packer:
         store: ChunkStore,
         chunk_bytes: int = CHUNK_BYTES,
     ) -> None:
-        self._dtype, self._row_shape = dtype, row_shape
-        self._codec, self._store = codec, store
-        rows_that_fit = chunk_bytes // (dtype.itemsize * math.prod(row_shape))
-        # A power of two divides the usual rollout lengths.
-        self._chunk_rows = min(MAX_CHUNK_ROWS, 1 << max(rows_that_fit.bit_length() - 1, 0))
-        self._tail = self._new_tail(0)
-        self._filled = 0
+        self.dtype, self.length = dtype, 0
+        self._row_shape, self._codec, self._store = row_shape, codec, store
+        self._chunk_rows = rows_that_fit(chunk_bytes, dtype.itemsize * math.prod(row_shape))
+        self._tail = np.empty((0, *row_shape), dtype)
         self._chunks: list[Chunk] = []
-        self._num_chunks = 0
-        """How many of `_chunks` count: a call that was undone may have left more."""
         self._checksum = EMPTY_CHECKSUM
+
+    def __copy__(self) -> "Packer":
+        """A packer to finish in the place of this one, which stays as it is."""
+        twin = object.__new__(Packer)
+        vars(twin).update(vars(self), _chunks=self._chunks.copy())
+        return twin
 
     def append(self, rows: Array) -> None:
         """Add `[n, ...]` rows of this packer's dtype. The caller may then reuse them."""
         size = self._chunk_rows
         while len(rows):
-            count = min(len(rows), size - self._filled)
+            filled = self.length % size
+            count = min(len(rows), size - filled)
             if count == size:
                 self._seal(rows[:size], size)
             else:
-                if not len(self._tail):
-                    self._tail = self._new_tail(size)
-                self._tail[self._filled : self._filled + count] = rows[:count]
-                self._filled += count
-                if self._filled == size:
+                if not filled:
+                    self._tail = np.empty((size, *self._row_shape), self.dtype)
+                self._tail[filled : filled + count] = rows[:count]
+                if filled + count == size:
                     self._seal(self._tail, size)
-                    self._tail, self._filled = self._new_tail(0), 0
-            rows = rows[count:]
+            self.length, rows = self.length + count, rows[count:]
 
     def finish(self) -> PackedColumn:
         """The whole column. The packer is of no use afterwards."""
-        length = self._num_chunks * self._chunk_rows + self._filled
-        chunk_rows = min(self._chunk_rows, length)
-        if self._filled:
-            self._tail[self._filled : chunk_rows] = np.zeros((), self._dtype)
-            self._seal(self._tail[:chunk_rows], self._filled)
-        shape, chunks = (length, *self._row_shape), self._chunks[: self._num_chunks]
-        return PackedColumn(
-            self._dtype, shape, chunk_rows, chunks, self._checksum, self._codec.name
-        )
+        chunk_rows = min(self._chunk_rows, self.length)
+        if filled := self.length % self._chunk_rows:
+            self._tail[filled:chunk_rows] = np.zeros((), self.dtype)
+            self._seal(self._tail[:chunk_rows], filled)
+        shape, codec = (self.length, *self._row_shape), self._codec.name
+        return PackedColumn(self.dtype, shape, chunk_rows, self._chunks, self._checksum, codec)
 
     def blocks(self) -> Iterator[Array]:
         """The rows so far, a chunk at a time."""
         shape = (self._chunk_rows, *self._row_shape)
-        for chunk in self._chunks[: self._num_chunks]:
-            raw = self._codec.decompress(chunk.load(), math.prod(shape) * self._dtype.itemsize)
-            rows = np.frombuffer(raw, stored_dtype(self._dtype)).reshape(shape)
-            yield text_form(rows) if self._dtype.kind == "U" else rows
-        yield self._tail[: self._filled]
-
-    def _new_tail(self, rows: int) -> Array:
-        return np.empty((rows, *self._row_shape), self._dtype)
+        for chunk in self._chunks:
+            raw = self._codec.decompress(chunk.load(), math.prod(shape) * self.dtype.itemsize)
+            rows = np.frombuffer(raw, stored_dtype(self.dtype)).reshape(shape)
+            yield text_form(rows) if self.dtype.kind == "U" else rows
+        yield self._tail[: self.length % self._chunk_rows]
 
     def _seal(self, rows: Array, used: int) -> None:
         stored = np.ascontiguousarray(stored_form(rows))
         data = self._codec.compress(raw_bytes(stored))
         whole = data if used == len(rows) else None
         self._checksum = self._codec.checksum(stored[:used], whole, self._checksum)
-        self._chunks[self._num_chunks :] = [self._store.hold(data)]
-        self._num_chunks += 1
+        self._chunks.append(self._store.hold(data))
+
+
+class EpisodePacker:
+    """Compresses the columns of one running episode, which may widen or begin late."""
+
+    def __init__(self, codec: Codec, store: ChunkStore, chunk_bytes: int = CHUNK_BYTES) -> None:
+        self._codec, self._store, self._chunk_bytes = codec, store, chunk_bytes
+        self._packers: dict[str, Packer] = {}
+
+    def __copy__(self) -> "EpisodePacker":
+        twin = EpisodePacker(self._codec, self._store, self._chunk_bytes)
+        twin._packers = {path: copy.copy(packer) for path, packer in self._packers.items()}
+        return twin
+
+    def append(self, path: str, rows: Array, column: ColumnType) -> None:
+        """Add rows to a column that now has the type `column`."""
+        self.widen(path, column).append(rows.astype(column.dtype, copy=False))
+
+    def widen(self, path: str, column: ColumnType, before: Sequence[Array] = ()) -> Packer:
+        """The packer of a column. It is made anew if its dtype differs or rows go `before` it."""
+        old = self._packers.get(path)
+        if old is None or old.dtype != column.dtype or before:
+            new = Packer(*column, self._codec, self._store, self._chunk_bytes)
+            for rows in itertools.chain(before, old.blocks() if old else ()):
+                new.append(rows.astype(column.dtype, copy=False))
+            self._packers[path] = new
+        return self._packers[path]
+
+    def finish(self, schema: Schema, length: int, details: Details) -> PackedEpisode:
+        """The whole episode. A column that began late gets its fill value in the rows before."""
+        columns = {}
+        for path, column in schema.types.items():
+            packer = self.widen(path, column)
+            if missing := length - packer.length:
+                fill = np.array(schema.fills[path], column.dtype)
+                packer = self.widen(path, column, [np.broadcast_to(fill, (missing, *column.shape))])
+            columns[path] = packer.finish()
+        final = details.final or Flat({})
+        for path, array in final.leaves.items():
+            columns[path] = pack_array(array, self._codec, self._store)
+        attributes = {"reset": details.reset} if details.reset else {}
+        return PackedEpisode(columns, schema.tuples + final.tuples, details.info, attributes)
+
+
+def rows_that_fit(size: int, row_bytes: int, most: int | None = None) -> int:
+    """The rows of a chunk of `size` bytes: a power of two, which divides the usual rollouts."""
+    return min(most or MAX_CHUNK_ROWS, 1 << max((size // row_bytes).bit_length() - 1, 0))
 
 
 def pack_array(array: Array, codec: Codec, store: ChunkStore) -> PackedColumn:

@@ -16,7 +16,9 @@ MAX_VALUES = 2**20
 MAX_COMPONENTS = 16
 
 
-Firsts = dict[str, dict[Any, int]]
+Reached = dict[Any, int]
+"""For each value, the step of the env at which an episode first had it."""
+Firsts = Mapping[str, Mapping[Any, int]]
 """By column, the values that an episode was the first to reach, with the steps."""
 
 
@@ -54,3 +56,18 @@ def as_places(path: str, rows: Array, known: Array | None) -> tuple[Array, Array
 def as_python(rows: Array) -> list[Any]:
     """Rows as the values that users see: a vector becomes a tuple."""
     return list(rows.tolist() if rows.ndim == 1 else zip(*rows.T.tolist(), strict=True))
+
+
+def as_place(path: str, row: Array) -> Any:
+    """`as_places` for one row, as a Python value, or None if it is no place.
+
+    >>> as_place("cell", np.array([3.0, -4.0])), as_place("cell", np.array(np.nan))
+    ((3, -4), None)
+    """
+    values = row.ravel().tolist()
+    if row.dtype.kind == "f" and all(value % 1 == 0 and abs(value) < 2**63 for value in values):
+        values = list(map(int, values))
+    elif row.dtype.kind in "fS":
+        rows, known = as_places(path, row[None], None)
+        return as_python(rows)[0] if known is None or known[0] else None
+    return values[0] if len(values) == 1 else tuple(values)

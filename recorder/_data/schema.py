@@ -34,6 +34,8 @@ class Schema:
     ) -> None:
         """The columns in `small` count as small, however wide they have become."""
         self.types, self.tuples = types, tuples
+        self.fills: dict[str, Any] = {}
+        """For each column that was added late, its value in the rows from before."""
         for path, column in types.items():
             check_storable(column.dtype, column.shape, f"buffers[{path!r}]")
             if path.partition("/")[0] == FINAL_OBSERVATION:
@@ -61,9 +63,11 @@ class Schema:
         types = {path: ColumnType(a.dtype, a.shape[2:]) for path, a in block.leaves.items()}
         return cls(types, block.tuples)
 
-    def with_columns(self, changed: dict[str, ColumnType]) -> "Schema":
+    def with_columns(self, changed: dict[str, ColumnType], fills: dict[str, Any]) -> "Schema":
         """This schema, with columns widened or added."""
-        return Schema({**self.types, **changed}, self.tuples, self.small)
+        schema = Schema({**self.types, **changed}, self.tuples, self.small)
+        schema.fills = self.fills | {p: fill for p, fill in fills.items() if p not in self.types}
+        return schema
 
     def matches(self, block: Flat) -> bool:
         """Whether a block has exactly these columns, as nearly every block does."""

@@ -1,7 +1,7 @@
 """What a caller says about the end of an episode, and what we say about the whole of it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields, make_dataclass
+from dataclasses import dataclass, field, fields
 from itertools import repeat
 from typing import Any
 
@@ -76,25 +76,28 @@ FIELDS = tuple(each.name for each in fields(EpisodeSummary) if each.compare)
 
 KeepRule = Callable[[EpisodeSummary], bool | str | None]
 
-_NAMES = [each.name for each in fields(EpisodeSummary)]
-_Draft: Any = make_dataclass("_Draft", _NAMES, slots=True)
-"""`EpisodeSummary` unfrozen. Filling one in and then changing its class takes a fifth as long."""
 
-_NO_ROOMS = repeat(frozenset[int]())
-_BLANKS: list[tuple[str, Iterable[Any]]] = [
-    (each.name, iter(dict, None) if each.default_factory is dict else repeat(None))
+_SLOTS: list[tuple[str, Any, Iterable[Any]]] = [
+    (
+        each.name,
+        getattr(EpisodeSummary, each.name).__set__,
+        iter(dict, None) if each.default_factory is dict else repeat(each.default),
+    )
     for each in fields(EpisodeSummary)
 ]
-"""For each field, an endless supply of what it holds if it is unknown."""
+"""For each field: its name, its setter, and an endless supply of its default."""
 
 
-def make_summaries(**columns: Iterable[Any] | None) -> list[EpisodeSummary]:
-    """Many summaries, from the values of each field. `rooms` follows from `room_steps`."""
-    room_steps = columns.get("room_steps")
-    columns["rooms"] = map(frozenset, room_steps) if room_steps else _NO_ROOMS
-    summaries = list(map(_Draft, *[columns.get(name) or blank for name, blank in _BLANKS]))
-    for summary in summaries:
-        summary.__class__ = EpisodeSummary
+def make_summaries(count: int, **columns: Iterable[Any] | None) -> list[EpisodeSummary]:
+    """Many summaries, from the values of each field. `rooms` follows from `room_steps`.
+
+    Filling one field of all summaries at a time takes a quarter as long as the constructor.
+    """
+    if room_steps := columns.get("room_steps"):
+        columns["rooms"] = map(frozenset, room_steps)
+    summaries = [object.__new__(EpisodeSummary) for _ in range(count)]
+    for name, set_field, default in _SLOTS:
+        any(map(set_field, summaries, columns.get(name) or default))
     return summaries
 
 

@@ -22,6 +22,14 @@ _TRANSPARENT = ("RecordEpisodeStatistics", "RecordEpisodes", "RecordVideo", "Hum
 _NOT_REPLAYED = (*_TRANSPARENT, "RecordEnv", "Monitor", "RenderCollection", "SeedEachEpisode")
 
 
+def layers(env: Any) -> Iterator[Any]:
+    """A single or a vector env, and all that it wraps, from the outside in."""
+    while env is not env.unwrapped and hasattr(env, "env"):  # vars(env) would slow the env down
+        yield env
+        env = env.env
+    yield env
+
+
 def recipe_of(env: AnyEnv | str) -> GymnasiumRecipe:
     """The recipe of a single env. An id is made once, to learn its spaces.
 

@@ -11,7 +11,7 @@ from recorder._data.nesting import check_name, check_storable, unflatten
 
 AnySpace = spaces.Space[Any]
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-_PLAIN = (np.ndarray, np.generic, int, float)
+PLAIN_TYPES = (np.ndarray, np.generic, int, float)
 
 
 def is_text(space: AnySpace) -> bool:
@@ -107,6 +107,12 @@ class SpaceColumns:
         self._keys: dict[str, tuple[Any, ...]] = {}
         self.stored_space = self._walk(space, name, ())
         """The space without those parts; None if nothing is left."""
+        self.is_as_declared = True
+        """Whether each value so far was one array or number of the space's dtype and shape."""
+        self._dtype, self._shape = self.dtypes.get(name), space.shape
+        self._scalar: Any = (
+            self._dtype.type if self._dtype is not None and self._shape == () else None
+        )
 
     def split(self, value: Any, index: int | None = None) -> dict[str, Array]:
         """The arrays of `value` by path, or of one env of a batch. They may share its memory."""
@@ -119,8 +125,15 @@ class SpaceColumns:
         return leaves
 
     def copy(self, value: Any) -> dict[str, Array]:
-        """`split`, safe from an env that reuses its arrays."""
-        if self.name in self._keys and isinstance(value, _PLAIN):  # usual, and twice as quick
+        """`split`, safe from an env that reuses its arrays. A numpy scalar stays one."""
+        kind = type(value)
+        if kind is np.ndarray and value.dtype is self._dtype and value.shape == self._shape:
+            return {self.name: value.copy()}
+        if kind is self._scalar or (kind is int and self._scalar is np.int64):
+            number: Any = value if kind is self._scalar else np.int64(value)
+            return {self.name: number}
+        self.is_as_declared = False
+        if isinstance(value, PLAIN_TYPES) and self.name in self._keys:
             return {self.name: to_array(np.array(value))}
         return {path: leaf.copy() for path, leaf in self.split(value).items()}
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from recorder._base.arrays import Array
+from recorder._base.arrays import Array, joined
 from recorder._base.errors import InputError
 from recorder._data.names import FINAL_DIGEST, OBSERVATION_DIGEST, as_final, find_column
 from recorder._data.nesting import under
@@ -80,19 +80,14 @@ class Steps:
 
     def whole(self, role: str) -> Leaves:
         """`blocks`, joined."""
-        return _joined(self.blocks(role))
+        return joined(list(self.blocks(role)))
 
 
 def whole_column(episode: StoredEpisode, role: str) -> Any:
     """A role's stored rows, nested as they were recorded. Observations end with the final one."""
     name = column_for(role, episode)
-    leaves = _joined(_stored(episode, role))
+    leaves = joined(list(_stored(episode, role)))
     return episode.nest({name + path: rows for path, rows in leaves.items()}, name)
-
-
-def _joined(blocks: Iterable[Leaves]) -> Leaves:
-    every = list(blocks)
-    return {path: np.concatenate([block[path] for block in every]) for path in every[0]}
 
 
 def _stored(episode: StoredEpisode, role: str) -> Iterator[Leaves]:

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from recorder._base.arrays import Array
+from recorder._base.arrays import Array, joined
 from recorder._base.errors import InputError, whole_number
-from recorder._data.packing import CHUNK_BYTES, MAX_CHUNK_ROWS
+from recorder._data.packing import CHUNK_BYTES, rows_that_fit
 from recorder._reading.pieces import PieceReader
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
@@ -85,7 +85,7 @@ def _piece_size(row_bytes: int, overlap: int) -> int:
 
     With one chunk, finding it in the file would cost as much as inflating it.
     """
-    chunk_rows = min(2 ** int(math.log2(max(CHUNK_BYTES // row_bytes, 1))), MAX_CHUNK_ROWS)
+    chunk_rows = rows_that_fit(CHUNK_BYTES, row_bytes)
     return chunk_rows * max(2, overlap // (2 * chunk_rows))
 
 
@@ -140,16 +140,10 @@ def _batches(
             parts.append(reader.gather(pool.arrays, rows))
             missing -= len(taken)
             if not missing:
-                yield reader.nest(_joined(parts))
+                yield reader.nest(joined(parts))
                 parts, missing = [], size
     if parts:
-        yield reader.nest(_joined(parts))
-
-
-def _joined(parts: list[dict[str, Array]]) -> dict[str, Array]:
-    if len(parts) == 1:
-        return parts[0]
-    return {path: np.concatenate([part[path] for part in parts]) for path in parts[0]}
+        yield reader.nest(joined(parts))
 
 
 def _check_arguments(

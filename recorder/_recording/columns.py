@@ -1,4 +1,4 @@
-"""The columns that both wrappers record, and the blocks that they make of them."""
+"""What both wrappers record of a step, and what they say about the env beneath them."""
 
 import logging
 import re
@@ -13,10 +13,11 @@ from recorder._base.errors import InputError
 from recorder._data import names
 from recorder._data.codecs import DIGEST_DTYPES, observation_digest
 from recorder._data.nesting import Flat, check_storable, flatten
-from recorder._envs.spaces import AnySpace, SpaceColumns
+from recorder._data.packing import Details
+from recorder._envs.describe import layers
+from recorder._envs.spaces import PLAIN_TYPES, AnySpace, SpaceColumns
 from recorder._envs.start import Start
-from recorder._recording.blocks.block import Block, Details
-from recorder._recording.infos import InfoColumns, Sparse, whole_rooms
+from recorder._recording.infos import InfoColumns, whole_rooms
 
 logger = logging.getLogger("recorder")
 
@@ -29,13 +30,15 @@ _FIXED_SHAPES = (
     "Only arrays of a fixed shape are stored: Box, Discrete, MultiDiscrete, MultiBinary, Text, "
     "or a Dict or Tuple of them. Wrap the env, for example with TransformObservation."
 )
+_PREPROCESSING = re.compile(r"(Clip|Normalize|Transform)Reward|EpisodicLife")
+LOST_STEP = (
+    "A step ended in an error, so the episodes that were running lack it. They are stored as "
+    "truncated before that step, and recording goes on with the next episode of each env."
+)
 
 
 class WrapperColumns:
-    """Turns what an env takes and gives into the columns of a block.
-
-    A batch has a row for each env of a vector env, or for each step of a single one.
-    """
+    """Turns what an env takes and gives into columns."""
 
     def __init__(
         self,
@@ -55,43 +58,44 @@ class WrapperColumns:
         self.actions = SpaceColumns(action_space, "actions")
         self.infos = InfoColumns(info_keys)
         self.maker = maker
-        self._stores_observations = stores_observations
-        self._tuples = self.observations.tuples * stores_observations + self.actions.tuples
+        self.annotations: dict[str, Array] = {}
+        """What `annotate` has given for the next step."""
+        self.expected = {path for paths in self.infos.paths.values() for path in paths}
+        """The columns that come once an info has them."""
+        self._checked: set[str] = set()
+        self.stores_observations = stores_observations
+        self.tuples = self.observations.tuples * stores_observations + self.actions.tuples
         if left_out := self.observations.left_out | self.actions.left_out:
             parts = "; ".join(f"{path}, as {why}" for path, why in left_out.items())
             if not (self.observations.dtypes or self.actions.dtypes):
                 raise TypeError(f"Nothing but rewards could be recorded: {parts}. {_FIXED_SHAPES}")
             logger.warning("These are left out of the recording: %s. %s", parts, _FIXED_SHAPES)
 
-    def block(
-        self,
-        observations: dict[str, Array],
-        others: dict[str, Array],
-        sparse: Sparse,
-        first_env: int | None,
-    ) -> Block:
-        """The block of one batch: of a lump's step, or without `first_env` of one env's steps."""
-        size = len(others["rewards"])
-        if not self._stores_observations and observations:
-            rows = (
-                {path: batch[n, ...] for path, batch in observations.items()} for n in range(size)
-            )
-            digests = np.fromiter(map(self._digest, rows), np.uint32, size)
-            observations = {names.OBSERVATION_DIGEST: digests}
-        as_block: Any = np.s_[:, None] if first_env is None else None
-        leaves = {path: batch[as_block] for path, batch in (observations | others).items()}
-        given = {}
-        for path, (values, flags) in sparse.items():
-            leaves[path], given[path] = values[as_block], flags[as_block]
-        steps, envs = (size, 1) if first_env is None else (1, size)
-        return Block(Flat(leaves, self._tuples), steps, envs, first_env or 0, None, given)
+    def stored(self, observations: dict[str, Array], envs: int | None = None) -> dict[str, Array]:
+        """What is stored of one observation, or of those of so many `envs`: it, or a checksum."""
+        if self.stores_observations or not observations:
+            return observations
+        if envs is None:
+            return {names.OBSERVATION_DIGEST: np.array(self._digest(observations), np.uint32)}
+        digests = (self._digest(row_of(observations, env)) for env in range(envs))
+        return {names.OBSERVATION_DIGEST: np.fromiter(digests, np.uint32, envs)}
+
+    def own(self, given: Any, label: str, envs: int | None = None) -> dict[str, Array]:
+        """Checked copies of the user's own columns: a batch for so many `envs`, or else one row."""
+        if type(given) is dict and envs is None and self._checked.issuperset(given):
+            plain = {n: np.array(v) for n, v in given.items() if isinstance(v, PLAIN_TYPES)}
+            if len(plain) == len(given):
+                return {name: to_array(array) for name, array in plain.items()}
+        columns = _own_columns(given, label, envs)
+        self._checked |= (columns.keys() & given.keys()) - {names.ROOM}
+        return columns
 
     def details(
         self, final: dict[str, Array], start: Start | None, info: dict[str, Any]
     ) -> Details:
         """What a kept episode gets beside its rows. `final` is empty if it is unknown."""
         reset = start.as_json() if start else None
-        if self._stores_observations:
+        if self.stores_observations:
             leaves = {names.as_final(path): array for path, array in final.items()}
             tuples = tuple(map(names.as_final, self.observations.tuples))
             return Details(Flat(leaves, tuples) if leaves else None, info, reset)
@@ -108,8 +112,12 @@ class WrapperColumns:
         return observation_digest({p: a.astype(dtypes[p], copy=False) for p, a in leaves.items()})
 
 
-def own_columns(given: Any, label: str, envs: int | None) -> dict[str, Array]:
-    """Checked copies of the user's own columns: a batch for so many `envs`, or else one row."""
+def row_of(batches: dict[str, Array], env: int) -> dict[str, Array]:
+    """One env's part of some batches."""
+    return {path: batch[env, ...] for path, batch in batches.items()}
+
+
+def _own_columns(given: Any, label: str, envs: int | None) -> dict[str, Array]:
     if not isinstance(given, Mapping):
         raise TypeError(f"{label} gave a {type(given).__name__}, expected a dict of arrays.")
     columns = flatten(_with_vectors(given, envs), label).leaves if given else {}
@@ -139,19 +147,14 @@ def _with_vectors(value: Any, envs: int | None) -> Any:
     return np.stack(parts, axis=1) if envs and parts and parts[0].ndim else parts
 
 
-_PREPROCESSING = re.compile(r"<(\w*(?:Clip|Normalize|Transform)Reward\w*|\w*EpisodicLife\w*)")
-
-
 def warn_of_preprocessing(env: Any) -> None:
     """Look through a single or a vector env for the wrappers that trainers commonly add."""
-    base, layers = env.unwrapped, ""
-    while hasattr(env, "env") and env is not base:
-        ends_lives = vars(env).get("terminal_on_life_loss")
-        layers += f"<{type(env).__name__}" + "<EpisodicLife" * bool(ends_lives)
-        env = env.env
-    if isinstance(base, SyncVectorEnv | AsyncVectorEnv):
-        layers += "".join(set(base.call("__str__")))
-    if found := dict.fromkeys(_PREPROCESSING.findall(layers)):
+    names = [type(layer).__name__ for layer in layers(env) if layer is not env.unwrapped]
+    atari = (layer for layer in layers(env) if type(layer).__name__ == "AtariPreprocessing")
+    names += ["EpisodicLife" for layer in atari if layer.terminal_on_life_loss]
+    if isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv):  # workers can only send text
+        names += "".join(set(env.unwrapped.call("__str__"))).split("<")
+    if found := dict.fromkeys(filter(_PREPROCESSING.search, names)):
         logger.warning(
             "The env is wrapped in %s, so the recorded scores or episodes are not the game's own. "
             "For those, put recorder.RecordEnv directly around gymnasium.make(...).",

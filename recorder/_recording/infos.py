@@ -1,4 +1,4 @@
-"""Columns from a vector env's infos, whose keys come and go."""
+"""Columns from the infos of an env or of a vector env, whose keys come and go."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -22,7 +22,7 @@ Sparse = dict[str, tuple[Array, Array]]
 
 
 class InfoColumns:
-    """Picks `room`, and each of `keys` as `infos/<key>`, out of batched infos."""
+    """Picks `room`, and each of `keys` as `infos/<key>`, out of infos."""
 
     def __init__(self, keys: Sequence[str]) -> None:
         if isinstance(keys, str):
@@ -35,6 +35,22 @@ class InfoColumns:
         for key in dict.fromkeys(keys):
             self.paths.setdefault(key, []).append(INFOS + key)
         self._warn = WarnOnce()
+
+    def pick_row(self, info: Mapping[str, Any], row: dict[str, Array]) -> None:
+        """Add copies of the wanted values of a single env's info to `row`."""
+        for key, paths in self.paths.items():
+            for path in paths if key in info else ():
+                self._add(row, path, info[key])
+
+    def _add(self, row: dict[str, Array], path: str, value: Any) -> None:
+        if isinstance(value, Mapping) and path != ROOM:
+            for name in _without_masks(value):
+                self._add(row, f"{path}/{name}", value[name])
+        elif value is not None:
+            try:
+                row[path] = _checked(path, to_array(value)[None].copy())[0, ...]
+            except (TypeError, ValueError) as error:
+                warn_absent(self._warn, path, str(error))
 
     def pick(self, info: Mapping[str, Any], counts: Array, columns: Sparse) -> None:
         """Add to `columns` the values of the envs for which this info `counts`."""
@@ -49,22 +65,28 @@ class InfoColumns:
         value = info[key]
         if isinstance(value, Mapping) and path != ROOM:
             outer_masks = {f"_{name}": info.get(f"_{key}") for name in value}
-            for name in value:
-                if not (str(name).startswith("_") and name[1:] in value):
-                    yield from self._walk({**outer_masks, **value}, name, f"{path}/{name}", size)
+            for name in _without_masks(value):
+                yield from self._walk({**outer_masks, **value}, name, f"{path}/{name}", size)
             return
         given = info.get(f"_{key}")
         given = np.ones(size, bool) if given is None else to_array(given).astype(bool, copy=False)
         try:
-            values = _dense(_as_batch(value), given)
-            check_name(path.rpartition("/")[2], path)
-            check_storable(values.dtype, values.shape[1:], "it")
-            if path == ROOM:
-                values = whole_rooms(values)
+            values = _checked(path, _dense(value, given))
         except (TypeError, ValueError, IndexError) as error:
             warn_absent(self._warn, path, str(error))
         else:
             yield path, values, given
+
+
+def _without_masks(level: Mapping[Any, Any]) -> list[Any]:
+    return [name for name in level if not (str(name).startswith("_") and name[1:] in level)]
+
+
+def _checked(path: str, batch: Array) -> Array:
+    """A batch of an info's values, or an error if it cannot be stored under `path`."""
+    check_name(path.rpartition("/")[2], path)
+    check_storable(batch.dtype, batch.shape[1:], "it")
+    return whole_rooms(batch) if path == ROOM else batch
 
 
 def merge(columns: Sparse, path: str, values: Array, given: Array, warn: WarnOnce) -> None:
@@ -131,12 +153,9 @@ def snapshot(value: Any) -> Any:
     return to_array(value).copy() if hasattr(value, "__dlpack__") else value
 
 
-def _as_batch(value: Any) -> Array:
-    return np.fromiter(value, object, len(value)) if isinstance(value, list) else to_array(value)
-
-
-def _dense(values: Array, given: Array) -> Array:
+def _dense(batch: Any, given: Array) -> Array:
     """Gymnasium batches text, lists and numpy booleans as objects, with None for the absent."""
+    values = np.fromiter(batch, object, len(batch)) if isinstance(batch, list) else to_array(batch)
     if values.shape[:1] != given.shape:
         raise InputError("it does not have one value per env")
     if values.dtype != object:

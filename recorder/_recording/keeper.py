@@ -1,275 +1,235 @@
-"""`Intake`: the one way from any hook to the slicer and a rank's file."""
+"""`Keeper`: the one way from any hook to a rank's file."""
 
 import itertools
 import logging
 import os
 import time
 import weakref
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError
-from recorder._base.undo import Undo
-from recorder._data.codecs import Codec
-from recorder._data.names import INFOS, ROOM
-from recorder._data.nesting import Flat, under
-from recorder._data.schema import Schema
-from recorder._data.summary import UNFINISHED, EpisodeSummary, KeepRule
-from recorder._recording.blocks.block import Block, Ends
-from recorder._recording.blocks.slicer import Slicer
-from recorder._recording.keeping import FilterWatch
-from recorder._recording.totals.stats import Stat
-from recorder._recording.totals.totals import Totals
-from recorder._recording.totals.tracking import Tracker
+from recorder._base.errors import InputError, logger, whole_number
+from recorder._base.launcher import launcher_place
+from recorder._data.codecs import codec_named
+from recorder._data.names import INFOS
+from recorder._data.nesting import under
+from recorder._data.packing import Judged
+from recorder._data.places import Visits
+from recorder._data.schema import ColumnType
+from recorder._data.summary import UNFINISHED, KeepRule
+from recorder._envs.recipe import Recipe
+from recorder._recording.judge import Judge, rules_for
+from recorder._recording.totals.stats import check_stat, parse_stats
+from recorder._recording.totals.tracking import Tracker, parse_track
+from recorder._storage.header import Header
 from recorder._storage.journal.interrupts import Uninterrupted
 from recorder._storage.json_values import exact_json
 from recorder._storage.writer import RankWriter
 
-logger = logging.getLogger("recorder")
-
 SUMMARY_SECONDS = 2.0
 """A call commits the waiting summaries of dropped episodes once the last commit is this old."""
+_LOOK_SECONDS = 0.5
 
 TAKEN_IN = "The recorder has taken in these steps all the same: do not repeat the call."
-TORN = (
-    "A step ended in an error, so the episodes that were running lack it. They are stored as "
-    "truncated before that step, and recording goes on with the next episode of each env."
-)
-_NONE_ENDED = " No episode ever ended: if some did, pass `ends=` or `starts=`."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keywords that `Recorder` and the wrappers share. `Recorder` explains them."""
+
+    keep: Any = None
+    rank: int | None = None
+    metadata: Mapping[str, Any] | None = None
+    resume: bool = False
+    compression: str | None = "gzip"
+    keep_unfinished: bool = False
+    fsync: bool = False
+    stats: Mapping[str, tuple[str, str]] | None = None
+    track: Sequence[str] = ()
+    num_ranks: int | None = None
+
+    def rules(self) -> list[KeepRule]:
+        """The keep rules, checked against the stats and the tracked columns."""
+        return rules_for(self.keep, parse_stats(self.stats), parse_track(self.track))
+
+    def header(self, num_envs: int) -> Header:
+        """The header of a new file, or an error that names a bad argument."""
+        place, metadata = launcher_place(), self.metadata
+        rank = place.rank if self.rank is None else whole_number(self.rank, "rank")
+        if not 0 <= rank < 10**9:
+            raise InputError(f"rank is {rank}, expected 0 to 999,999,999.")
+        if whole_number(num_envs, "num_envs") < 1:
+            raise InputError(f"num_envs is {num_envs}, expected 1 or more.")
+        if metadata is not None and not isinstance(metadata, Mapping):
+            raise TypeError(
+                f"metadata is a {type(metadata).__name__}, expected a dict: try vars()."
+            )
+        size = place.size if rank == place.rank else 0
+        if self.num_ranks is not None:
+            size = whole_number(self.num_ranks, "num_ranks")
+            if size and not rank < size < 10**9:
+                raise InputError(
+                    f"num_ranks is {size}, expected more than rank {rank}: pass rank= too."
+                )
+        return Header(
+            rank=rank,
+            num_envs=int(num_envs),
+            num_ranks=size,
+            metadata=dict(metadata or {}),
+            stats={name: list(stat) for name, stat in parse_stats(self.stats).items()},
+            track=parse_track(self.track),
+        )
 
 
 class Source(Protocol):
-    """What a wrapper knows about its running episodes. It must not refer to the intake."""
+    """What holds running episodes: a `Slicer`, or the `EpisodeBuffer` of a single env."""
 
-    envs: range
-    info_keys: Sequence[str]
-    is_closed: bool
+    def count_running(self) -> int:
+        """How many of its envs are in the middle of an episode."""
 
-    def cut_short(self) -> tuple[Block, Ends]:
-        """The rows that it still holds, and an end for each of its running episodes."""
+    def finish(self, judge: Judge) -> None:
+        """End every running episode, as neither terminated nor truncated."""
 
 
-class Intake:
-    """Takes blocks from hooks, and sees to it that each is taken in whole or not at all."""
+class Keeper:
+    """Queues the judged episodes of one file, and commits them when a promise needs it.
 
-    def __init__(
-        self,
-        writer: RankWriter,
-        codec: Codec,
-        keep: KeepRule,
-        *,
-        num_envs: int,
-        stats: dict[str, Stat],
-        track: list[str],
-        unfinished: bool,
-    ) -> None:
-        """With `unfinished`, the running episodes are stored at the close."""
-        self.writer, self.num_envs = writer, num_envs
-        self.blocks_taken = 0
-        """If a call raises, this tells whether its block was taken in all the same."""
+    It holds no keep rule: one that refers to its hook would keep that from ever being collected.
+    """
+
+    def __init__(self, folder: Path, header: Header, options: Options) -> None:
+        self.codec, self.stats = codec_named(options.compression), parse_stats(options.stats)
+        self.writer = RankWriter(folder, header, resume=options.resume, fsync=options.fsync)
+        tracks = self.writer.earlier.table.tracks
+        self.tracker = Tracker(header.track, {path: each.values for path, each in tracks.items()})
+        self.sources: list[Source] = []
+        self.expected: set[str] = set()
+        """Columns that a wrapper will have once its env gives them."""
+        self.errors: list[Exception] = []
+        """What keep rules have raised under a wrapper. The next `store` raises the first."""
+        self.due_at = 0.0
+        """When a hook should call `store`, even if no episode has ended."""
         self.commits_every_episode = False
-        self._keep, self._watch = keep, FilterWatch()
-        earlier = writer.earlier.table
-        seen = {column: each.values for column, each in earlier.tracks.items()}
-        tracker = Tracker(track, num_envs, seen)
-        totals = Totals(writer.header.rank, earlier.steps_of(num_envs), stats, tracker)
-        self._slicer = Slicer(totals, codec, writer.store)
+        self.pid, self.is_open = os.getpid(), True
+        self._keeps_unfinished = options.keep_unfinished
+        self._columns: set[str] = set()
         self._committed_at = time.monotonic()
-        self._closer = _Closer(self._slicer, writer, unfinished)
-        # This also runs at exit and on garbage collection, so nothing depends on close().
-        self._finalizer = weakref.finalize(self, self._closer.close_unasked)
+
+    def serve(self, hook: object, rules: list[KeepRule]) -> None:
+        """Show `rules` the earlier episodes, and close at exit or when `hook` is collected."""
+        weakref.finalize(hook, self._close_unasked)
         try:
-            for summary in earlier.as_judged():
-                keep(summary)
+            for summary in self.writer.earlier.table.as_judged():
+                for rule in rules:
+                    rule(summary)
         except BaseException:
             self.close()
             raise
 
-    @property
-    def schema(self) -> Schema:
-        """The columns so far; none before the first block."""
-        return self._slicer.schema
+    def steps_of(self, envs: range) -> Array:
+        """The rows that each of these envs had recorded when the file was opened."""
+        return np.array(self.writer.earlier.table.steps_of(envs.stop)[envs.start :], np.int64)
 
     def check_open(self) -> None:
-        """Raise if the recorder is closed, or belongs to another process."""
-        if os.getpid() != self._closer.pid:
+        """Raise if the file is closed, or belongs to another process."""
+        if os.getpid() != self.pid:
             raise RuntimeError(
-                f"This recorder belongs to process {self._closer.pid}, and this is a forked child "
+                f"This recorder belongs to process {self.pid}, and this is a forked child "
                 "of it: make a Recorder in each process, each with its own rank."
             )
-        if not self._finalizer.alive:
+        if not self.is_open:
             raise InputError(
                 "This recorder is closed, expected an open one: make a new one with resume=True."
             )
 
-    def take(
-        self, block: Block, valid: Array | None, ends: Ends, *, cannot_repeat: bool = False
-    ) -> None:
-        """Take in a checked block, and store the episodes that it finishes.
-
-        If the keep rule raises, nothing changes. But a wrapper `cannot_repeat` a step, so then
-        the episode is kept, and the error is raised afterwards.
-        """
-        if not (block.columns.leaves or self.schema.types):
-            self.blocks_taken += 1
-            return
-        errors: list[Exception] = []
-        keep = _forgiving(self._keep, errors) if cannot_repeat and len(ends.envs) else self._keep
-        with Uninterrupted():
-            with Undo() as undo:
-                undo.on_failure(setattr, self, "blocks_taken", self.blocks_taken)
-                judged = self._slicer.cut(block, valid, ends, keep, undo)
-                self.writer.add(judged, undo=undo)
-                self.blocks_taken += 1
-            try:
-                self._store(at_once=self.commits_every_episode and bool(judged))
-                self._watch.count(judged)
-                if errors:
-                    raise errors[0]
-            except Exception as error:
-                error.add_note(TAKEN_IN)
-                raise
-
-    def check_free(self, envs: range) -> None:
-        """Raise unless a wrapper may record these envs."""
-        self.check_open()
-        if envs.start < 0 or envs.stop > self.num_envs:
-            raise InputError(
-                f"This lump has envs {envs.start} to {envs.stop - 1}, but the recorder has "
-                f"num_envs={self.num_envs}: raise that, or change first_env."
-            )
-        for other in self._sources_in(envs):
-            if not other.is_closed:
+    def check_columns(self, types: Mapping[str, ColumnType]) -> None:
+        """Raise unless the stats and tracked columns are among `types`, or expected to come."""
+        wanted = [(f"stats[{name!r}]", stat.column) for name, stat in self.stats.items()]
+        for argument, name in wanted + [("track", name) for name in self.tracker.names]:
+            may_come = any(under([name], path) for path in self.expected)
+            if not (may_come or under([*types, *self.expected], name)):
+                fix = "record it, or correct the name"
+                if name.startswith(INFOS):
+                    fix = f"give the wrapper info_keys=[{name.split('/')[1]!r}]"
                 raise InputError(
-                    f"Another RecordEpisodes already records env {max(envs[0], other.envs[0])}: "
-                    "give each lump its own first_env, or close the other."
+                    f"{argument} names {name!r}, but the columns are {', '.join(types)}: {fix}."
                 )
+        for name, stat in self.stats.items():
+            check_stat(name, stat.column, types)
+        self.tracker.paths(types)
+        self._columns.update(types)
 
-    def attach(self, source: Source, recipes: list[dict[str, Any]]) -> None:
-        """Give a wrapper its envs, ending what was left running in them."""
-        for old in self._sources_in(source.envs):
-            block, ends = old.cut_short()
-            self._closer.sources.remove(old)
-            self.take(block, None, ends)
-        self._closer.sources.append(source)
-        self._slicer.expected |= {ROOM, *(INFOS + key for key in source.info_keys)}
-        self.describe(source.envs.start, recipes)
-
-    def describe(self, first_env: int, recipes: list[dict[str, Any]]) -> None:
+    def describe(self, first_env: int, recipes: Sequence[Recipe]) -> None:
         """Say what plays in these envs from now on, with one recipe for each."""
-        for _, equal in itertools.groupby(recipes, key=_TextOf()):
+        distinct = {id(recipe): recipe for recipe in recipes}  # thousands of envs may share one
+        texts = {key: exact_json(recipe.as_stored()) for key, recipe in distinct.items()}
+        for _, equal in itertools.groupby(recipes, key=lambda recipe: texts[id(recipe)]):
             group = list(equal)
-            self.writer.describe_lump(first_env, len(group), group[0])
+            self.writer.describe_lump(first_env, len(group), group[0].as_stored())
             first_env += len(group)
+
+    def add(self, judged: list[Judged], visits: Visits) -> None:
+        """Queue finished episodes, with how many of them reached each tracked value."""
+        if judged:
+            self.writer.add(judged, visits)
+            for summary, _ in judged if visits else ():
+                self.tracker.add(summary.firsts)
+
+    def store(self) -> None:
+        """Commit if a kept episode waits or it is time, and sync if it is time."""
+        writer, now = self.writer, time.monotonic()
+        self.due_at = now + _LOOK_SECONDS
+        errors, self.errors[:] = self.errors[:1], []
+        try:
+            is_due = self.commits_every_episode or now - self._committed_at >= SUMMARY_SECONDS
+            if is_due or writer.has_episodes:
+                writer.commit()
+                self._committed_at = time.monotonic()
+            writer.sync_if_due()
+            writer.store.check()
+            if errors:
+                raise errors[0]
+        except Exception as error:
+            error.add_note(TAKEN_IN)
+            raise
 
     def close(self) -> None:
         """Store the last summaries and release the file. A second call does nothing."""
-        if self._finalizer.detach():
-            self._closer.close()
+        if not self.is_open or os.getpid() != self.pid:  # a forked child does not own the file
+            return
+        with Uninterrupted():
+            self.is_open = False
+            try:
+                for source in self.sources if self._keeps_unfinished else ():
+                    source.finish(Judge([lambda summary: UNFINISHED]))
+                self._report_oddities()
+            finally:
+                self.sources = []
+                self.writer.close()
 
-    def _sources_in(self, envs: range) -> list[Source]:
-        sources = self._closer.sources
-        return [s for s in sources if s.envs.start < envs.stop and envs.start < s.envs.stop]
-
-    def _store(self, *, at_once: bool) -> None:
-        writer = self.writer
-        is_due = time.monotonic() - self._committed_at >= SUMMARY_SECONDS
-        if at_once or is_due or writer.has_episodes:
-            self._closer.count_visits()
-            writer.commit()
-            self._committed_at = time.monotonic()
-        writer.sync_if_due()
-        writer.store.check()
-
-
-def _forgiving(keep: KeepRule, errors: list[Exception]) -> KeepRule:
-    """A rule that keeps an episode on which `keep` raises, and adds the error to `errors`."""
-
-    def judge(summary: EpisodeSummary) -> bool | str | None:
-        try:
-            return keep(summary)
-        except Exception as error:
-            errors.append(error)
-            return f"the keep rule raised {type(error).__name__}"
-
-    return judge
-
-
-class _TextOf:
-    """`exact_json`, which skips the work for the same object: thousands of envs may share one."""
-
-    _last: tuple[Any, str | None] = (None, None)
-
-    def __call__(self, recipe: dict[str, Any]) -> str | None:
-        if recipe is not self._last[0]:
-            self._last = recipe, exact_json(recipe)
-        return self._last[1]
-
-
-def no_rows(envs: range) -> Block:
-    """A block that only ends episodes, between two steps."""
-    return Block(Flat({}), 0, len(envs), envs.start, None)
-
-
-@dataclass
-class _Closer:
-    """All that closing needs. It lacks the keep rule, which may refer to the recorder itself."""
-
-    slicer: Slicer
-    writer: RankWriter
-    keeps_unfinished: bool
-    sources: list[Source] = field(default_factory=list)
-    pid: int = field(default_factory=os.getpid)
-
-    def close_unasked(self) -> None:
+    def _close_unasked(self) -> None:
         """Close at exit or on garbage collection, where nobody could catch an error."""
         try:
             self.close()
         except OSError as error:
             logger.error("Closing the recorder failed: %s", error)
 
-    def close(self) -> None:
-        if os.getpid() != self.pid:  # a forked child does not own the file
-            return
-        with Uninterrupted():
-            try:
-                if self.keeps_unfinished:
-                    self._store_running()
-                self.count_visits()
-                self._report_oddities()
-            finally:
-                self.writer.close()
-
-    def count_visits(self) -> None:
-        """Bring the counts of tracked values up to date, as they must be for each commit."""
-        with Undo() as undo:
-            self.writer.add([], self.slicer.drain_visits(undo), undo)
-
-    def _store_running(self) -> None:
-        everyone = range(len(self.slicer.lengths))
-        sources = sorted(self.sources, key=lambda source: source.envs.start)
-        parts = [source.cut_short() for source in sources]
-        for block, ends in [*parts, (no_rows(everyone), Ends(np.array(everyone)))]:
-            neither = [False] * len(ends.envs)
-            ends = ends._replace(terminated=neither, truncated=neither)
-            with Undo() as undo:
-                judged = self.slicer.cut(block, None, ends, lambda _: UNFINISHED, undo)
-                self.writer.add(judged, undo=undo)
-
     def _report_oddities(self) -> None:
         """Warn of the mistakes that no single call shows."""
-        if running := np.count_nonzero(self.slicer.lengths):
-            level, hint = (
-                (logging.INFO, "") if self.writer.total else (logging.WARNING, _NONE_ENDED)
-            )
+        if running := sum(source.count_running() for source in self.sources):
+            is_odd = not self.writer.total
             logger.log(
-                level, "Dropped %d running episodes; keep_unfinished stores them.%s", running, hint
+                logging.WARNING if is_odd else logging.INFO,
+                "Dropped %d running episodes; keep_unfinished stores them.%s",
+                running,
+                " No episode ever ended: if some did, pass `ends=` or `starts=`." * is_odd,
             )
-        types = self.slicer.schema.types
-        for key in sorted({key for source in self.sources for key in source.info_keys}):
-            if types and not under(types, INFOS + key):
+        for path in sorted(self.expected) if self._columns else ():
+            if path.startswith(INFOS) and not under(self._columns, path):
+                key = path.removeprefix(INFOS)
                 logger.warning("info_keys has %r, but no step's info had a value for it.", key)

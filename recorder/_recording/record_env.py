@@ -1,9 +1,12 @@
 """`RecordEnv`: record one env, beneath anybody's preprocessing."""
 
-import inspect
+import copy
 import multiprocessing
 import os
+import time
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +14,30 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.error import ResetNeeded
 
-from recorder._base.arrays import Array
-from recorder._base.errors import WarnOnce
+from recorder._base.errors import FormatError, WarnOnce, logger
+from recorder._base.files import make_folder
 from recorder._data.names import ROOM
-from recorder._envs.describe import recipe_of
+from recorder._data.summary import KeepRule
+from recorder._envs.describe import layers, recipe_of
+from recorder._envs.seeding import SeedEachEpisode
 from recorder._envs.start import Start, note_options, note_state
-from recorder._recording.blocks.block import NO_ENDS, Ends
 from recorder._recording.columns import (
+    LOST_STEP,
     ColumnMaker,
     WrapperColumns,
-    own_columns,
     warn_of_preprocessing,
 )
-from recorder._recording.free_file import claim_recorder
-from recorder._recording.infos import as_whole, snapshot
-from recorder._recording.keeper import TORN, Intake
-from recorder._recording.recorder import Recorder, intake_of
-from recorder._recording.single_rows import SingleRows
+from recorder._recording.episode_buffer import EpisodeBuffer
+from recorder._recording.infos import as_whole
+from recorder._recording.judge import Judge
+from recorder._recording.keeper import Keeper, Options
+from recorder._recording.rules import Best, NonFinite, Novelty
+from recorder._storage.file_format import rank_path
 from recorder._storage.journal.interrupts import Uninterrupted
+from recorder._storage.rank_file import RankFile
+
+# Where a RecordEnv stands. It stays STEPPING if an error or Ctrl-C comes before a row is stored.
+NEW, RECORDING, STEPPING, ENDED, IDLE = range(5)
 
 
 class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -69,28 +78,23 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
                 f"env is a {type(env).__name__}, expected a single Gymnasium env: wrap each env "
                 "where it is made, or use RecordEpisodes for a vector env."
             )
-        inspect.signature(Recorder).bind(directory, 1, env=env, **recorder_options)
+        self._options = Options(**recorder_options)
         super().__init__(env)
         spaces = env.observation_space, env.action_space
         self._columns = WrapperColumns(
             *spaces, info_keys, columns, stores_observations=observations
         )
-        self._folder, self._options = Path(directory).expanduser().absolute(), recorder_options
-        self._episode = SingleRows(self._columns, tuple(info_keys))
-        self._intake: Intake | None = None
-        self._pid = 0
-        self._is_recording = False
-        """False from the end of an episode to the next reset."""
-        self._is_torn = False
-        """Whether the env may have taken a step that the running episode lacks."""
-        self._annotations: dict[str, Array] = {}
+        self._folder = Path(directory).expanduser().absolute()
+        self._episode: EpisodeBuffer | None = None
+        self._judge = Judge([])
+        self._state = NEW
         self._warn = WarnOnce()
         warn_of_preprocessing(env)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as a planner makes to look ahead, records nothing unless it is reset."""
-        episode = SingleRows(self._columns, self._episode.info_keys)
-        return vars(self) | {"_intake": None, "_episode": episode, "_is_recording": False}
+        state = NEW if self._state == NEW else IDLE
+        return vars(self) | {"_episode": None, "_judge": Judge([]), "_state": state}
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
@@ -99,100 +103,129 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def annotate(self, **columns: Any) -> None:
         """Add values, such as the learner's estimates, to the row of the next step."""
-        self._annotations |= own_columns(columns, "annotate", None)
+        self._columns.annotations |= self._columns.own(columns, "annotate")
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         """Reset the env. An episode that this cuts short is recorded as truncated."""
-        if self._intake is None or self._pid != os.getpid():
-            self._open()
-        elif self._is_recording:
-            self._hand_over(self._episode.end(terminated=False, truncated=True))
+        if self._episode is None or self._episode.keeper.pid != os.getpid():
+            self._episode = self._open()
+        elif self._episode.length:
+            self._end(self._episode, terminated=False, truncated=True)
+        self._state = IDLE
         state = note_state(self.env.unwrapped) if seed is None else None
         start = Start(as_whole(seed), None, note_options(options), state)
         result = observation, info = self.env.reset(seed=seed, options=options)
-        self._episode.observation = self._columns.observations.copy(observation)
-        reported = as_whole(info.get("seed"))
-        if reported is not None and not self._was_seeded_with(reported):
-            reported = None
-        self._episode.start = start.with_reported(reported, as_whole(info.get(ROOM)))
-        self._is_recording, self._is_torn = True, False
+        if info or seed is not None:
+            start = start.with_reported(self._seed_in(info), as_whole(info.get(ROOM)))
+        self._episode.begin(self._columns.observations.copy(observation), start)
+        self._state = RECORDING
         return result
 
     def step(self, action: Any) -> Any:
         """Step the env, and record the transition."""
-        if self._is_torn or not self._is_recording:
+        episode = self._episode
+        if self._state != RECORDING or episode is None:
             return self._step_unrecorded(action)
-        episode, columns = self._episode, self._columns
-        taken = columns.actions.copy(action)
-        self._is_torn = True
+        taken = self._columns.actions.copy(action)
+        self._state = STEPPING
         result = observation, reward, terminated, truncated, info = self.env.step(action)
-        following = columns.observations.copy(observation)
-        picked = info and {key: snapshot(info[key]) for key in columns.infos.paths if key in info}
-        own, self._annotations = self._annotations, {}
-        if columns.maker:
-            own = own_columns(columns.maker(observation, info), "columns", None) | own
-        reward = reward if type(reward) is float else snapshot(reward)
-        episode.rows.append((episode.observation, taken, reward, picked or None, own))
-        episode.observation, self._is_torn = following, False
+        episode.add(taken, observation, reward, info)
         if terminated or truncated:
-            self._hand_over(episode.end(bool(terminated), bool(truncated)))
-        elif episode.is_due():
-            self._hand_over(NO_ENDS)
+            self._end(episode, bool(terminated), bool(truncated))
+        else:
+            self._state = RECORDING
+            if time.monotonic() >= episode.keeper.due_at:
+                episode.keeper.store()
         return result
 
     def close(self) -> None:
         """Close the file and the env. A later reset claims another file."""
-        intake, self._intake, self._is_recording = self._intake, None, False
+        episode, self._episode = self._episode, None
         try:
-            if intake:
-                intake.close()
+            if episode:
+                episode.keeper.close()
         finally:
             super().close()
 
-    def _open(self) -> None:
-        recipe = recipe_of(self.env).as_stored()
-        recorder = claim_recorder(self._folder, self._options)
-        intake = intake_of(recorder)
+    def _open(self) -> EpisodeBuffer:
+        recipe = recipe_of(self.env)
+        rules = [_own_copy(rule) for rule in self._options.rules()]
+        keeper = _claim_file(self._folder, self._options)
+        keeper.serve(self, rules)
+        keeper.describe(0, [recipe])
         # A worker ends without running any exit handler, so nothing may wait in its memory.
-        intake.commits_every_episode = multiprocessing.parent_process() is not None
-        self._episode = SingleRows(self._columns, self._episode.info_keys)
-        intake.attach(self._episode, [recipe])
-        self._intake, self._pid, self._is_recording = intake, os.getpid(), False
+        keeper.commits_every_episode = multiprocessing.parent_process() is not None
+        self._judge = Judge(rules, keeper.errors.append)
+        return EpisodeBuffer(keeper, self._columns, 0)
 
-    def _was_seeded_with(self, seed: int) -> bool:
-        """Whether the `seed` of a reset's info is that reset's, and no level's number or such."""
-        is_ours = "<SeedEachEpisode" in str(self.env)
-        return is_ours or getattr(self.env.unwrapped, "np_random_seed", None) == seed
+    def _end(self, episode: EpisodeBuffer, terminated: bool, truncated: bool) -> None:
+        episode.keeper.check_open()
+        with Uninterrupted():
+            self._state = ENDED
+            episode.end(self._judge, terminated, truncated)
+            episode.keeper.store()
+
+    def _seed_in(self, info: Any) -> int | None:
+        """The `seed` of a reset's info, if it is that reset's, and no level's number or such."""
+        seed = as_whole(info.get("seed"))
+        if seed is None or getattr(self.env.unwrapped, "np_random_seed", None) == seed:
+            return seed
+        return seed if any(isinstance(each, SeedEachEpisode) for each in layers(self.env)) else None
 
     def _step_unrecorded(self, action: Any) -> Any:
         """A step of a copy, or after the end of an episode, or after one that was lost."""
-        if not self._pid:
+        if self._state == NEW:
             raise ResetNeeded("Call reset() on RecordEnv before step(): it saw no first frame.")
-        if self._is_recording:
-            self._warn("torn", TORN)
-            self._hand_over(self._episode.end(terminated=False, truncated=True))
-        elif self._intake and not self._is_torn:
+        if self._episode and self._state == STEPPING:
+            self._warn("lost", LOST_STEP)
+            self._end(self._episode, terminated=False, truncated=True)
+        elif self._episode and self._state == ENDED:
             self._warn(
                 "ended",
                 "Steps between the end of an episode and the next reset() are not recorded. "
                 "If the env resets itself, put RecordEnv beneath the wrapper that does so.",
             )
-        self._annotations = {}
+        self._state, self._columns.annotations = IDLE, {}
         return self.env.step(action)
 
-    def _hand_over(self, ends: Ends) -> None:
-        """Give the intake the waiting rows. If it refuses them, the episode stops before them."""
-        intake, episode = self._intake, self._episode
-        if intake is None:
-            return
-        intake.check_open()
-        before_rows = episode.rows[0][0] if episode.rows else episode.observation
-        taken = intake.blocks_taken
-        with Uninterrupted():
-            try:
-                intake.take(episode.drain(), None, ends, cannot_repeat=True)
-            finally:
-                if intake.blocks_taken == taken:
-                    episode.observation, self._is_torn = before_rows, True
-                else:
-                    self._is_recording = ends is NO_ENDS
+
+def _own_copy(rule: KeepRule) -> KeepRule:
+    """A copy of one of our rules, since they count. Envs are often made from one dict."""
+    return copy.deepcopy(rule) if type(rule) in (Novelty, Best, NonFinite) else rule
+
+
+def _claim_file(folder: Path, options: Options) -> Keeper:
+    """Open the file with the lowest rank that is free, unless the options name a rank.
+
+    With `resume`, a file is free unless another recorder has it open.
+    """
+    options = replace(options, num_ranks=options.num_ranks or 0)
+    if options.rank is not None:
+        return Keeper(folder, options.header(1), options)
+    make_folder(folder)
+    if not options.resume:
+        _warn_if_late(folder)
+    rank = 0
+    while True:
+        path = rank_path(folder, rank)
+        if options.resume or not path.exists():
+            # Making a folder is atomic over all hosts, also where locks are not.
+            reservation = path.with_name(f".{path.name}.claim")
+            with suppress(FileExistsError, BlockingIOError):
+                reservation.mkdir()
+                try:
+                    return Keeper(folder, replace(options, rank=rank).header(1), options)
+                finally:
+                    reservation.rmdir()
+        rank += 1
+
+
+def _warn_if_late(folder: Path) -> None:
+    with suppress(OSError, FormatError):
+        if len(RankFile.read(rank_path(folder, 0)).table):
+            logger.warning(
+                "%s has episodes already. This env counts its steps from 0, as if it had played "
+                "beside them, which skews the job's steps and the first visits. If it is for "
+                "evaluation or for another experiment, give it a folder of its own.",
+                folder,
+            )

@@ -1,6 +1,6 @@
 """`RecordEpisodes`: record a vector env by wrapping it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -9,25 +9,29 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AsyncVectorEnv
 
 from recorder._base.arrays import Array, to_array
-from recorder._base.errors import WarnOnce, whole_number
+from recorder._base.errors import InputError, WarnOnce, whole_number
 from recorder._envs.describe import recipes_of
 from recorder._envs.start import Start
-from recorder._recording.blocks.block import NO_ENDS
+from recorder._recording.blocks.slicer import Slicer
 from recorder._recording.columns import (
+    LOST_STEP,
     ColumnMaker,
     WrapperColumns,
-    own_columns,
     warn_of_preprocessing,
 )
 from recorder._recording.infos import batched
-from recorder._recording.keeper import TORN, no_rows
-from recorder._recording.recorder import Recorder, intake_of
-from recorder._recording.vector import autoreset
+from recorder._recording.recorder import Recorder, parts_of
 from recorder._recording.vector.adapter import as_vector_env
-from recorder._recording.vector.atari_quirks import Outcome, dialect_of
-from recorder._recording.vector.autoreset import Resets, chosen_envs
+from recorder._recording.vector.atari_quirks import dialect_of
+from recorder._recording.vector.autoreset import (
+    NEXT_STEP,
+    SAME_STEP,
+    Resets,
+    autoreset_of,
+    chosen_envs,
+)
 from recorder._recording.vector.finals import StepResults
-from recorder._recording.vector.lump import Lump
+from recorder._recording.vector.vector_buffer import Step, VectorBuffer
 from recorder._storage.journal.interrupts import Uninterrupted
 
 if TYPE_CHECKING:
@@ -73,61 +77,59 @@ class RecordEpisodes(VectorWrapper):
         observations: bool = True,
     ) -> None:
         env = as_vector_env(env)
-        self._intake = intake_of(recorder)
+        self._recorder, (slicer, self._judge) = recorder, parts_of(recorder)
         first_env = whole_number(first_env, "first_env")
-        envs = range(first_env, first_env + env.num_envs)
-        self._intake.check_free(envs)
+        envs, self._keeper = range(first_env, first_env + env.num_envs), slicer.keeper
+        earlier = _earlier_lumps(slicer, envs)
         super().__init__(env)
-        self._autoreset = autoreset.autoreset_of(env, autoreset_mode)
-        is_same_step = self._autoreset is autoreset.same_step
+        self._mode = autoreset_of(env, autoreset_mode)
+        is_same_step = self._mode == SAME_STEP
         self._dialect = dialect_of(env, is_same_step=is_same_step)
         spaces = env.single_observation_space, env.single_action_space
         self._columns = WrapperColumns(
             *spaces, info_keys, columns, stores_observations=observations
         )
-        self._results = StepResults(env.unwrapped, self._columns, is_same_step=is_same_step)
+        self._results = StepResults(env, self._columns, is_same_step=is_same_step)
         self._resets = Resets(env.unwrapped)
-        self._lump = Lump(envs, self._columns, info_keys, self._dialect)
-        self._between: Array = np.zeros(len(envs), bool)
+        self._between: list[int] = []
         """The envs whose episode has ended and whose next has not begun."""
-        self._skipped: Array | None = None
+        self._skipped: set[int] = set()
         """The envs whose running episode has lost a step, and is not recorded any further."""
-        self._annotations: dict[str, Array] = {}
+        self._is_stepping = False
+        """This stays true if an error or Ctrl-C comes before a step is recorded."""
         self._was_reset, self._warn = False, WarnOnce()
         warn_of_preprocessing(env)
         recipes = recipes_of(env)
-        stored = {id(recipe): recipe for recipe in recipes}  # thousands of envs may share one
-        as_dicts = {key: recipe.as_stored() for key, recipe in stored.items()}
-        self._intake.attach(self._lump, [as_dicts[id(recipe)] for recipe in recipes])
+        for lump in earlier:
+            lump.cut_short(range(len(lump.envs)), self._judge)
+            self._keeper.sources.remove(lump)
+        self._keeper.describe(envs.start, recipes)
+        self._episodes = VectorBuffer(slicer, envs, self._columns, self._dialect)
 
     def annotate(self, **columns: Any) -> None:
         """Add `[envs, ...]` arrays, such as the learner's values, to the row of the next step."""
-        self._annotations |= own_columns(columns, "annotate", len(self._lump.envs))
+        self._columns.annotations |= self._columns.own(columns, "annotate", self.num_envs)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         """Reset the envs. An episode that this cuts short is recorded as truncated."""
-        lump = self._lump
-        self._intake.check_open()
-        self._end_torn_episodes()
-        chosen = chosen_envs(options, len(lump.envs))  # the env removes that option
+        self._catch_up()
+        chosen = chosen_envs(options, self.num_envs)  # the env removes that option
         may_ignore_mask = not self._resets.has_single_envs and "reset_mask" in (options or {})
         noted = self._resets.before_reset(np.flatnonzero(chosen).tolist(), seed, options)
-        try:
-            result = self.env.reset(seed=seed, options=options)
-            observations, info = self._columns.observations.copy(result[0]), batched(result[1])
-        except BaseException:
-            self._tear()
-            raise
+        self._is_stepping = True
+        result = self.env.reset(seed=seed, options=options)
+        observations, info = self._columns.observations.copy(result[0]), batched(result[1])
         with Uninterrupted():
-            for path, before in lump.observations.items() if may_ignore_mask else ():
+            for path, before in self._episodes.observations.items() if may_ignore_mask else ():
                 chosen |= (before != observations[path]).reshape(len(chosen), -1).any(axis=1)
-            ends = lump.ends_between_steps(chosen, self._dialect.in_doubt)
+            envs = np.flatnonzero(chosen).tolist()
+            self._episodes.cut_short(envs, self._judge)
             self._dialect.reset(chosen, info)
-            lump.observations, self._was_reset = observations, True
-            self._begin(chosen, info, noted)
             if not self._resets_again():
-                self._between = self._between & ~chosen
-            self._intake.take(no_rows(lump.envs), None, ends, cannot_repeat=True)
+                self._between = [env for env in self._between if not chosen[env]]
+            self._was_reset = True
+            self._move_on(observations, envs, info, noted)
+            self._keeper.store()
         return result
 
     def step(self, actions: Any) -> Any:
@@ -136,83 +138,98 @@ class RecordEpisodes(VectorWrapper):
             raise ResetNeeded(
                 "Call reset() on RecordEpisodes before step(): it saw no first frame."
             )
-        intake = self._intake
-        intake.check_open()
-        if self._lump.torn:
-            self._warn("torn", TORN)
-            self._end_torn_episodes()
-        row = self._columns.actions.copy(actions)
-        noted = {}
-        if self._autoreset is autoreset.next_step:
-            noted = self._resets.before_autoreset(self._between.nonzero()[0].tolist())
-        taken = intake.blocks_taken
-        try:
-            result = self.env.step(actions)
-            with Uninterrupted():
-                self._record(row, result, noted)
-        except BaseException:
-            if intake.blocks_taken == taken and not self._lump.torn:
-                self._tear()
-            raise
+        self._catch_up()
+        taken = self._columns.actions.copy(actions)
+        noted = self._resets.before_autoreset(self._between) if self._mode == NEXT_STEP else {}
+        self._is_stepping = True
+        result = self.env.step(actions)
+        self._record(taken, result, noted)
+        self._keeper.store()
         return result
 
     def close(self, **kwargs: Any) -> None:
         """Close the env. The recorder stays open, and its owner closes it."""
-        self._lump.is_closed = True
+        self._episodes.is_closed = True
         super().close(**kwargs)
 
-    def _record(self, row: dict[str, Array], result: Any, noted: dict[int, Start]) -> None:
-        lump, intake = self._lump, self._intake
+    def _record(self, arrays: dict[str, Array], result: Any, noted: dict[int, Start]) -> None:
+        """Add one step to the running episodes. If it is refused, they end before it."""
+        columns, dialect = self._columns, self._dialect
         observation, rewards, terminated, truncated, info = result
-        observations, info = self._columns.observations.copy(observation), batched(info)
-        outcome = Outcome(to_array(rewards), _flags(terminated), _flags(truncated))
-        outcome = self._dialect.read(outcome, info)
-        if (late := outcome.ended_before) is not None and late.any():
-            self._between = self._between | late
-            intake.take(no_rows(lump.envs), None, lump.ends_between_steps(late, late))
-        phase = self._autoreset(self._between, outcome.terminated | outcome.truncated)
-        self._between, valid, taken = phase.between, phase.valid, intake.blocks_taken
-        for left_out in (outcome.paused, self._skipped):
-            valid = valid if left_out is None else valid & ~left_out
+        observations, info = columns.observations.copy(observation), batched(info)
+        truncated = _flags(truncated)
+        rewards, terminated = dialect.read(to_array(rewards), _flags(terminated), truncated, info)
+        arrays["rewards"] = rewards.copy()
+        if (late := dialect.ended_before) is not None and late.any():
+            self._between = [*self._between, *np.flatnonzero(late).tolist()]
+            self._episodes.cut_short(np.flatnonzero(late).tolist(), self._judge, late)
+        idle = between = self._between
+        ended = (terminated | truncated).nonzero()[0].tolist()
+        if between and not set(between).isdisjoint(ended):
+            ended = sorted(set(ended) - set(between))
+        if self._skipped or dialect.paused is not None:
+            paused = () if dialect.paused is None else np.flatnonzero(dialect.paused).tolist()
+            idle = list(self._skipped.union(between, paused))
+        started = between if self._mode == NEXT_STEP else ended if self._mode == SAME_STEP else []
+        if self._mode != SAME_STEP:
+            self._between = ended if self._mode == NEXT_STEP else between + ended
         try:
-            annotations, self._annotations = self._annotations, {}
-            ended = phase.ended.nonzero()[0]
-            sparse, finals = self._results.read(observation, observations, info, valid, ended)
-            sparse |= {path: (values, valid) for path, values in annotations.items()}
-            row["rewards"] = outcome.rewards
-            block = self._columns.block(lump.observations, row, sparse, lump.envs.start)
-            flags = outcome.terminated, outcome.truncated
-            ends = lump.ends(ended, finals, *flags) if len(ended) else NO_ENDS
-            intake.take(block, valid[None], ends, cannot_repeat=True)
-        finally:
-            if intake.blocks_taken == taken:
-                self._tear()
-            lump.observations = observations
-            if phase.started is not None:
-                self._begin(phase.started, info, noted)
+            sparse, finals = self._results.read(observation, observations, info, idle, ended)
+            step = Step(arrays, sparse, idle, ended, terminated, truncated, finals)
+            self._episodes.add(step, self._judge)
+        except Exception:
+            self._lose_step()
+            self._move_on(observations, started, info, noted)
+            raise
+        self._move_on(observations, started, info, noted)
 
-    def _begin(self, started: Array, info: Mapping[str, Any], noted: dict[int, Start]) -> None:
-        self._lump.begin(started.nonzero()[0].tolist(), info, noted)
-        if self._skipped is not None:
-            skipped = self._skipped & ~started
-            self._skipped = skipped if skipped.any() else None
+    def _move_on(self, observations: Any, started: list[int], info: Any, noted: Any) -> None:
+        """Note where the envs stand, and that the `started` ones have begun an episode."""
+        self._episodes.begin(started, info, noted)
+        self._skipped.difference_update(started)
+        self._episodes.observations, self._is_stepping = observations, False
 
-    def _tear(self) -> None:
+    def _catch_up(self) -> None:
+        """Truncate the episodes that lost a step.
+
+        This waits for the next call, so that after Ctrl-C they count as unfinished.
+        """
+        self._keeper.check_open()
+        if self._is_stepping:
+            self._lose_step()
+            self._between, self._is_stepping = [], False
+
+    def _lose_step(self) -> None:
         """The envs may have moved without us. Their episodes must not go on over that gap."""
-        self._lump.torn = self._lump.cut_short()[1]
-        self._skipped = np.ones(len(self._between), bool)
-
-    def _end_torn_episodes(self) -> None:
-        """Only now, so that Ctrl-C at the end of a script leaves them unfinished like any other."""
-        if ends := self._lump.torn:
-            self._lump.torn = None
-            self._intake.take(no_rows(self._lump.envs), None, ends, cannot_repeat=True)
+        if self._was_reset:
+            self._warn("lost", LOST_STEP)
+        self._episodes.cut_short(range(self.num_envs), self._judge)
+        self._skipped = set(range(self.num_envs))
 
     def _resets_again(self) -> bool:
         """Whether a worker still resets at its next step, as if the caller had not."""
         base = self.unwrapped
         lacks_shared_memory = isinstance(base, AsyncVectorEnv) and not base.shared_memory
-        return lacks_shared_memory and self._autoreset is autoreset.next_step
+        return lacks_shared_memory and self._mode == NEXT_STEP
+
+
+def _earlier_lumps(slicer: Slicer, envs: range) -> list[VectorBuffer]:
+    """The closed vector envs that had some of `envs`. Raises unless a wrapper may take those."""
+    slicer.keeper.check_open()
+    if envs.start < 0 or envs.stop > len(slicer.envs):
+        raise InputError(
+            f"This lump has envs {envs.start} to {envs.stop - 1}, but the recorder has "
+            f"num_envs={len(slicer.envs)}: raise that, or change first_env."
+        )
+    lumps = [each for each in slicer.keeper.sources if isinstance(each, VectorBuffer)]
+    lumps = [each for each in lumps if each.envs.start < envs.stop and envs.start < each.envs.stop]
+    for other in lumps:
+        if not other.is_closed:
+            raise InputError(
+                f"Another RecordEpisodes already records env {max(envs[0], other.envs[0])}: "
+                "give each lump its own first_env, or close the other."
+            )
+    return lumps
 
 
 def _flags(value: Any) -> Array:

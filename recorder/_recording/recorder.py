@@ -1,8 +1,6 @@
 """`Recorder`: record the buffers of a training loop."""
 
-import logging
 import os
-import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,26 +8,17 @@ from typing import Any, Literal, Self
 
 import gymnasium
 
-from recorder._base.errors import InputError, whole_number
-from recorder._base.launcher import launcher_place
-from recorder._data.codecs import codec_named
+from recorder._base.errors import InputError, logger
 from recorder._data.schema import Schema
 from recorder._data.summary import KeepRule
 from recorder._envs.describe import recipe_of
+from recorder._envs.recipe import Recipe
 from recorder._recording.blocks.block import FIRST_ENV, LAYOUTS, Block, check_rooms, make_block
 from recorder._recording.blocks.boundaries import find_ends
-from recorder._recording.keeper import Intake
-from recorder._recording.keeping import rules_for
-from recorder._recording.rules import any_of
-from recorder._recording.totals.stats import parse_stats
-from recorder._recording.totals.tracking import parse_track
-from recorder._storage.header import Header
-from recorder._storage.writer import RankWriter
-
-logger = logging.getLogger("recorder")
-
-_intakes = weakref.WeakValueDictionary[int, Intake]()
-"""By the id of their recorder. Wrappers find them here, so that `Recorder` need not show them."""
+from recorder._recording.blocks.slicer import Slicer
+from recorder._recording.judge import Judge
+from recorder._recording.keeper import Keeper, Options
+from recorder._storage.journal.interrupts import Uninterrupted
 
 
 class Recorder:
@@ -79,35 +68,35 @@ class Recorder:
         env: gymnasium.Env[Any, Any] | str | None = None,
         num_ranks: int | None = None,
     ) -> None:
-        header = _header(num_envs, rank, num_ranks, metadata)
-        recipe = None if env is None else _recipe(env)
-        reductions, tracked = parse_stats(stats), parse_track(track)
-        rule = any_of(rules_for(keep, reductions, tracked))
-        header = replace(header, stats={n: list(s) for n, s in reductions.items()}, track=tracked)
-        self._num_envs = header.num_envs
-        folder, codec = Path(directory).expanduser().absolute(), codec_named(compression)
-        self._writer = RankWriter(folder, header, resume=resume, fsync=fsync)
-        self._intake = _intakes[id(self)] = Intake(
-            self._writer,
-            codec,
-            rule,
-            num_envs=header.num_envs,
-            stats=reductions,
-            track=tracked,
-            unfinished=keep_unfinished,
+        options = Options(
+            keep=keep,
+            rank=rank,
+            metadata=metadata,
+            resume=resume,
+            compression=compression,
+            keep_unfinished=keep_unfinished,
+            fsync=fsync,
+            stats=stats,
+            track=track,
+            num_ranks=num_ranks,
         )
+        header, rules = options.header(num_envs), options.rules()
+        recipe = None if env is None else _recipe(env)
+        self._keeper = Keeper(Path(directory).expanduser().absolute(), header, options)
+        self._slicer, self._judge = Slicer(self._keeper, range(header.num_envs)), Judge(rules)
+        self._keeper.serve(self, rules)
         if recipe:
-            self._intake.describe(0, [recipe] * header.num_envs)
+            self._keeper.describe(0, [recipe] * header.num_envs)
 
     @property
     def total_episodes(self) -> int:
         """Episodes that this rank has finished, those before a resume included."""
-        return self._writer.total
+        return self._keeper.writer.total
 
     @property
     def kept_episodes(self) -> int:
         """How many of `total_episodes` were kept."""
-        return self._writer.kept
+        return self._keeper.writer.kept
 
     def record(
         self,
@@ -137,17 +126,19 @@ class Recorder:
         if not isinstance(layout, str) or layout not in LAYOUTS:
             expected = " or ".join(f"{name!r} for {axes}" for name, axes in LAYOUTS.items())
             raise InputError(f"layout is {layout!r}, expected {expected}.")
-        self._record(make_block(buffers, layout, first_env, self._num_envs), ends, starts, mask)
+        self._record(
+            make_block(buffers, layout, first_env, len(self._slicer.envs)), ends, starts, mask
+        )
 
     def record_step(
         self, row: Mapping[str, Any], *, ends: Any = None, first_env: int = 0, mask: Any = None
     ) -> None:
         """Record one step: `record` with `[envs, ...]` arrays, which have no time axis."""
-        self._record(make_block(row, None, first_env, self._num_envs), ends, None, mask)
+        self._record(make_block(row, None, first_env, len(self._slicer.envs)), ends, None, mask)
 
     def close(self) -> None:
         """Store the last summaries and release the file. A second call does nothing."""
-        self._intake.close()
+        self._keeper.close()
 
     def __enter__(self) -> Self:
         return self
@@ -156,10 +147,9 @@ class Recorder:
         self.close()
 
     def _record(self, block: Block, ends: Any, starts: Any, mask: Any) -> None:
-        intake = self._intake
-        intake.check_open()
-        is_first = not intake.schema.types
-        schema = Schema.of(block.columns) if is_first else intake.schema
+        self._keeper.check_open()
+        is_first = not self._slicer.schema.types
+        schema = Schema.of(block.columns) if is_first else self._slicer.schema
         valid = None if mask is None else block.flags(mask, "mask")
         check_rooms(block, valid)
         found = find_ends(block, schema, ends, starts)
@@ -168,38 +158,20 @@ class Recorder:
                 logger.warning(
                     "Scores are summed from 'rewards', not %r: rename that column.", name
                 )
-        intake.take(block, valid, found)
+        with Uninterrupted():  # so that Ctrl-C never leaves the caller in doubt about a block
+            self._slicer.take(block, valid, found, self._judge)
+            self._keeper.store()
 
 
-def intake_of(recorder: Recorder) -> Intake:
-    """The way into a recorder, for a wrapper."""
+def parts_of(recorder: Recorder) -> tuple[Slicer, Judge]:
+    """A wrapper's way into a recorder: its slicer, and a judge that outlives a rule's error."""
     if not isinstance(recorder, Recorder):
         raise TypeError(f"recorder is {recorder!r}, expected Recorder(directory, num_envs).")
-    return _intakes[id(recorder)]
+    slicer, rules = recorder._slicer, recorder._judge.rules  # noqa: SLF001
+    return slicer, Judge(rules, slicer.keeper.errors.append)
 
 
-def _recipe(env: object) -> dict[str, Any]:
+def _recipe(env: object) -> Recipe:
     if not isinstance(env, gymnasium.Env | str) or hasattr(env, "single_action_space"):
         raise TypeError(f"env is a {type(env).__name__}, expected an id or a single Gymnasium env.")
-    return replace(recipe_of(env), room_follows_action=False).as_stored()
-
-
-def _header(
-    num_envs: int, rank: int | None, num_ranks: int | None, metadata: Mapping[str, Any] | None
-) -> Header:
-    place = launcher_place()
-    rank = place.rank if rank is None else whole_number(rank, "rank")
-    if not 0 <= rank < 10**9:
-        raise InputError(f"rank is {rank}, expected 0 to 999,999,999.")
-    if whole_number(num_envs, "num_envs") < 1:
-        raise InputError(f"num_envs is {num_envs}, expected 1 or more.")
-    if metadata is not None and not isinstance(metadata, Mapping):
-        raise TypeError(f"metadata is a {type(metadata).__name__}, expected a dict: try vars().")
-    size = place.size if rank == place.rank else 0
-    if num_ranks is not None:
-        size = whole_number(num_ranks, "num_ranks")
-        if size and not rank < size < 10**9:
-            raise InputError(
-                f"num_ranks is {size}, expected more than rank {rank}: pass rank= too."
-            )
-    return Header(rank=rank, num_envs=int(num_envs), num_ranks=size, metadata=dict(metadata or {}))
+    return replace(recipe_of(env), room_follows_action=False)

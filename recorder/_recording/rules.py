@@ -1,116 +1,58 @@
-"""Keep rules beside `Novelty`: the best, the first visits, the broken, and several at once."""
+"""The keep rules: the rare, the best, the first visits and the broken."""
 
 import heapq
 import math
 import operator
-from collections.abc import Hashable, Iterable, Sequence
+import threading
+from collections.abc import Hashable, Iterable
 from fractions import Fraction
 from typing import Any
 
 from recorder._base.errors import InputError, whole_number
-from recorder._base.undo import on_failure
-from recorder._data.summary import EpisodeSummary, KeepRule, format_rooms
+from recorder._data.summary import EpisodeSummary, format_rooms
 
 _NAMED_VALUES = 3
+_MANY_SCORES = (
+    "Most scores have a bucket to themselves. Widen the buckets, as in "
+    "keep=Novelty(score_multiple=10), or keep the best with keep=Best(20)."
+)
+_MANY_ROOMS = (
+    "Most episodes enter a set of rooms of their own. If those are cells of a grid, "
+    "give the column another name and pass track=[that name], which keeps first visits."
+)
+_MANY_VALUES = (
+    "Most episodes reach a value of a tracked column that none had before. Track coarser cells."
+)
 
 
-class Best:
-    """Keeps an episode that is among the `count` best so far, so the true best are always kept.
+class Reason(str):
+    """The answer of one of our rules, with advice in case most episodes get such an answer."""
 
-    `by` is "score", "length" or the name of a stat. With `lowest`, less is better.
-    A tie keeps the earlier episode, and NaN is never among the best.
+    advice: tuple[str, ...] = ()
 
-    >>> keep = Best(2)
-    >>> [score for score in (3, 1, 1, 2, 0, 5) if keep(EpisodeSummary(score=score))]
-    [3, 1, 2, 5]
+    @classmethod
+    def of(cls, parts: list[tuple[str, str | None]]) -> "Reason":
+        """One reason from several texts, each with its advice."""
+        reason = cls("; ".join(text for text, _ in parts))
+        reason.advice = tuple(advice for _, advice in parts if advice)
+        return reason
+
+
+class _Rollback(threading.local):
+    """The calls that take back what our rules have counted, while a call can still be refused.
+
+    It belongs to the thread, because a user's own function may call one of our rules.
     """
 
-    def __init__(self, count: int = 1, *, by: str = "score", lowest: bool = False) -> None:
-        self._count = whole_number(count, "count")
-        if self._count < 1:
-            raise InputError(f"count is {count}, expected 1 or more.")
-        if not isinstance(by, str):
-            raise TypeError(f"by is {by!r}, expected 'score', 'length' or the name of a stat.")
-        self.by = by
-        self._sign = -1 if lowest else 1
-        self._best: list[float] = []
-        """A heap, with the worst of the best at its top."""
+    steps: list[tuple[Any, ...]] | None = None
 
-    def __call__(self, summary: EpisodeSummary) -> str | bool:
-        """Count the episode; return why it is worth keeping, or False."""
-        by, best = self.by, self._best
-        value = getattr(summary, by) if by in ("score", "length") else summary.stats.get(by)
-        if value is None or math.isnan(value):
-            return False
-        merit, is_full = self._sign * float(value), len(best) == self._count
-        if is_full and merit <= best[0]:
-            return False
-        on_failure(self._take_back, merit, best[:1] if is_full else [])
-        (heapq.heapreplace if is_full else heapq.heappush)(best, merit)
-        word = "highest" if self._sign > 0 else "lowest"
-        place = f"among the {self._count} {word}" if self._count > 1 else word
-        return f"{by} {value:.6g}, {place} so far"
-
-    def _take_back(self, merit: float, ousted: list[float]) -> None:
-        """`merit` is an object of its own, so it is in the heap only if it was pushed."""
-        others = [other for other in self._best if other is not merit]
-        if len(others) < len(self._best):
-            self._best = sorted(others + ousted)
+    def note(self, *step: Any) -> None:
+        """Remember a function and its arguments."""
+        if self.steps is not None:
+            self.steps.append(step)
 
 
-class FirstVisit:
-    """Keeps an episode that is the first of its rank to reach some value of a tracked column.
-
-    >>> FirstVisit()(EpisodeSummary(firsts={"cell": {(3, 4): 1207}}))
-    'first visit to cell (3, 4)'
-    """
-
-    def __call__(self, summary: EpisodeSummary) -> str | bool:
-        """Return why the episode is worth keeping, or False."""
-        if not summary.firsts:
-            return False
-        places = [(path, value) for path, values in summary.firsts.items() for value in values]
-        named = ", ".join(f"{path} {value!r:.40}" for path, value in places[:_NAMED_VALUES])
-        more = len(places) - _NAMED_VALUES
-        return f"first visit to {named}" + (f" and {more} more" if more > 0 else "")
-
-
-class NonFinite:
-    """Keeps the 1st, 2nd, 5th, 10th... episode whose score or any stat is NaN or infinite.
-
-    >>> NonFinite()(EpisodeSummary(stats={"value": float("nan")}))
-    'value is nan, non-finite episode 1'
-    """
-
-    def __init__(self) -> None:
-        self._seen = 0
-
-    def __call__(self, summary: EpisodeSummary) -> str | bool:
-        """Count the episode; return why it is worth keeping, or False."""
-        if math.isfinite(summary.score) and all(map(math.isfinite, summary.stats.values())):
-            return False
-        earlier = self._seen
-        on_failure(setattr, self, "_seen", earlier)
-        self._seen += 1
-        if not is_square(earlier):
-            return False
-        numbers = {"score": summary.score, **summary.stats}
-        broken = [
-            f"{name} is {value}" for name, value in numbers.items() if not math.isfinite(value)
-        ]
-        return f"{', '.join(broken)}, non-finite episode {self._seen}"
-
-
-def any_of(rules: Sequence[KeepRule]) -> KeepRule:
-    """One rule that shows each episode to all of `rules`, and joins their reasons."""
-    if len(rules) == 1:
-        return rules[0]
-
-    def keep(summary: EpisodeSummary) -> Any:
-        answers = [answer for rule in rules if (answer := rule(summary))]
-        return bool(answers) and ("; ".join(a for a in answers if isinstance(a, str)) or True)
-
-    return keep
+rollback = _Rollback()
 
 
 class Novelty:
@@ -146,22 +88,108 @@ class Novelty:
         bucket, rooms = _bucket(summary.score, self._width), frozenset(summary.rooms)
         seen = self._seen
         same_score, same_rooms = seen.get(bucket, 0), seen.get(rooms, 0)
-        on_failure(seen.update, ((bucket, same_score), (rooms, same_rooms)))
+        rollback.note(seen.update, ((bucket, same_score), (rooms, same_rooms)))
         seen[bucket], seen[rooms] = same_score + 1, same_rooms + 1
         score_visit = is_square(same_score) and same_score + 1
         rooms_visit = is_square(same_rooms) and same_rooms + 1
         always = self._always & rooms if self._always else None
         if not (score_visit or rooms_visit or always):
             return False
-        reasons = []
+        reasons: list[tuple[str, str | None]] = []
         if score_visit:
             label = bucket if isinstance(bucket, str) else f"{bucket:.10g}"
-            reasons.append(f"score bucket {label}, visit {score_visit}")
+            reasons.append((f"score bucket {label}, visit {score_visit}", _MANY_SCORES))
         if rooms_visit:
-            reasons.append(f"rooms {format_rooms(rooms)}, visit {rooms_visit}")
+            reasons.append((f"rooms {format_rooms(rooms)}, visit {rooms_visit}", _MANY_ROOMS))
         if always:
-            reasons.append(f"always kept: rooms {format_rooms(always)}")
-        return "; ".join(reasons)
+            reasons.append((f"always kept: rooms {format_rooms(always)}", None))
+        return Reason.of(reasons)
+
+
+class Best:
+    """Keeps an episode that is among the `count` best so far, so the true best are always kept.
+
+    `by` is "score", "length" or the name of a stat. With `lowest`, less is better.
+    A tie keeps the earlier episode, and NaN is never among the best.
+
+    >>> keep = Best(2)
+    >>> [score for score in (3, 1, 1, 2, 0, 5) if keep(EpisodeSummary(score=score))]
+    [3, 1, 2, 5]
+    """
+
+    def __init__(self, count: int = 1, *, by: str = "score", lowest: bool = False) -> None:
+        self._count = whole_number(count, "count")
+        if self._count < 1:
+            raise InputError(f"count is {count}, expected 1 or more.")
+        if not isinstance(by, str):
+            raise TypeError(f"by is {by!r}, expected 'score', 'length' or the name of a stat.")
+        self.by = by
+        self._sign = -1 if lowest else 1
+        self._best: list[float] = []
+        """A heap, with the worst of the best at its top."""
+
+    def __call__(self, summary: EpisodeSummary) -> str | bool:
+        """Count the episode; return why it is worth keeping, or False."""
+        by, best = self.by, self._best
+        value = getattr(summary, by) if by in ("score", "length") else summary.stats.get(by)
+        if value is None or math.isnan(value):
+            return False
+        merit, is_full = self._sign * float(value), len(best) == self._count
+        if is_full and merit <= best[0]:
+            return False
+        rollback.note(self._take_back, merit, best[:1] if is_full else [])
+        (heapq.heapreplace if is_full else heapq.heappush)(best, merit)
+        word = "highest" if self._sign > 0 else "lowest"
+        place = f"among the {self._count} {word}" if self._count > 1 else word
+        return f"{by} {value:.6g}, {place} so far"
+
+    def _take_back(self, merit: float, ousted: list[float]) -> None:
+        self._best.remove(merit)
+        self._best = sorted(self._best + ousted)
+
+
+class FirstVisit:
+    """Keeps an episode that is the first of its rank to reach some value of a tracked column.
+
+    >>> FirstVisit()(EpisodeSummary(firsts={"cell": {(3, 4): 1207}}))
+    'first visit to cell (3, 4)'
+    """
+
+    def __call__(self, summary: EpisodeSummary) -> str | bool:
+        """Return why the episode is worth keeping, or False."""
+        if not summary.firsts:
+            return False
+        places = [(path, value) for path, values in summary.firsts.items() for value in values]
+        named = ", ".join(f"{path} {value!r:.40}" for path, value in places[:_NAMED_VALUES])
+        more = len(places) - _NAMED_VALUES
+        text = f"first visit to {named}" + (f" and {more} more" if more > 0 else "")
+        return Reason.of([(text, _MANY_VALUES)])
+
+
+class NonFinite:
+    """Keeps the 1st, 2nd, 5th, 10th... episode whose score or any stat is NaN or infinite.
+
+    >>> NonFinite()(EpisodeSummary(stats={"value": float("nan")}))
+    'value is nan, non-finite episode 1'
+    """
+
+    def __init__(self) -> None:
+        self._seen = 0
+
+    def __call__(self, summary: EpisodeSummary) -> str | bool:
+        """Count the episode; return why it is worth keeping, or False."""
+        if math.isfinite(summary.score) and all(map(math.isfinite, summary.stats.values())):
+            return False
+        earlier = self._seen
+        rollback.note(setattr, self, "_seen", earlier)
+        self._seen += 1
+        if not is_square(earlier):
+            return False
+        numbers = {"score": summary.score, **summary.stats}
+        broken = [
+            f"{name} is {value}" for name, value in numbers.items() if not math.isfinite(value)
+        ]
+        return f"{', '.join(broken)}, non-finite episode {self._seen}"
 
 
 def is_square(count: int) -> bool:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._base.undo import Undo
 from recorder._data.packing import Judged, PackedEpisode
 from recorder._data.places import Visits
 from recorder._data.summary import EpisodeSummary
@@ -55,12 +54,10 @@ class Backlog:
         self._open: list[Judged] = []
         """The episodes that are in no batch yet."""
 
-    def add(self, judged: Sequence[Judged], num_kept: int, visits: Visits, undo: Undo) -> None:
+    def add(self, judged: Sequence[Judged], num_kept: int, visits: Visits) -> None:
         """Queue episodes, `num_kept` of which have data."""
         if judged and len(self._open) >= _BATCH_SUMMARIES:
             self.close_batch()
-        undo.remember_attributes(self)
-        undo.on_failure(self._open.__delitem__, slice(len(self._open), None))
         self._open += judged
         self._open_visits += (visits,) if visits else ()
         self.total += len(judged)

@@ -15,6 +15,7 @@ from recorder._base.errors import NotFound
 from recorder._data.codecs import EMPTY_CHECKSUM
 from recorder._data.names import FINAL_OBSERVATION
 from recorder._data.nesting import under, unflatten
+from recorder._data.packing import rows_that_fit
 from recorder._data.schema import ColumnType
 from recorder._data.summary import EpisodeSummary
 from recorder._storage import json_values
@@ -170,8 +171,7 @@ class StoredEpisode:
         With `check`, the last piece compares the checksums of the whole.
         """
         paths = self.paths(name)
-        rows_that_fit = _BLOCK_BYTES // sum(self.types[path].nbytes for path in paths)
-        size = 1 << max(rows_that_fit.bit_length() - 1, 0)  # like chunks, a power of two
+        size = rows_that_fit(_BLOCK_BYTES, sum(self.types[p].nbytes for p in paths), _BLOCK_BYTES)
         running = dict.fromkeys(paths, EMPTY_CHECKSUM) if check else {}
         for start in range(0, len(self), size):
             yield self._decode(self._fetch(paths, start, min(start + size, len(self))), running)

@@ -15,7 +15,6 @@ import numpy as np
 from recorder._base.arrays import joined
 from recorder._base.errors import InputError
 from recorder._base.files import make_folder, with_filename
-from recorder._base.undo import Undo
 from recorder._data.packing import Judged
 from recorder._data.places import Visits
 from recorder._data.spill import ChunkStore
@@ -108,23 +107,18 @@ class RankWriter:
         self.header = replace(self.header, **changes)
         self._backlog.stats = list(self.header.stats)
 
-    def add(
-        self, judged: Sequence[Judged], visits: Visits | None = None, undo: Undo | None = None
-    ) -> None:
+    def add(self, judged: Sequence[Judged], visits: Visits | None = None) -> None:
         """Queue finished episodes. An info is encoded now, since its owner may change it.
 
-        `visits` adds to the counts of values that are in these or in earlier `firsts`. It goes
-        into the file with the last episode, which must not have been committed yet.
+        `visits` adds to the counts of values that are in these or in earlier `firsts`.
         """
-        if not (judged or visits):
-            return
         judged = list(judged)
         whole = [(row, episode) for row, (_, episode) in enumerate(judged) if episode]
         for row, episode in whole:
             if not isinstance(episode.info, str):
                 info = self._encoder.dumps(episode.info, "info")
                 judged[row] = judged[row][0], replace(episode, info=info)
-        self._backlog.add(judged, len(whole), visits or {}, undo or Undo())
+        self._backlog.add(judged, len(whole), visits or {})
 
     def commit(self) -> None:
         """Store all that is queued, so that it survives a kill.
@@ -132,7 +126,8 @@ class RankWriter:
         After a failure this starts with one batch and doubles, so that a disk that stays full
         costs each call the same, however long the queue has grown.
         """
-        self._backlog.close_batch()
+        with Uninterrupted():
+            self._backlog.close_batch()
         while self._file.note.total < self.total or self._file.note.header is not self.header:
             limit, self._limit = self._limit, 1
             try:

@@ -8,8 +8,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recorder import Best, EpisodeSummary, FirstVisit, NonFinite, Novelty, Recorder, open_run
-from support import add_episode, python
+from recorder import (
+    Best,
+    EpisodeSummary,
+    FirstVisit,
+    NonFinite,
+    Novelty,
+    RecordEnv,
+    Recorder,
+    open_run,
+)
+from support import Toy, add_episode, python
 
 
 @given(st.lists(st.sampled_from([0, 1, 2, 3, 4, math.nan])), st.integers(1, 4), st.booleans())
@@ -117,3 +126,20 @@ def test_one_warning_when_a_rule_has_stopped_filtering(tmp_path, caplog, column,
         for values in np.arange(800).reshape(2, 400):
             recorder.record_step({column: values}, ends=np.ones(400))
     assert [cure in message for message in caplog.messages] == [True] * bool(cure)
+
+
+def test_under_a_wrapper_a_rule_that_raises_hides_nothing_from_the_next(tmp_path):
+    seen = []
+    env = RecordEnv(Toy(1), tmp_path, keep=[lambda summary: 1 / 0, seen.append])
+    env.reset()
+    with pytest.raises(ZeroDivisionError):
+        env.step(0)
+    assert len(seen) == len(open_run(tmp_path)) == 1
+
+
+def test_a_resume_shows_the_rules_an_episode_whose_reason_is_unfinished(tmp_path):
+    with Recorder(tmp_path, 1, keep=lambda summary: "unfinished") as recorder:
+        add_episode(recorder, {"x": [0]}, terminated=True, truncated=False)
+    seen = []
+    Recorder(tmp_path, 1, keep=seen.append, resume=True).close()
+    assert len(seen) == 1

@@ -181,7 +181,7 @@ def test_an_error_never_joins_episodes_or_leaves_a_gap(tmp_path, fault):
                 with contextlib.suppress(ArithmeticError, ValueError):
                     env.step(0)
     found = [[*e["observations"].ravel(), *e.final_observation] for e in open_run(tmp_path)]
-    middle = {"columns": [[10, 11, 12]], "fraction": [], "keep": [list(range(10, 16))]}[fault]
+    middle = [list(range(10, 16 if fault == "keep" else 13))]
     assert found == [list(range(6)), *middle, list(range(20, 26))]
 
 

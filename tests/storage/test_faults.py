@@ -1,12 +1,10 @@
-"""Make each I/O call, and each line, of a writer or a reader fail in turn, as SQLite's tests do."""
+"""Make each I/O call of a writer or a reader fail in turn, as SQLite's tests do."""
 
 import errno
 import fcntl
 import itertools
-import linecache
 import os
 import signal
-import sys
 from contextlib import ExitStack, contextmanager, suppress
 from unittest import mock
 
@@ -55,27 +53,6 @@ class Fault:
                 stack.enter_context(mock.patch.object(module, name, faulty))
             stack.enter_context(mock.patch("recorder._base.files._CANNOT_SYNC", ()))
             yield
-
-    @contextmanager
-    def in_lines(self, *parts):
-        def on_line(frame, event, argument):
-            # Python passes a `with` line again on leaving it, where nothing can really fail.
-            # A `try` line runs nothing, and Python 3.11 leaves it outside the enclosing `with`.
-            line = linecache.getline(frame.f_code.co_filename, frame.f_lineno).lstrip()
-            if event == "line" and not line.startswith(("with ", "try:")):
-                self.strike()
-            return on_line
-
-        def on_call(frame, event, argument):
-            code = frame.f_code
-            is_ours = any(f"recorder/{part}" in code.co_filename for part in parts)
-            return on_line if is_ours and code.co_name != "__del__" else None
-
-        sys.settrace(on_call)
-        try:
-            yield
-        finally:
-            sys.settrace(None)
 
 
 def each_fault(make_error):
@@ -218,48 +195,51 @@ def everything(folder):
     return facts, [(e.info, [e[name].tolist() for name in e]) for e in run]
 
 
+class Lazy:
+    """An array that runs its owner's code when it is read."""
+
+    def __init__(self, array, fault):
+        self.array, self.fault = array, fault
+
+    def __array__(self, *arguments, **options):
+        self.fault.strike()
+        return self.array
+
+
 @pytest.mark.parametrize("failing_call", [0, 1, 2])
-def test_an_exception_at_any_line_takes_in_all_of_a_call_or_none(
+def test_an_exception_in_user_code_or_io_takes_in_all_of_a_call_or_none(
     tmp_path, monkeypatch, failing_call
 ):
     monkeypatch.setattr(packing, "MAX_CHUNK_ROWS", 2)
     monkeypatch.setattr(step_buffer, "MAX_STEPS", 5)
-    monkeypatch.setattr(spill, "MEMORY_BUDGET", 1000)
+    monkeypatch.setattr(spill, "MEMORY_BUDGET", 0)
     monkeypatch.setattr(spill, "_SYNC_BYTES", 1)
-    ours = (
-        "_data",
-        "_recording",
-        "_storage/writer",
-        "_storage/backlog",
-        "_storage/json_values",
-        "_storage/journal/file",
-    )
+    never = Fault(-1, OSError)
 
     def record(folder, fault):
-        rule = Novelty()
+        rule, active = Novelty(), never
+        keep = [lambda summary: rule(summary), lambda summary: active.strike()]
         keeping = {"stats": {"mean": ("room", "mean")}, "track": ["word"]}
-        with Recorder(folder, 2, keep=lambda summary: rule(summary), **keeping) as recorder:
+        with Recorder(folder, 2, keep=keep, **keeping) as recorder:
             for call in range(failing_call + 2):
-                with (
-                    suppress(MemoryError),
-                    fault.in_lines(*ours) if call == failing_call else ExitStack(),
-                ):
-                    recorder.record(**block(call))
+                active, arguments = fault if call == failing_call else never, block(call)
+                arguments["buffers"]["room"] = Lazy(arguments["buffers"]["room"], active)
+                with suppress(OSError), active.in_io():
+                    recorder.record(**arguments)
                 if recorder.total_episodes == call:
                     recorder.record(**block(call))
         return everything(folder)
 
     on_ctrl_c = signal.getsignal(signal.SIGINT)
-    right = record(tmp_path / "right", Fault(-1, MemoryError))
-    stride = int(os.environ.get("FAULT_STRIDE", 11))  # 1 tries every line
-    for n in itertools.count(failing_call % stride, stride):
-        fault = Fault(n, MemoryError)
+    right = record(tmp_path / "right", never)
+    stride = int(os.environ.get("FAULT_STRIDE", 3))  # 1 tries every call
+    for n in itertools.chain(range(30), itertools.count(30, stride)):
+        fault = Fault(n, ERRORS["EIO"])
         assert record(tmp_path / str(n), fault) == right, n
         assert signal.getsignal(signal.SIGINT) is on_ctrl_c, n
         if not fault.has_fired:
             break
-    print(f"{n} lines")
-    assert n > 500
+    assert n > (100 if failing_call < 2 else 7)  # the third call keeps nothing
 
 
 def test_read_errors_leave_nothing_that_crashes_at_exit(tmp_path):

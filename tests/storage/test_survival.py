@@ -11,7 +11,7 @@ import h5py
 import pytest
 
 from recorder import Recorder, open_run
-from recorder._recording import keeper as intake
+from recorder._recording import keeper
 from recorder._storage.journal import file as journal
 from support import (
     ROOT,
@@ -203,10 +203,10 @@ def test_fsync_comes_in_the_order_data_journal_data(tmp_path):
 
 
 def test_dropped_summaries_are_stored_within_seconds(tmp_path, monkeypatch):
-    monkeypatch.setattr(intake, "SUMMARY_SECONDS", 1000)
+    monkeypatch.setattr(keeper, "SUMMARY_SECONDS", 1000)
     with Recorder(tmp_path, 1, keep=lambda summary: False) as recorder:
         recorder.record_step({"x": [0]}, ends=[True])
         assert open_run(tmp_path).summaries == []
-        monkeypatch.setattr(intake, "SUMMARY_SECONDS", 0)
+        monkeypatch.setattr(keeper, "SUMMARY_SECONDS", 0)
         recorder.record_step({"x": [0]})
         assert len(open_run(tmp_path).summaries) == 1

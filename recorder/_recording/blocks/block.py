@@ -1,6 +1,6 @@
-"""Check one call's arrays, and bring them into one form: `[steps, envs, ...]`."""
+"""A block is the `[steps, envs, ...]` arrays of one call. `Ends` says where its episodes end."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from recorder._base.arrays import Array, to_array
 from recorder._base.errors import InputError, whole_number
 from recorder._data.names import ROOM
 from recorder._data.nesting import Flat, flatten
+from recorder._data.packing import Details
 
 LAYOUTS = {"env_major": "[envs, steps, ...]", "time_major": "[steps, envs, ...]"}
 SWAPPED = "Its first two axes look swapped: change `layout`, or swap them."
@@ -119,38 +120,28 @@ def _time_major(array: Array, layout: str | None) -> Array:
     return array.swapaxes(0, 1) if layout == "env_major" else array
 
 
-class Details(NamedTuple):
-    """What is stored of an end only if its episode is kept."""
-
-    final: Flat | None = None
-    """The final observation."""
-    info: Mapping[str, Any] | None = None
-    reset: str | None = None
-    """JSON that says how the episode began, beyond its seed."""
-
-
-def _no_details(index: int) -> Details:
-    return Details()
-
-
 class Ends(NamedTuple):
-    """Ends env by env, each env's in time order. A field that is None is unknown for all."""
+    """The ends of a block, env by env and in time order. A field of None is unknown for all."""
 
     envs: Array
     """Counted within the block."""
     stops: Array | None = None
     """The row after each episode's last. None if all end with the block, no env twice."""
-    terminated: Sequence[bool | None] | None = None
-    truncated: Sequence[bool | None] | None = None
-    seeds: Sequence[int | None] | None = None
+    fields: Mapping[str, Iterable[Any]] = {}
+    """Fields of the summaries, such as `terminated` and `seed`."""
     scores: Sequence[float | None] | None = None
     """These override the sum of the rewards."""
     last_rooms: Sequence[tuple[int, ...]] | None = None
     """Rooms that count from the last row, unless the `room` column has them earlier."""
     reset_rooms: Sequence[int | None] | None = None
     """The room in which each episode began."""
-    details: Callable[[int], Details] = _no_details
+    details: Callable[[int], Details] = lambda index: Details()
     """Takes the index of an end. It is called only for the episodes that are kept."""
+
+
+def no_rows(envs: range) -> Block:
+    """A block that only ends episodes, between two steps."""
+    return Block(Flat({}), 0, len(envs), envs.start, None)
 
 
 NO_ENDS = Ends(np.zeros(0, np.intp))

@@ -10,9 +10,10 @@ from recorder._base.arrays import Array, is_tensor, to_array
 from recorder._base.errors import InputError, whole_number
 from recorder._data.names import FINAL_OBSERVATION
 from recorder._data.nesting import Flat, check_storable, flatten
+from recorder._data.packing import Details
 from recorder._data.schema import Schema
 from recorder._data.summary import EpisodeEnd
-from recorder._recording.blocks.block import NO_ENDS, Block, Details, Ends
+from recorder._recording.blocks.block import NO_ENDS, Block, Ends
 
 
 class _CheckedEnd(NamedTuple):
@@ -59,9 +60,7 @@ def _from_list(ends: list[_CheckedEnd]) -> Ends:
     return Ends(
         np.array(envs),
         np.array(stops),
-        terminated,
-        truncated,
-        seeds,
+        {"terminated": terminated, "truncated": truncated, "seed": seeds},
         scores,
         last_rooms=rooms if any(rooms) else None,
         details=details.__getitem__,

@@ -1,38 +1,47 @@
 """Fit a wrapper's block to the recorder's columns: an env's keys come and go, and dtypes drift."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import WarnOnce
-from recorder._data.names import ACTION_DTYPES, INFOS, dtypes_path, mask_path
+from recorder._data.names import ACTION_DTYPES, INFOS, OBSERVATION_DIGEST, dtypes_path, mask_path
 from recorder._data.nesting import Flat, under
-from recorder._data.schema import ColumnType
+from recorder._data.schema import ColumnType, Schema
 from recorder._recording.blocks.block import Block
 
-_REQUIRED = ("observations", "actions", "rewards", ACTION_DTYPES)
+REQUIRED = ("observations", "actions", "rewards", ACTION_DTYPES, OBSERVATION_DIGEST)
+"""The columns that every step has. An env may leave out any other."""
 
 
-class Fitted(NamedTuple):
-    """A block that has the recorder's columns, once those are `changed`."""
+def agree(
+    block: Block, valid: Array | None, schema: Schema, *, is_running: bool, warn: WarnOnce
+) -> tuple[Block, Schema]:
+    """The block and the schema, widened until they agree. The first block sets the schema.
 
-    block: Block
-    changed: dict[str, ColumnType]
-    """The columns to widen or to add."""
-    fills: dict[str, Any]
-    """For each added column, its value in the rows that running episodes have already."""
+    A wrapper's block is fitted. Any other must match, though its text may be longer.
+    """
+    changed: dict[str, ColumnType] = {}
+    fills: dict[str, Any] = {}
+    if block.given is not None:
+        block, changed, fills = _fit(block, valid, schema.types, is_running, warn)
+    if not schema.types:
+        return block, Schema.of(block.columns)
+    if changed:
+        schema = schema.with_columns(changed, fills)
+    wider = schema.check(block.columns)
+    return block, schema.with_columns(wider, {}) if wider else schema
 
 
-def fit(
+def _fit(
     block: Block,
     valid: Array | None,
     types: dict[str, ColumnType],
-    *,
     is_running: bool,
     warn: WarnOnce,
-) -> Fitted:
-    """Make a block and the columns `types` agree, by widening whichever falls short.
+) -> tuple[Block, dict[str, ColumnType], dict[str, Any]]:
+    """The fitted block, the columns to widen or add, and the fill value of each added one.
 
     A column that an env may leave out gets a mask, such as `_room`, once a row lacks it. Those
     from infos always have one, as in Gymnasium. `is_running` says whether any rows are held.
@@ -50,7 +59,7 @@ def fit(
             mask in types
             or path.startswith(INFOS)
             or (is_new and is_running)
-            or _lacks(given, valid)
+            or not (given if valid is None else given | ~valid).all()
         ):
             leaves[mask] = given
             fills[mask] = not is_new
@@ -67,7 +76,7 @@ def fit(
             leaves[path] = array.astype(dtype)
             if dtype != column.dtype:
                 changed[path] = ColumnType(dtype, column.shape)
-    return Fitted(block._replace(columns=Flat(leaves, block.columns.tuples)), changed, fills)
+    return block._replace(columns=Flat(leaves, block.columns.tuples)), changed, fills
 
 
 def _columns(
@@ -79,35 +88,36 @@ def _columns(
         given = (block.given or {}).get(path)
         if given is not None and (why := misfit(path, array.dtype, array.shape[2:], types)):
             warn_absent(warn, path, why)
-        elif given is not None and path in types and _rounds(array.dtype, types[path].dtype):
-            columns.append((path, *_as_integers(path, array, given, types[path].dtype, warn)))
+        elif given is not None and path in types and rounds(array.dtype, types[path].dtype):
+            cast, fits = as_integers(path, np.concatenate(array), types[path].dtype, warn)
+            columns.append((path, cast.reshape(array.shape), given & fits.reshape(given.shape)))
         else:
             columns.append((path, array, given))
     accounted = {path for path, _, _ in columns} | set(map(mask_path, types))
     size = (block.steps, block.envs)
     for path, (dtype, shape) in types.items():
-        if path not in accounted and path.partition("/")[0] not in _REQUIRED:
+        if path not in accounted and path.partition("/")[0] not in REQUIRED:
             blank = np.full((*size, *shape), absent(dtype), dtype)
             columns.append((path, blank, np.zeros(size, bool)))
     return columns
 
 
-def _rounds(one: np.dtype[Any], other: np.dtype[Any]) -> bool:
+def rounds(one: np.dtype[Any], other: np.dtype[Any]) -> bool:
     """Whether these are integers that only a float holds together, as int64 and uint64 are."""
     return {one.kind, other.kind} == {"i", "u"} and np.promote_types(one, other).kind == "f"
 
 
-def _as_integers(
-    path: str, array: Array, given: Array, dtype: np.dtype[Any], warn: WarnOnce
+def as_integers(
+    path: str, rows: Array, dtype: np.dtype[Any], warn: WarnOnce
 ) -> tuple[Array, Array]:
-    """`array` in `dtype`, and the given rows that this leaves as they were."""
-    cast = array.astype(dtype)
-    is_changed = (cast.astype(array.dtype) != array) | ((cast < 0) != (array < 0))
-    is_changed = is_changed.reshape(*given.shape, -1).any(axis=2) & given
+    """`rows` in `dtype`, and flags for those that this leaves as they were. The others become 0."""
+    cast = rows.astype(dtype)
+    is_changed = (cast.astype(rows.dtype) != rows) | ((cast < 0) != (rows < 0))
+    is_changed = is_changed.reshape(len(rows), -1).any(axis=1)
     if is_changed.any():
-        warn_absent(warn, path, f"it does not fit {dtype}; always give it as numpy.{array.dtype}")
+        warn_absent(warn, path, f"it does not fit {dtype}; always give it as numpy.{rows.dtype}")
         cast[is_changed] = 0
-    return cast, given & ~is_changed
+    return cast, ~is_changed
 
 
 def _note_action_dtypes(
@@ -120,10 +130,6 @@ def _note_action_dtypes(
         if note in types or (earlier != array.dtype and family(earlier) == "number"):
             leaves.setdefault(note, np.full(array.shape[:2], array.dtype.str, "S4"))
         fills[note] = earlier.str
-
-
-def _lacks(given: Array, valid: Array | None) -> bool:
-    return not (given if valid is None else given | ~valid).all()
 
 
 def misfit(

@@ -3,15 +3,15 @@
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._data.names import mask_path
+from recorder._base.cached import cached
+from recorder._data.names import given_rows, mask_path
 from recorder._recording.blocks.block import Block, Ends
 
 
 class Segments:
-    """The parts into which its ends cut a block. Each is a part of one episode, or empty.
+    """Labels each row of a block with its episode.
 
-    Segment j carries on the running episode of the block's env j. Segment `block.envs + i`
-    follows end i.
+    Labels below `block.envs` are episodes that were already running. Each end starts one more.
 
     >>> from recorder._data.nesting import Flat
     >>> block = Block(Flat({}), steps=3, envs=2, first_env=0, layout=None)
@@ -38,24 +38,30 @@ class Segments:
         self.of_rows = segments if valid is None else segments[self._valid_rows]
         """The segment of each valid row, in the order of `rows`."""
 
+    @cached
+    def envs(self) -> Array:
+        """For each segment, its env among those of the rank."""
+        return np.concatenate((self._carried, self.ends.envs)) + self.span.start
+
+    @cached
+    def end_numbers(self) -> Array:
+        """For each segment, the index of the end that ends it, or -1 if it runs on."""
+        numbers = np.full(self.count, -1)
+        numbers[self.ended] = np.arange(len(self.ended))
+        return numbers
+
     def rows(self, column: Array) -> Array:
         """The valid rows of a `[steps, envs, ...]` array: env by env, each env's in time order."""
         rows = column.swapaxes(0, 1).reshape(-1, *column.shape[2:])
         return rows if self._valid_rows is None else rows.compress(self._valid_rows, axis=0)
 
     def column(self, path: str) -> tuple[Array, Array | None]:
-        """`rows` of one of the block's columns, and which were given, if it has a mask.
-
-        There are none if the block lacks the column.
-        """
+        """`rows` of one of the block's columns, and which of them were given, if it has a mask."""
         leaves = self.block.columns.leaves
         if path not in leaves:
-            return np.zeros(0, np.int64), None
+            return np.zeros(len(self.of_rows), np.int64), np.zeros(len(self.of_rows), bool)
         mask = leaves.get(mask_path(path))
-        is_mask = mask is not None and mask.size == self.block.steps * self.block.envs
-        if mask is None or not is_mask or mask.dtype.kind not in "biuf":
-            return self.rows(leaves[path]), None
-        return self.rows(leaves[path]), self.rows(mask).ravel() != 0
+        return self.rows(leaves[path]), None if mask is None else given_rows(self.rows(mask))
 
     def spread(self, by_env: Array, blank: object) -> Array:
         """A value for each segment: the running episode's if it carries one on, else `blank`."""
@@ -71,18 +77,6 @@ class Segments:
         values = by_env.copy()
         values[self.span] = by_segment.take(self.running)
         return values
-
-    def fold(self, operation: np.ufunc, totals: Array, segments: Array, values: Array) -> None:
-        """Combine each of `values` into the total of its segment, in place.
-
-        They go in order, not pairwise, so that a sum is the same for every block size.
-        """
-        values = values.astype(totals.dtype, copy=False)
-        with np.errstate(invalid="ignore", over="ignore"):  # NaN spreads
-            if segments is self._carried:  # a single step
-                operation(totals[: len(values)], values, out=totals[: len(values)])
-            else:
-                operation.at(totals, segments, values)
 
     def steps_after(self, before: Array) -> tuple[Array, Array]:
         """From the rows that each env had recorded: how many it has now, and had at each end."""
@@ -126,12 +120,5 @@ class Segments:
         sizes = np.full(self.count, steps)
         sizes[self.ended] = stops
         sizes[self.block.envs :] -= stops
-        by_env = np.concatenate((self._carried, self.ends.envs)).argsort(kind="stable")
+        by_env = self.envs.argsort(kind="stable")
         return by_env.repeat(sizes[by_env])
-
-
-def elements(segments: Array, rows: Array) -> tuple[Array, Array]:
-    """All elements of `rows` as one flat array, after the segment of each."""
-    if rows.ndim == 1:
-        return segments, rows
-    return segments.repeat(rows[:1].size), rows.ravel()

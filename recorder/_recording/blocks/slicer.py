@@ -1,98 +1,87 @@
-"""Cut blocks of rows into episodes, ask the keep rule, and pack the ones that it wants."""
+"""Cut blocks of rows into episodes, ask the keep rules, and queue the result for the file."""
 
-from dataclasses import replace
-from typing import Any
+import itertools
+
+import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import WarnOnce
-from recorder._base.undo import Undo
-from recorder._data.codecs import Codec
-from recorder._data.nesting import Flat
-from recorder._data.packing import Judged, PackedColumn, PackedEpisode, pack_array
-from recorder._data.places import Visits
-from recorder._data.schema import ColumnType, Schema
-from recorder._data.spill import ChunkStore
-from recorder._data.summary import KeepRule
-from recorder._recording.blocks.block import Block, Details, Ends
+from recorder._data.packing import Details, PackedEpisode
+from recorder._data.schema import Schema
+from recorder._recording.blocks.block import Block, Ends, no_rows
 from recorder._recording.blocks.held_rows import HeldRows
-from recorder._recording.blocks.schema_drift import fit
+from recorder._recording.blocks.schema_drift import agree
+from recorder._recording.blocks.segments import Segments
+from recorder._recording.judge import Judge
+from recorder._recording.keeper import Keeper
 from recorder._recording.totals.totals import Totals
+from recorder._storage.journal.interrupts import Uninterrupted
 
 
 class Slicer:
-    """Turns the blocks of one rank into judged episodes.
+    """Turns the blocks of some envs into judged episodes.
 
-    `Totals` makes the summaries, and `HeldRows` has the rows in case an episode is kept.
+    `Totals` makes the summaries, and `HeldRows` has the rows in case an episode is kept. A block
+    is checked, then judged, and only then applied, so an error in it changes nothing.
     """
 
-    def __init__(self, totals: Totals, codec: Codec, store: ChunkStore) -> None:
-        self.expected: set[str] = set()
-        """Columns that a wrapper will have once its env gives them."""
-        self._totals, self._codec, self._store = totals, codec, store
-        self._rows = HeldRows(len(totals.lengths), codec, store)
-        self._warn = WarnOnce()
+    def __init__(self, keeper: Keeper, envs: range) -> None:
+        """`envs` has the numbers of these envs in the file."""
+        self.keeper, self.envs = keeper, envs
+        self.schema = Schema({}, ())
+        self._warn, self._is_half_applied = WarnOnce(), False
+        self.totals = Totals(keeper, envs)
+        self._rows = HeldRows(len(envs), keeper.codec, keeper.writer.store)
+        keeper.sources.append(self)
 
-    @property
-    def schema(self) -> Schema:
-        """The columns so far; none before the first block."""
-        return self._rows.schema
+    def count_running(self) -> int:
+        """How many envs are in the middle of an episode."""
+        return int(np.count_nonzero(self.totals.steps - self.totals.start_steps))
 
-    @property
-    def lengths(self) -> Array:
-        """The rows of each env's running episode."""
-        return self._totals.lengths
+    def take(self, block: Block, valid: Array | None, ends: Ends, judge: Judge | None) -> None:
+        """Take in a block whole, or raise and change nothing.
 
-    def cut(
-        self, block: Block, valid: Array | None, ends: Ends, keep: KeepRule, undo: Undo
-    ) -> list[Judged]:
-        """Take in a block. Return the episodes that it finishes.
-
-        `undo` can take it back. A block without columns has no steps, and only ends episodes.
+        Without a `judge`, the episodes that end in it have been queued already.
         """
-        if block.columns.leaves:
-            block = self._agree_on_columns(block, valid, undo)
-        summaries = self._totals.advance(block, valid, ends, self.schema, undo)
-        kept = []
-        for index, summary in enumerate(summaries):
-            if summary.length and (answer := keep(summary)):
-                kept.append(index)
-                if isinstance(answer, str):
-                    summaries[index] = replace(summary, reason=answer)
-        episodes: list[PackedEpisode | None] = [None] * len(summaries)
-        packed = self._rows.advance(block, valid, ends, kept, undo)
-        for index, columns in zip(kept, packed, strict=True):
-            episodes[index] = self._complete(columns, ends.details(index))
-        return [pair for pair in zip(summaries, episodes, strict=True) if pair[0].length]
-
-    def drain_visits(self, undo: Undo) -> Visits:
-        """What the episodes that have finished since the last call reached in tracked columns."""
-        return self._totals.tracker.drain(undo)
-
-    def _agree_on_columns(self, block: Block, valid: Array | None, undo: Undo) -> Block:
-        """Fix the columns with the first block, and check or fit the later ones."""
+        if self._is_half_applied:
+            raise MemoryError("Memory ran out, and the running episodes are lost: record anew.")
         schema = self.schema
-        if not block.given and schema.matches(block.columns):
-            return block
-        changed: dict[str, ColumnType] = {}
-        fills: dict[str, Any] = {}
-        if block.given is not None:
-            is_running = bool(self.lengths.any())
-            fitted = fit(block, valid, schema.types, is_running=is_running, warn=self._warn)
-            block, changed, fills = fitted
+        if block.columns.leaves and (block.given or not schema.matches(block.columns)):
+            is_running = bool(self.count_running())
+            block, schema = agree(block, valid, schema, is_running=is_running, warn=self._warn)
+            if schema is not self.schema:
+                self.keeper.check_columns(schema.types)
         if not schema.types:
-            schema, fills = Schema.of(block.columns), {}
-        elif changed:
-            schema = schema.with_columns(changed)
-        if wider := schema.check(block.columns):
-            schema = schema.with_columns(wider)
-        if schema is not self.schema:
-            self._totals.follow(schema, self.expected, undo)
-            self._rows.change_schema(schema, fills, self.lengths, undo)
-        return block
+            return
+        totals = self.totals.after(Segments(block, valid, ends), schema)
+        buffer = self._rows.stage(block, valid, schema)
+        if not (len(ends.envs) or schema.large or totals.moves):
+            # No signal handler runs within one assignment, so this step need not hold any back.
+            position = buffer.position + block.steps
+            self.schema, self.totals, buffer.position = schema, totals, position
+            return
 
-    def _complete(self, columns: dict[str, PackedColumn], details: Details) -> PackedEpisode:
-        final = details.final or Flat({})
-        for path, array in final.leaves.items():
-            columns[path] = pack_array(array, self._codec, self._store)
-        attributes = {"reset": details.reset} if details.reset else {}
-        return PackedEpisode(columns, self.schema.tuples + final.tuples, details.info, attributes)
+        def pack(at: int) -> PackedEpisode:
+            rows = self._rows.episode(block, valid, ends, at)
+            return rows.finish(schema, totals.ended[at].length, ends.details(at))
+
+        with Uninterrupted():
+            if judge:
+                self.keeper.add(judge(totals.ended, pack), totals.visits)
+            self._is_half_applied = True
+            self._rows.advance(block, valid, ends)
+            totals.apply_moves()
+            buffer.position += block.steps
+            self.schema, self.totals, self._is_half_applied = schema, totals, False
+
+    def pack_running(self, envs: range, index: int, length: int, details: Details) -> PackedEpisode:
+        """The running episode of one of `envs`, as far as it has been taken in."""
+        self._rows.stage(no_rows(envs), None, self.schema)
+        rows = self._rows.episode(no_rows(envs), None, Ends(np.array([index])), 0)
+        return rows.finish(self.schema, length, details)
+
+    def finish(self, judge: Judge) -> None:
+        """End every running episode, as neither terminated nor truncated."""
+        everyone = range(len(self.envs))
+        neither = dict.fromkeys(("terminated", "truncated"), itertools.repeat(False))
+        self.take(no_rows(everyone), None, Ends(np.array(everyone), None, neither), judge)

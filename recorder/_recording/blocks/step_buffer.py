@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._base.undo import Undo
 from recorder._data.schema import Schema
 from recorder._data.spill import Chunk, ChunkStore
+from recorder._storage.journal.interrupts import Uninterrupted
 
 BUFFER_BYTES = 64 * 2**20
 """The most that the step buffers of one rank take together, unless a single block is larger."""
@@ -71,12 +71,11 @@ class StepBuffer:
             new[:live] = old[first : self.position]
             return new
 
-        with Undo() as undo:
-            undo.remember_attributes(self)
-            self._columns = {path: rewound(column) for path, column in self._columns.items()}
-            self._mask = None if self._mask is None else rewound(self._mask)
-            self.starts = self.starts - first
-            self.position, self._capacity = live, capacity
+        columns = {path: rewound(column) for path, column in self._columns.items()}
+        mask = None if self._mask is None else rewound(self._mask)
+        with Uninterrupted():
+            self._columns, self._mask, self._capacity = columns, mask, capacity
+            self.starts, self.position = self.starts - first, live
         return True
 
     def write(self, columns: Mapping[str, Array], steps: int, mask: Array | None) -> None:

@@ -7,15 +7,19 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
-from recorder._base.undo import Undo
 from recorder._data.nesting import check_name, under
-from recorder._data.schema import Schema
+from recorder._data.schema import ColumnType
 from recorder._data.summary import FIELDS
-from recorder._recording.blocks.segments import Segments, elements
+from recorder._recording.blocks.segments import Segments
 
 MAX_STATS = 256
 _BLANKS = {"sum": 0.0, "mean": 0.0, "min": np.inf, "max": -np.inf, "first": 0.0, "last": 0.0}
-_OPERATIONS: dict[str, np.ufunc] = {"mean": np.add, "min": np.minimum, "max": np.maximum}
+_OPERATIONS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "mean": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+}
 _TAKEN = (*FIELDS, "job_step", "ending")
 
 
@@ -49,59 +53,67 @@ def parse_stats(given: Any) -> dict[str, Stat]:
     return {name: Stat(*pair) for name, pair in given.items()}
 
 
-class RunningStat:
-    """One stat of each env's running episode."""
+class RunningStat(NamedTuple):
+    """One stat of several running episodes. Its arrays are never changed."""
 
-    def __init__(self, name: str, stat: Stat, num_envs: int) -> None:
-        self.name, (self.column, self._how) = name, stat
-        self._values = np.full(num_envs, _BLANKS[self._how])
-        self._counts = np.zeros(num_envs, np.int64)
-        """How many elements each value covers."""
+    how: str
+    values: Array
+    counts: Array
+    """How many elements each value covers."""
 
-    def check(self, schema: Schema) -> None:
-        """Raise if the column is there, but is not one array of real numbers."""
-        paths = under(schema.types, self.column)
-        if paths and paths != [self.column]:
-            raise InputError(
-                f"stats[{self.name!r}] names {self.column!r}, which is a group of columns: "
-                f"name one of them, such as {paths[0]!r}."
-            )
-        if paths and (dtype := schema.types[self.column].dtype).kind not in "biuf":
-            raise InputError(
-                f"stats[{self.name!r}] names {self.column!r}, which holds {dtype}, expected real "
-                "numbers: convert it, or name it in `track`."
-            )
+    @classmethod
+    def blank(cls, how: str, size: int) -> "RunningStat":
+        """The stat of so many episodes that have no rows yet."""
+        return cls(how, np.full(size, _BLANKS[how]), np.zeros(size, np.int64))
 
-    def advance(self, segments: Segments, undo: Undo) -> list[float | None]:
-        """Count in a block. Return the stat of each ended episode, or None if it had no value."""
-        undo.remember_attributes(self)
-        rows, known = segments.column(self.column)
-        labels = segments.of_rows
-        if known is not None:
-            rows, labels = rows[known], labels[known]
-        labels, terms = elements(labels, rows) if len(rows) else (labels[:0], rows.ravel())
-        values = segments.spread(self._values, _BLANKS[self._how])
-        if self._how == "sum":
-            segments.fold(np.add, values, labels, terms)
-            self._values = segments.carry(self._values, values)
-            return list(values.take(segments.ended).tolist())
+    def plus(self, labels: Array, rows: Array) -> "RunningStat":
+        """The stat after these rows, each of which belongs to the episode that its label names.
 
-        counts = segments.spread(self._counts, 0)
-        if self._how in _OPERATIONS:
-            segments.fold(_OPERATIONS[self._how], values, labels, terms)
-        else:
-            chosen = self._edges(labels, counts)
+        They are added in order, not pairwise, so that a sum is the same for every block size.
+        """
+        if rows.ndim > 1:
+            labels = labels.repeat(rows[:1].size)
+        values, terms = self.values.copy(), rows.astype(float, copy=False).ravel()
+        if self.how in _OPERATIONS:
+            with np.errstate(invalid="ignore", over="ignore"):  # NaN spreads
+                _OPERATIONS[self.how].at(values, labels, terms)
+        elif self.how == "first":
+            chosen = (np.diff(labels, prepend=-1) != 0) & (self.counts[labels] == 0)
             values[labels[chosen]] = terms[chosen]
-        segments.fold(np.add, counts, labels, np.ones(len(labels), np.int64))
-        self._values = segments.carry(self._values, values)
-        self._counts = segments.carry(self._counts, counts)
-        values, counts = values.take(segments.ended), counts.take(segments.ended)
-        if self._how == "mean":
-            values /= np.maximum(counts, 1)
-        return list((values if counts.all() else np.where(counts, values, np.array(None))).tolist())
+        else:
+            values[labels] = terms
+        added = 0 if self.how == "sum" else np.bincount(labels, minlength=len(values))
+        return RunningStat(self.how, values, self.counts + added)
 
-    def _edges(self, labels: Array, earlier_counts: Array) -> Array:
-        """Flags for the elements that are the first of their episode, or the last so far."""
-        if self._how == "first":
-            return np.asarray((np.diff(labels, prepend=-1) != 0) & (earlier_counts[labels] == 0))
-        return np.asarray(np.diff(labels, append=-1) != 0)
+    def results(self, labels: Array) -> list[float | None]:
+        """The stat of these episodes. One without any element has none, except for a sum."""
+        values, counts = self.values.take(labels), self.counts.take(labels)
+        if self.how == "mean":
+            values /= np.maximum(counts, 1)
+        is_known = self.how == "sum" or counts.all()
+        return list((values if is_known else np.where(counts, values, np.array(None))).tolist())
+
+    def after(self, segments: Segments, path: str) -> tuple["RunningStat", list[float | None]]:
+        """From the stat of each env: that after a block, and that of each episode that ended."""
+        rows, given = segments.column(path)
+        chosen = slice(None) if given is None else given
+        blanks = (self.values, _BLANKS[self.how]), (self.counts, 0)
+        spread = RunningStat(self.how, *(segments.spread(*each) for each in blanks))
+        stat = spread.plus(segments.of_rows[chosen], rows[chosen])
+        carried = segments.carry(self.values, stat.values), segments.carry(self.counts, stat.counts)
+        return RunningStat(self.how, *carried), stat.results(segments.ended)
+
+
+def check_stat(name: str, column: str, types: Mapping[str, ColumnType]) -> None:
+    """Raise if the column of a stat is among `types`, but is not one array of real numbers."""
+    paths = under(types, column)
+    if paths and paths != [column]:
+        raise InputError(
+            f"stats[{name!r}] names {column!r}, which is a group of columns: "
+            f"name one of them, such as {paths[0]!r}."
+        )
+    if paths and (dtype := types[column].dtype).kind not in "biuf":
+        raise InputError(
+            f"stats[{name!r}] names {column!r}, which holds {dtype}, expected real "
+            "numbers: convert it, or name it in `track`."
+        )

@@ -1,168 +1,124 @@
-"""Add up the running episodes of a rank, a block at a time, and summarise those that end."""
+"""Add up the running episodes of many envs, a block at a time, and summarise those that end."""
 
-import functools
+import copy
 import itertools
 import operator
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError
-from recorder._base.undo import Undo
-from recorder._data.names import INFOS, ROOM
-from recorder._data.nesting import under
+from recorder._data.names import ROOM
+from recorder._data.places import Reached
 from recorder._data.schema import Schema
 from recorder._data.summary import EpisodeSummary, by_episode, make_summaries
-from recorder._recording.blocks.block import Block, Ends
-from recorder._recording.blocks.segments import Segments, elements
-from recorder._recording.totals.rooms import Reached, RunningRooms
-from recorder._recording.totals.stats import RunningStat, Stat
-from recorder._recording.totals.tracking import Tracker
+from recorder._recording.blocks.block import Ends
+from recorder._recording.blocks.segments import Segments
+from recorder._recording.keeper import Keeper
+from recorder._recording.totals.stats import RunningStat
+from recorder._recording.totals.tracking import Moves, RunningPlaces
 
 
 class Totals:
-    """What the summaries of the running episodes hold so far, as arrays over the rank's envs.
+    """What the summaries of the running episodes hold so far, as arrays over the envs.
 
-    The arrays are replaced and never changed, so restoring the attributes undoes a call.
+    `after` gives new totals and leaves these as they are, so a block can still be refused.
     """
 
-    def __init__(
-        self, rank: int, steps: Sequence[int], stats: dict[str, Stat], tracker: Tracker
-    ) -> None:
-        """`steps` has the rows that each env has recorded so far."""
-        self._rank, self.tracker = rank, tracker
-        self._steps = np.array(steps, np.int64)
-        self._start_steps = self._steps
-        self._scores = np.zeros(len(steps))
-        self._rooms = RunningRooms(len(steps))
-        self._stats = [RunningStat(name, stat, len(steps)) for name, stat in stats.items()]
+    def __init__(self, keeper: Keeper, envs: range) -> None:
+        self._keeper, self._envs = keeper, envs
+        self.steps = self.start_steps = keeper.steps_of(envs)
+        """The rows that each env has recorded, and had when its running episode began."""
+        self.scores = RunningStat.blank("sum", len(envs))
+        self._stats = {n: RunningStat.blank(s.how, len(envs)) for n, s in keeper.stats.items()}
+        self._rooms = RunningPlaces(ROOM, len(envs), None)
+        self._tracked: dict[str, RunningPlaces] = {}
+        self._schema: Schema | None = None
+        self.ended: list[EpisodeSummary] = []
+        """A summary for each end of the last block, even one without rows."""
+        self.visits: dict[str, dict[Any, int]] = {}
+        """How many of the `ended` episodes reached each tracked value."""
+        self.moves: list[Callable[[], None]] = []
+        """The last block's rooms and tracked values, which are too many to copy for each block."""
 
-    @property
-    def lengths(self) -> Array:
-        """The rows of each env's running episode."""
-        return np.asarray(self._steps - self._start_steps)
-
-    def follow(self, schema: Schema, expected: Collection[str], undo: Undo) -> None:
-        """Raise unless the stats and tracked columns are in `schema`, or `expected` to come."""
-        wanted = [(f"stats[{stat.name!r}]", stat.column) for stat in self._stats]
-        for argument, name in wanted + [("track", name) for name in self.tracker.names]:
-            may_come = any(under([name], path) for path in expected)
-            if not (may_come or under([*schema.types, *expected], name)):
-                raise InputError(_no_such_column(argument, name, schema))
-        for stat in self._stats:
-            stat.check(schema)
-        self.tracker.follow(schema, undo)
-
-    def advance(
-        self, block: Block, valid: Array | None, ends: Ends, schema: Schema, undo: Undo
-    ) -> list[EpisodeSummary]:
-        """Count in a block. Return a summary for each end, even one without rows."""
-        undo.remember_attributes(self)
-        before, rewards = self._steps, block.columns.leaves.get(schema.rewards or "")
-        rooms, stats, firsts = None, {}, None
-        is_thin = 1 in (block.steps, block.envs) and ends.stops is None
-        is_plain = not (schema.has_rooms or self._stats or self.tracker.names)
-        if is_thin and is_plain and rewards is not None and rewards.ndim == 2:
-            start_steps, end_steps, scores = self._add_thin(block, valid, ends, rewards)
-        else:
-            segments = Segments(block, valid, ends)
-            start_steps, end_steps, scores = self._add_block(segments, rewards)
-            rooms = self._advance_rooms(segments, before, undo) if schema.has_rooms else None
-            stats = {stat.name: stat.advance(segments, undo) for stat in self._stats}
-            firsts = self.tracker.advance(segments, before, undo)
-        if not len(ends.envs):
-            return []
-
-        if ends.last_rooms or ends.reset_rooms:
-            rooms = _with_rooms_of_ends(rooms, ends, start_steps, end_steps)
-        return make_summaries(
-            rank=itertools.repeat(self._rank),
-            env=(ends.envs + block.first_env).tolist(),
-            length=(end_steps - start_steps).tolist(),
-            score=_overridden(scores.tolist(), ends.scores),
-            start_step=start_steps.tolist(),
-            end_time=itertools.repeat(time.time()),
-            terminated=ends.terminated,
-            truncated=ends.truncated,
-            seed=ends.seeds,
-            room_steps=rooms,
-            stats=by_episode(stats) if stats else None,
-            firsts=firsts,
-        )
-
-    def _add_block(self, segments: Segments, rewards: Array | None) -> tuple[Array, Array, Array]:
-        """Add up steps and rewards. Return the first step, end and score of each ended episode."""
-        self._steps, end_steps = segments.steps_after(self._steps)
-        start_steps = segments.spread(self._start_steps, end_steps)
-        scores = segments.spread(self._scores, 0)
-        if rewards is not None:
-            segments.fold(np.add, scores, *elements(segments.of_rows, segments.rows(rewards)))
-        self._start_steps = segments.carry(self._start_steps, start_steps)
-        self._scores = segments.carry(self._scores, scores)
-        return start_steps.take(segments.ended), end_steps, scores.take(segments.ended)
-
-    def _add_thin(
-        self, block: Block, valid: Array | None, ends: Ends, rewards: Array
-    ) -> tuple[Array, Array, Array]:
-        """`_add_block` for one step or one env, in a third of the calls into numpy."""
-        span = slice(block.first_env, block.first_env + block.envs)
-        steps, scores = self._steps.copy(), self._scores.copy()
-        if block.envs == 1:
-            terms = (rewards.ravel() if valid is None else rewards[valid]).astype(float).tolist()
-            steps[span.start] += len(terms)
-            scores[span.start] = functools.reduce(operator.add, terms, scores.item(span.start))
-        else:
-            counts = True if valid is None else valid[0]
-            steps[span] += counts
-            with np.errstate(invalid="ignore", over="ignore"):
-                np.add(scores[span], rewards[0], out=scores[span], where=counts, dtype=float)
-        ended, start_steps = ends.envs + block.first_env, self._start_steps.copy()
-        totals = start_steps[ended], steps[ended], scores[ended]
-        start_steps[ended], scores[ended] = totals[1], 0
-        self._steps, self._scores, self._start_steps = steps, scores, start_steps
+    def after(self, segments: Segments, schema: Schema) -> "Totals":
+        """The totals after a block. They count once `apply_moves` has been called."""
+        totals = copy.copy(self)
+        totals.ended, totals.visits, totals.moves = [], {}, []
+        Totals._add(totals, segments, schema)
         return totals
 
-    def _advance_rooms(self, segments: Segments, before: Array, undo: Undo) -> list[Reached]:
-        rooms, known = segments.column(ROOM)
-        with np.errstate(invalid="ignore"):  # where the room is not known
-            rooms = rooms.ravel().astype(np.int64, copy=False)
-        return self._rooms.advance(segments, rooms, known, before, undo)
+    def apply_moves(self) -> None:
+        """Note the last block's rooms and tracked values for the running episodes."""
+        while self.moves:
+            self.moves.pop()()
+
+    def _add(self, segments: Segments, schema: Schema) -> None:
+        before, ends = self.steps, segments.ends
+        self.steps, end_steps = segments.steps_after(before)
+        start_steps = segments.spread(self.start_steps, end_steps)
+        self.start_steps = segments.carry(self.start_steps, start_steps)
+        self.scores, sums = self.scores.after(segments, schema.rewards or "")
+        rooms = self._note(self._rooms.moves(segments, before)) if schema.has_rooms else {}
+        stats, firsts = self._add_stats(segments), self._track(segments, before, schema)
+        if not sums:
+            return
+        first, last = start_steps.take(segments.ended).tolist(), end_steps.tolist()
+        scores = zip(sums, ends.scores or itertools.repeat(None), strict=False)
+        self.ended = make_summaries(
+            len(sums),
+            rank=itertools.repeat(self._keeper.writer.header.rank),
+            env=(ends.envs + segments.span.start + self._envs.start).tolist(),
+            length=map(operator.sub, last, first),
+            score=[total if score is None else score for total, score in scores],
+            start_step=first,
+            end_time=itertools.repeat(time.time()),
+            room_steps=_room_steps(rooms, ends, first, last),
+            stats=stats,
+            firsts=firsts,
+            **ends.fields,
+        )
+
+    def _add_stats(self, segments: Segments) -> list[dict[str, float]]:
+        pairs = {n: s.after(segments, self._keeper.stats[n].column) for n, s in self._stats.items()}
+        self._stats = {name: stat for name, (stat, _) in pairs.items()}
+        return by_episode({name: results for name, (_, results) in pairs.items()})
+
+    def _track(self, segments: Segments, before: Array, schema: Schema) -> list[Any]:
+        """The `firsts` of each ended episode; none if no episode has any."""
+        tracker, size = self._keeper.tracker, len(self._envs)
+        if schema is not self._schema:
+            paths = [path for path in tracker.paths(schema.types) if path not in self._tracked]
+            added = {path: RunningPlaces(path, size, tracker.ids[path]) for path in paths}
+            self._schema, self._tracked = schema, self._tracked | added
+        self._tracked = {p: each for p, each in self._tracked.items() if p not in tracker.stopped}
+        firsts = defaultdict[int, dict[str, Reached]](dict)
+        for path, places in self._tracked.items():
+            moves = places.moves(segments, before)
+            if moves.visits:
+                self.visits[path] = moves.visits
+            for at, values in self._note(moves).items():
+                if values:
+                    firsts[at][path] = values
+        return [firsts[at] for at in range(len(segments.ended))] if firsts else []
+
+    def _note(self, moves: Moves) -> dict[int, Reached]:
+        if moves.apply:
+            self.moves.append(moves.apply)
+        return moves.reached
 
 
-def _no_such_column(argument: str, name: str, schema: Schema) -> str:
-    fix = "record it, or correct the name"
-    if name.startswith(INFOS):
-        fix = f"give the wrapper info_keys=[{name.split('/')[1]!r}]"
-    return f"{argument} names {name!r}, but the columns are {', '.join(schema.types)}: {fix}."
-
-
-def _overridden(sums: list[float], given: Sequence[float | None] | None) -> list[float]:
-    if given is None:
-        return sums
-    return [total if score is None else score for total, score in zip(sums, given, strict=True)]
-
-
-def _with_rooms_of_ends(
-    rooms: list[Reached] | None, ends: Ends, start_steps: Array, end_steps: Array
+def _room_steps(
+    reached: dict[int, Reached], ends: Ends, start_steps: list[int], end_steps: list[int]
 ) -> list[Reached]:
     """The rooms of each episode, with those that only its end or its reset named."""
-    joined = []
-    nothing: Iterable[Any] = itertools.repeat(None)
-    for reached, last_rooms, reset_room, start, stop in zip(
-        rooms or nothing,
-        ends.last_rooms or nothing,
-        ends.reset_rooms or nothing,
-        start_steps.tolist(),
-        end_steps.tolist(),
-        strict=False,
-    ):
-        steps = dict(reached or {})
-        for room in last_rooms or ():
-            steps.setdefault(room, stop - 1)
-        if reset_room is not None:
-            steps[reset_room] = start
-        joined.append(steps)
-    return joined
+    if not (reached or ends.last_rooms or ends.reset_rooms):
+        return []
+    rooms = [reached.get(at, {}) for at in range(len(start_steps))]
+    for steps, named, stop in zip(rooms, ends.last_rooms or (), end_steps, strict=False):
+        steps |= {room: stop - 1 for room in named if room not in steps}
+    for steps, room, start in zip(rooms, ends.reset_rooms or (), start_steps, strict=False):
+        if room is not None:
+            steps[room] = start
+    return rooms

@@ -1,20 +1,22 @@
 """Tracked columns: which episode first reached each value, and how many have."""
 
+import functools
 import logging
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+import operator
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
-from recorder._base.undo import Undo
 from recorder._data import places
 from recorder._data.names import mask_path
 from recorder._data.nesting import under
-from recorder._data.places import MAX_COMPONENTS, Firsts, Visits, as_places, as_python
-from recorder._data.schema import Schema
+from recorder._data.places import MAX_COMPONENTS, Firsts, Reached, Visits, as_places, as_python
+from recorder._data.schema import ColumnType
 from recorder._recording.blocks.segments import Segments
 from recorder._recording.totals.value_ids import ValueIds
 from recorder._recording.totals.visit_log import VisitLog
@@ -33,128 +35,170 @@ def parse_track(given: Any) -> list[str]:
 
 
 class Tracker:
-    """Finds the first visits in the tracked columns of one rank, and counts all visits.
+    """The values that the finished episodes of one file have reached in its tracked columns."""
 
-    Each episode has a *serial*, by which the columns remember it while it runs.
-    """
+    def __init__(self, names: list[str], seen: Mapping[str, Iterable[Any]]) -> None:
+        self.names = names
+        self.ids = defaultdict(lambda: ValueIds(()), {p: ValueIds(v) for p, v in seen.items()})
+        self.stopped = {
+            path for path, ids in self.ids.items() if len(ids.values) >= places.MAX_VALUES
+        }
+        """The columns that have had too many values, and are not tracked any further."""
 
-    def __init__(self, names: list[str], num_envs: int, seen: Mapping[str, Iterable[Any]]) -> None:
-        """`seen` has the values that earlier episodes reached, by column."""
-        self.names, self._seen = names, seen
-        self._columns: dict[str, _TrackedColumn] = {}
-        self._serials = np.arange(num_envs)
-        self._next_serial = num_envs
-
-    def follow(self, schema: Schema, undo: Undo) -> None:
-        """Track each column of `schema` that the names cover, or raise if one is unfit."""
-        undo.remember_attributes(self)
-        self._columns = dict(self._columns)
-        masks = set(map(mask_path, schema.types))
-        for path in (path for name in self.names for path in under(schema.types, name)):
-            if path in masks:
-                continue
-            dtype, shape = schema.types[path]
+    def paths(self, types: Mapping[str, ColumnType]) -> list[str]:
+        """The tracked columns among `types`. Raises if one cannot hold places."""
+        masks = set(map(mask_path, types))
+        covered = dict.fromkeys(path for name in self.names for path in under(types, name))
+        paths = [path for path in covered if path not in masks]
+        for path in paths:
+            dtype, shape = types[path]
             if dtype.kind == "c" or math.prod(shape) > MAX_COMPONENTS:
                 raise InputError(
                     f"track names {path!r}, which has {dtype} rows of shape {shape}, expected up "
                     f"to {MAX_COMPONENTS} whole numbers or texts: track a coarser column."
                 )
-            if path not in self._columns:
-                self._columns[path] = _TrackedColumn(path, self._seen.get(path, ()))
+        return paths
 
-    def advance(self, segments: Segments, before: Array, undo: Undo) -> list[Firsts] | None:
-        """Count in a block. Return the firsts of each episode that it ends, if any has some.
+    def visits_of(self, reached: Mapping[str, Reached], paths: list[str]) -> tuple[Firsts, Visits]:
+        """The first visits and the visits of a single episode that has `reached` these values."""
+        firsts, visits = {}, {}
+        for path in paths:
+            if (steps := reached.get(path)) and path not in self.stopped:
+                known, visits[path] = self.ids[path].numbers, dict.fromkeys(steps, 1)
+                if new := {value: step for value, step in steps.items() if value not in known}:
+                    firsts[path] = new
+        return firsts, visits
 
-        `before` has the rows that each env had recorded.
-        """
-        if not self.names:
-            return None
-        undo.remember_attributes(self)
-        running, count = self._serials, len(segments.ended)
-        serials = segments.spread(running, np.arange(self._next_serial, self._next_serial + count))
-        self._serials, self._next_serial = (
-            segments.carry(running, serials),
-            self._next_serial + count,
-        )
-        firsts: list[Firsts] = []
-        for path, column in self._columns.items():
-            if column.is_full:
-                continue
-            column.log.compact_if_due(running, undo)
-            column.note(segments, serials, before, undo)
-            for index, steps in column.finish(serials.take(segments.ended), undo):
-                firsts = firsts or [{} for _ in range(count)]
-                firsts[index][path] = steps
-            if column.is_full:
-                column.stop(self._serials, undo)
-        return firsts or None
+    def add(self, firsts: Firsts) -> None:
+        """Note the values that a finished episode was the first to reach."""
+        for path, values in firsts.items():
+            self.ids[path].add(values)
+            if len(self.ids[path].values) >= places.MAX_VALUES and path not in self.stopped:
+                self.stopped.add(path)
+                logger.warning(
+                    "The column %r has had %s distinct values, so it is not tracked any further. "
+                    "Recording goes on. Next time, track coarser cells.",
+                    path,
+                    f"{places.MAX_VALUES:,}",
+                )
 
-    def drain(self, undo: Undo) -> Visits:
-        """The visits of the episodes that have finished since the last drain."""
+
+class Moves(NamedTuple):
+    """What one block means for one column of rooms or tracked values."""
+
+    reached: dict[int, Reached]
+    """By the index of each end, what its episode reached. Tracked columns list only new values."""
+    visits: dict[Any, int]
+    """For each tracked value, how many of the ended episodes reached it."""
+    apply: Callable[[], None] | None
+    """Notes the block for the running episodes. None if that would change nothing."""
+
+
+class RunningPlaces:
+    """The values of one column that each env's running episode has reached.
+
+    Values that finished episodes have reached too go to a `VisitLog`. Only the others cost any
+    Python, since the step of a first visit matters only for them.
+    """
+
+    def __init__(self, path: str, num_envs: int, ids: ValueIds | None) -> None:
+        """Without `ids`, as for rooms, every value counts as new."""
+        self._path, self._ids, self._log = path, ids, VisitLog(num_envs)
+        self._new: dict[int, Reached] = {}
+        self._last: Array | None = None
+        """Each env's value in its last single step, which the next one often repeats."""
+        self._has_last = np.zeros(num_envs, bool)
+
+    def moves(self, segments: Segments, before: Array) -> Moves:
+        """Look at a block, and change nothing. `before` has the rows that each env had recorded."""
+        rows, given = as_places(self._path, *segments.column(self._path))
+        rows = rows if self._ids else rows.astype(np.int64, copy=False)  # a room may be a bool
+        chosen = self._changes(segments, rows, given)
+        if not (len(chosen) or len(segments.ended)):
+            return Moves({}, {}, None)
+        rows, labels = rows.take(chosen, axis=0), segments.of_rows.take(chosen)
+        ids = self._ids.look_up(rows) if self._ids else np.full(len(rows), -1)
+        news = defaultdict[int, Reached](dict)
+        if len(unknown := np.flatnonzero(ids < 0)):
+            steps = segments.steps_of_rows(before).take(chosen[unknown]).tolist()
+            owners = map(news.__getitem__, labels[unknown].tolist())
+            deque(map(dict.setdefault, owners, as_python(rows[unknown]), steps), maxlen=0)
+        first_env, envs, end_numbers = segments.span.start, segments.envs, segments.end_numbers
+
+        reached = {}
+        for at, label in enumerate(segments.ended.tolist() if news or self._new else ()):
+            earlier = self._new.get(first_env + label, {}) if label < segments.block.envs else {}
+            if values := earlier | news.pop(label, {}) | earlier:
+                reached[at] = values
         visits = {}
-        for path, column in self._columns.items():
-            counts = column.log.drain(self._serials, undo)
-            if numbers := np.flatnonzero(counts).tolist():
-                values = map(column.numbering.values.__getitem__, numbers)
-                visits[path] = dict(zip(values, counts[numbers].tolist(), strict=True))
-        return visits
+        ends = end_numbers.take(labels)
+        if self._ids and len(segments.ended):
+            is_counted = (ends >= 0) & (ids >= 0)
+            visits = self._count(self._ids, segments, reached, ends[is_counted], ids[is_counted])
+
+        def apply() -> None:
+            ended, runs_on = segments.ends.envs + first_env, ends < 0
+            for env in ended.tolist() if self._new else ():
+                self._new.pop(env, None)
+            for label, values in news.items():
+                running = self._new.setdefault(envs.item(label), {})
+                deque(map(running.setdefault, values, values.values()), maxlen=0)
+            if self._ids:
+                is_logged = runs_on & (ids >= 0)
+                self._log.advance(ended, envs.take(labels[is_logged]), ids[is_logged])
+            self._remember_last(segments, envs.take(labels), rows)
+
+        return Moves(reached, visits, apply)
+
+    def _changes(self, segments: Segments, rows: Array, given: Array | None) -> Array:
+        """The indices of the given rows, without those known to repeat the row before."""
+        if segments.block.steps == 1 and segments.ends.stops is None:
+            envs = segments.envs.take(segments.of_rows)
+            is_new = np.ones(len(rows), bool)
+            if self._last is not None and self._last.dtype == rows.dtype:
+                is_new = _differ(rows, self._last.take(envs, axis=0)) | ~self._has_last.take(envs)
+            return np.flatnonzero(is_new if given is None else is_new & given)
+        chosen = np.arange(len(rows)) if given is None else np.flatnonzero(given)
+        rows, labels = rows.take(chosen, axis=0), segments.of_rows.take(chosen)
+        is_new = np.ones(len(rows), bool)
+        is_new[1:] = (labels[1:] != labels[:-1]) | _differ(rows[1:], rows[:-1])
+        return chosen[is_new]
+
+    def _remember_last(self, segments: Segments, envs: Array, rows: Array) -> None:
+        if len(rows):
+            if self._last is None or self._last.dtype != rows.dtype:
+                self._last = np.zeros((len(self._has_last), *rows.shape[1:]), rows.dtype)
+                self._has_last[:] = False
+            self._last[envs], self._has_last[envs] = rows, True
+        self._has_last[segments.ends.envs + segments.span.start] = False
+
+    def _count(
+        self,
+        known: ValueIds,
+        segments: Segments,
+        reached: dict[int, Reached],
+        ends: Array,
+        ids: Array,
+    ) -> dict[Any, int]:
+        """Count the visitors of each value, and leave only the first visits in `reached`."""
+        carried = np.flatnonzero(segments.ended < segments.block.envs)
+        logged, logged_ids = self._log.of(segments.ended.take(carried) + segments.span.start)
+        pairs = [ids << 32 | ends, logged_ids.astype(np.int64) << 32 | carried.take(logged)]
+        new = Counter[Any]()
+        for at, values in reached.items():
+            found = [known.numbers[value] for value in values if value in known.numbers]
+            pairs.append(np.array(found, np.int64) << 32 | at)
+            unknown = [value for value in values if value not in known.numbers]
+            reached[at] = {value: values[value] for value in unknown if value not in new}
+            new.update(unknown)
+        visited = np.sort(np.concatenate(pairs))
+        visited = visited[np.diff(visited, prepend=-1) != 0] >> 32
+        starts = np.flatnonzero(np.diff(visited, prepend=-1))
+        keys = map(known.values.__getitem__, visited.take(starts).tolist())
+        return dict(zip(keys, np.diff(starts, append=len(visited)).tolist(), strict=True)) | new
 
 
-class _TrackedColumn:
-    """Values that a finished episode has reached go to the log. Only the others cost any Python."""
-
-    def __init__(self, path: str, seen: Iterable[Any]) -> None:
-        self.numbering, self.log = ValueIds(seen), VisitLog()
-        self._path = path
-        self._unseen: dict[int, dict[Any, int]] = {}
-        """By serial, the values that an episode reached before any had finished, with the steps."""
-
-    @property
-    def is_full(self) -> bool:
-        return len(self.numbering.values) >= places.MAX_VALUES
-
-    def note(self, segments: Segments, serials: Array, before: Array, undo: Undo) -> None:
-        """Take in the column's rows of a block. `serials` has that of each segment."""
-        rows, known = as_places(self._path, *segments.column(self._path))
-        if not len(rows):
-            return
-        chosen = slice(None) if known is None else known
-        rows, owners = rows[chosen], serials.take(segments.of_rows[chosen])
-        numbers = self.numbering.look_up(rows)
-        if len(news := np.flatnonzero(numbers < 0)):
-            steps = segments.steps_of_rows(before)[chosen][news].tolist()
-            entries = zip(owners[news].tolist(), as_python(rows[news]), steps, strict=True)
-            for serial, value, step in entries:
-                if value not in (reached := self._unseen.setdefault(serial, {})):
-                    undo.on_failure(reached.pop, value, None)
-                    reached[value] = step
-            owners, numbers = np.delete(owners, news), np.delete(numbers, news)
-        self.log.add(owners, numbers, undo)
-
-    def finish(self, serials: Array, undo: Undo) -> list[tuple[int, dict[Any, int]]]:
-        """End these episodes in order. Return the index and the firsts of each that has some."""
-        found, pairs, numbers = [], [], self.numbering.numbers
-        for index, serial in enumerate(serials.tolist() if self._unseen else ()):
-            if serial not in self._unseen:
-                continue
-            reached = self._unseen[serial]
-            undo.on_failure(self._unseen.__setitem__, serial, reached)
-            del self._unseen[serial]
-            if firsts := {value: step for value, step in reached.items() if value not in numbers}:
-                self.numbering.add(list(firsts), undo)
-                found.append((index, firsts))
-            pairs += [(serial, numbers[value]) for value in reached]
-        if pairs:
-            owners, visited = np.array(pairs).T
-            self.log.add(owners, visited, undo)
-        return found
-
-    def stop(self, running: Array, undo: Undo) -> None:
-        """Forget the `running` episodes, of which we will not see the rest."""
-        self.log.forget(running, undo)
-        logger.warning(
-            "The column %r has had %s distinct values, so it is not tracked any further. "
-            "Recording goes on. Next time, track coarser cells.",
-            self._path,
-            f"{len(self.numbering.values):,}",
-        )
+def _differ(rows: Array, others: Array) -> Array:
+    """Flags for the rows that differ. numpy's `any` is slow along a short axis."""
+    differs = rows != others
+    return np.asarray(differs if rows.ndim == 1 else functools.reduce(operator.or_, differs.T))

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._base.undo import Undo
 from recorder._data.places import as_python
 
 _CACHE_BITS = 16
@@ -24,17 +23,16 @@ class ValueIds:
     def __init__(self, values: Iterable[Any]) -> None:
         self.values = list(values)
         self.numbers = {value: number for number, value in enumerate(self.values)}
-        self._cache = np.full(2**_CACHE_BITS, -1, np.int32)
+        self._cache = np.zeros(0, np.int32)
         """By the hash of a value, the number of the last one that had this hash."""
         self._components: Array | None = None
         """`[component, number]`: the values that have been in the cache, to confirm a hit."""
 
-    def add(self, values: list[Any], undo: Undo) -> None:
+    def add(self, values: Iterable[Any]) -> None:
         """Number new values."""
-        undo.on_failure(self._cut_back, len(self.values))
         for value in values:
+            self.numbers[value] = len(self.values)
             self.values.append(value)
-            self.numbers[value] = len(self.values) - 1
 
     def look_up(self, rows: Array) -> Array:
         """The number of each row, or -1 if it has none."""
@@ -42,7 +40,7 @@ class ValueIds:
             return self._look_up_slowly(rows)
         components = rows.astype(np.int64, copy=False).reshape(len(rows), -1).T
         if self._components is None or self._components.shape[1] <= len(self.values):
-            self._cache[:] = -1
+            self._cache = np.full(2**_CACHE_BITS, -1, np.int32)
             self._components = np.zeros((len(components), 2 * len(self.values) + 1), np.int64)
         hashes = components[0].view(np.uint64) * _MIXER
         for component in components[1:]:
@@ -62,8 +60,3 @@ class ValueIds:
 
     def _look_up_slowly(self, rows: Array) -> Array:
         return np.array([self.numbers.get(value, -1) for value in as_python(rows)], np.int64)
-
-    def _cut_back(self, count: int) -> None:
-        for value in self.values[count:]:
-            self.numbers.pop(value, None)
-        del self.values[count:]

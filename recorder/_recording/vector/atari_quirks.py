@@ -1,41 +1,35 @@
-"""Vector envs whose rewards or flags are not what happened in the game, and what did."""
+"""Recover the raw rewards and real game ends from EnvPool and ALE.
 
-import logging
+Those clip rewards, and report lost lives as ends.
+"""
+
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError
+from recorder._base.errors import InputError, logger
 
-logger = logging.getLogger("recorder")
-
-
-class Outcome(NamedTuple):
-    """What one step of a vector env led to."""
-
-    rewards: Array
-    terminated: Array
-    truncated: Array
-    paused: Array | None = None
-    """The envs for which the step was no transition, though their episode goes on."""
-    ended_before: Array | None = None
-    """The envs whose episode turns out to have terminated with the step before."""
+Outcome = tuple[Array, Array]
 
 
 class Dialect:
-    """Reads the steps of a vector env that means what it says."""
+    """Reads the steps of a vector env that means what it says. Its subclasses correct others."""
 
     score: float | None = None
     """What overrides each episode's score."""
+    paused: Array | None = None
+    """The envs for which the last step was no transition, though their episode goes on."""
     in_doubt: Array | None = None
     """The envs that have reported an end which `read` has held back."""
+    ended_before: Array | None = None
+    """The envs whose episode turns out to have terminated with the step before the last."""
 
-    def read(self, outcome: Outcome, info: Mapping[str, Any]) -> Outcome:
-        """What really happened in a step."""
-        return outcome
+    def read(self, rewards: Array, terminated: Array, truncated: Array, info: Any) -> Outcome:
+        """The real rewards and terminations of a step."""
+        return rewards, terminated
 
     def reset(self, envs: Array, info: Mapping[str, Any]) -> None:
         """Note that the caller has reset the flagged envs."""
@@ -51,11 +45,10 @@ class EnvPoolAtari(Dialect):
     def __init__(self, num_envs: int) -> None:
         self._lost_life = np.zeros(num_envs, bool)
 
-    def read(self, outcome: Outcome, info: Mapping[str, Any]) -> Outcome:
+    def read(self, rewards: Array, terminated: Array, truncated: Array, info: Any) -> Outcome:
         is_over = info["terminated"] != 0
-        paused = self._lost_life
-        self._lost_life = outcome.terminated & ~is_over & ~outcome.truncated
-        return Outcome(info["reward"], outcome.terminated & is_over, outcome.truncated, paused)
+        self.paused, self._lost_life = self._lost_life, terminated & ~is_over & ~truncated
+        return info["reward"], terminated & is_over
 
     def reset(self, envs: Array, info: Mapping[str, Any]) -> None:
         self._lost_life = self._lost_life & ~envs
@@ -82,20 +75,19 @@ class NativeAtari(Dialect):
                 "as NaN. Pass reward_clipping=False, and clip outside RecordEpisodes."
             )
 
-    def read(self, outcome: Outcome, info: Mapping[str, Any]) -> Outcome:
-        self._watch_rewards(outcome.rewards)
+    def read(self, rewards: Array, terminated: Array, truncated: Array, info: Any) -> Outcome:
+        self._watch_rewards(rewards)
         frames, lives = np.array(info["episode_frame_number"]), np.array(info["lives"])
         plays_on = frames > self._frames
-        lost_life = (lives > 0) & (lives < self._lives) & ~outcome.truncated
+        lost_life = (lives > 0) & (lives < self._lives) & ~truncated
         self._frames, self._lives = frames, lives
         if self._is_same_step:
-            return outcome._replace(terminated=outcome.terminated & ~(plays_on & lost_life))
-        ended_before = None if self.in_doubt is None else self.in_doubt & ~plays_on
-        if ended_before is not None and ended_before.any():
+            return rewards, terminated & ~(plays_on & lost_life)
+        self.ended_before = None if self.in_doubt is None else self.in_doubt & ~plays_on
+        if self.ended_before is not None and self.ended_before.any():
             self._may_play_on = False
-        self.in_doubt = outcome.terminated & lost_life & self._may_play_on
-        terminated = outcome.terminated & ~self.in_doubt
-        return outcome._replace(terminated=terminated, ended_before=ended_before)
+        self.in_doubt = terminated & lost_life & self._may_play_on
+        return rewards, terminated & ~self.in_doubt
 
     def reset(self, envs: Array, info: Mapping[str, Any]) -> None:
         self._frames, self._lives = np.array(info["episode_frame_number"]), np.array(info["lives"])

@@ -1,4 +1,4 @@
-"""An episode's last observation and info under same-step autoreset, where the info brings them."""
+"""What one step of a vector env led to, also where a same-step autoreset has replaced that."""
 
 import functools
 from collections.abc import Mapping
@@ -10,9 +10,9 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from recorder._base.arrays import Array, to_array
 from recorder._base.errors import WarnOnce
 from recorder._envs.spaces import SpaceColumns
-from recorder._recording.columns import WrapperColumns, own_columns
+from recorder._recording.columns import WrapperColumns, row_of
 from recorder._recording.infos import FINAL_OBSERVATION_KEYS, Sparse, batched, merge, snapshot
-from recorder._recording.vector.lump import Finals, rows_of
+from recorder._recording.vector.vector_buffer import Finals
 
 _OF_THE_END = {
     prefix + key for key in (*FINAL_OBSERVATION_KEYS, "final_info") for prefix in ("", "_")
@@ -111,7 +111,7 @@ def _of_env(info: Mapping[str, Any], index: int) -> dict[str, Any]:
 
 
 def lacks_last_info(info: Mapping[str, Any], last_info: Mapping[str, Any]) -> bool:
-    """Whether an env that has ended may have had values in its info which we do not have."""
+    """True if the autoreset may have overwritten the last step's info."""
     if "final_info" in info:
         return len(info["final_info"]) > 0 and not last_info
     return not _OF_THE_END.issuperset(info)
@@ -139,9 +139,9 @@ class StepResults:
     This puts those of the episode that has ended in their place.
     """
 
-    def __init__(self, base: Any, columns: WrapperColumns, *, is_same_step: bool) -> None:
-        self._columns = columns
-        self._finals = SameStepFinals(base, columns.observations) if is_same_step else None
+    def __init__(self, env: Any, columns: WrapperColumns, *, is_same_step: bool) -> None:
+        self._columns, self._num_envs = columns, env.num_envs
+        self._finals = SameStepFinals(env.unwrapped, columns.observations) if is_same_step else None
         self._warn = WarnOnce()
 
     def read(
@@ -149,8 +149,8 @@ class StepResults:
         raw: Any,
         batches: dict[str, Array],
         info: Mapping[str, Any],
-        valid: Array,
-        ended: Array,
+        idle: list[int],
+        ended: list[int],
     ) -> tuple[Sparse, Finals]:
         """The step's columns from infos and from `columns=`, and its final observations.
 
@@ -158,26 +158,34 @@ class StepResults:
         """
         columns = self._columns
         sparse: Sparse = {}
-        if self._finals is None or not len(ended):
+        finals = functools.partial(row_of, batches)
+        if self._finals and ended:
+            finals = functools.partial(self._finals.observation, info, firsts=batches)
+        if not (info or columns.maker or columns.annotations):
+            return sparse, finals
+        valid = np.ones(self._num_envs, bool)
+        valid[idle] = False
+        annotations, columns.annotations = columns.annotations, {}
+        given = {path: (values, valid) for path, values in annotations.items()}
+        if self._finals is None or not ended:
             columns.infos.pick(info, valid, sparse)
             if columns.maker and valid.any():
                 self._add_own(raw, batches, snapshot(info), valid, sparse)
-            return sparse, rows_of(batches)
+            return sparse | given, finals
 
         has_ended = np.zeros(len(valid), bool)
         has_ended[ended] = True
         is_used = columns.maker or any(key in info for key in columns.infos.paths)
-        last_info = self._finals.info(info, ended.tolist(), is_used=bool(is_used))
+        last_info = self._finals.info(info, ended, is_used=bool(is_used))
         columns.infos.pick(info, valid & ~has_ended, sparse)
         columns.infos.pick(last_info, valid & has_ended, sparse)
-        finals = functools.partial(self._finals.observation, info, firsts=batches)
         if columns.maker:
             batches, is_known = _with_final_observations(batches, finals, ended)
             if columns.observations.left_out or lacks_last_info(info, last_info):
                 is_known = ~has_ended
             merged = with_finals(snapshot(info), last_info, has_ended)
             self._add_own(raw, batches, merged, valid & is_known, sparse)
-        return sparse, finals
+        return sparse | given, finals
 
     def _add_own(
         self, raw: Any, batches: dict[str, Array], info: Any, given: Array, sparse: Sparse
@@ -185,20 +193,19 @@ class StepResults:
         space, maker = self._columns.observations, self._columns.maker
         if maker and given.any():
             observations = raw if space.left_out else snapshot(space.nest(batches))
-            for path, values in own_columns(
-                maker(observations, info), "columns", len(given)
-            ).items():
+            own = self._columns.own(maker(observations, info), "columns", len(given))
+            for path, values in own.items():
                 sparse.pop(path, None)  # a room from here counts, and not the info's
                 merge(sparse, path, values, given, self._warn)
 
 
 def _with_final_observations(
-    batches: dict[str, Array], finals: Finals, ended: Array
+    batches: dict[str, Array], finals: Finals, ended: list[int]
 ) -> tuple[dict[str, Array], Array]:
     """`batches` with the final observations of the `ended` envs, and flags where all is known."""
     rows = {path: list(batch) for path, batch in batches.items()}
     is_known = np.ones(len(next(iter(rows.values()), ())), bool)
-    for env in ended.tolist() if rows else ():
+    for env in ended if rows else ():
         final = finals(env)
         is_known[env] = bool(final)
         for path, leaf in final.items():

@@ -6,6 +6,7 @@ Python would still run the handler in the main one.
 """
 
 import _signal  # `signal` wraps each call in enum look-ups, which cost more than a recorded step
+import ctypes
 import os
 import signal
 import threading
@@ -19,6 +20,10 @@ _SIGNALS = tuple(
 )
 
 
+_sigaction = ctypes.PyDLL(None).sigaction
+_Action = ctypes.c_char * 256  # room for any system's `struct sigaction`
+
+
 class Uninterrupted:
     """A context whose Python signal handlers run when it ends. Inside another, it costs nothing."""
 
@@ -28,17 +33,28 @@ class Uninterrupted:
         if Uninterrupted._outermost or threading.get_ident() != threading.main_thread().ident:
             return
         self._caught: list[tuple[int, FrameType | None]] = []
-        handlers = zip(_SIGNALS, map(_signal.getsignal, _SIGNALS), strict=True)
-        self._handlers = {number: handler for number, handler in handlers if callable(handler)}
-        self._swap(dict.fromkeys(self._handlers, self._catch), self._handlers)
+        self._held: dict[int, tuple[Any, Any]] = {}
+        try:
+            for number in _SIGNALS:
+                if callable(handler := _signal.getsignal(number)):
+                    _sigaction(number, None, action := _Action())
+                    self._held[number] = handler, action
+                    _set_handler(number, self._catch, action)
+        except BaseException:  # a handler that is not yet held back has run
+            self.restore()
+            raise
         Uninterrupted._outermost = self
 
     def __exit__(self, *exception: object) -> None:
         if Uninterrupted._outermost is not self:
             return
-        self.restore()
+        try:
+            self.restore()
+        except BaseException:  # a handler that was back already has run
+            self.restore()
+            raise
         for number, frame in self._caught:
-            self._handlers[number](number, frame)
+            self._held[number][0](number, frame)
 
     @classmethod
     def forget(cls) -> None:
@@ -49,20 +65,17 @@ class Uninterrupted:
     def restore(self) -> None:
         """Put the program's own handlers back."""
         Uninterrupted._outermost = None
-        self._swap(self._handlers, self._handlers)
+        for number, (handler, action) in self._held.items():
+            _set_handler(number, handler, action)
 
     def _catch(self, number: int, frame: FrameType | None) -> None:
         self._caught.append((number, frame))
 
-    @staticmethod
-    def _swap(handlers: dict[int, Any], if_interrupted: dict[int, Any]) -> None:
-        try:
-            for number, handler in handlers.items():
-                _signal.signal(number, handler)
-        except BaseException:  # a handler that is not held back ran between two of those calls
-            for number, handler in if_interrupted.items():
-                _signal.signal(number, handler)
-            raise
+
+def _set_handler(number: int, handler: Any, action: Any) -> None:
+    """Set Python's handler. That replaces a C library's own too, so put `action` back over it."""
+    _signal.signal(number, handler)
+    _sigaction(number, action, None)
 
 
 class InsideHDF5(Uninterrupted):

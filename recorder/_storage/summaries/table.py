@@ -53,7 +53,7 @@ class SummaryTable:
             for column, track in table.tracks.items():
                 tracks.setdefault(column, []).append((offset, track))
         return cls(
-            dict(joined([table.columns for table in tables])),
+            joined([table.columns for table in tables]),
             np.concatenate([table.entries for table in tables]),
             np.concatenate([table.reasons for table in tables]),
             join_stats([(len(table), table.stats) for table in tables]),
@@ -89,15 +89,6 @@ class SummaryTable:
         """For each of `entries`, the row that it belongs to."""
         return np.repeat(np.arange(len(self)), self.columns["num_rooms"])
 
-    @cached
-    def discoveries(self) -> dict[int, int]:
-        """For each room, in order of discovery, the row of the episode that entered it first."""
-        order = np.argsort(self.entries[:, 1], kind="stable")
-        _, first = np.unique(self.entries[order, 0], return_index=True)
-        found = order[np.sort(first)]
-        rooms, rows = self.entries[found, 0].tolist(), self.entry_rows[found].tolist()
-        return dict(zip(rooms, rows, strict=True))
-
     def summary(self, row: int) -> EpisodeSummary:
         """One row as an object."""
         return next(self.summaries(np.array([row])))
@@ -106,15 +97,17 @@ class SummaryTable:
         """The given rows, or all, as objects; a batch at a time, so that listings stream."""
         rows = np.arange(len(self)) if rows is None else rows
         for start in range(0, len(rows), _BATCH):
-            yield from make_summaries(**self._fields(rows[start : start + _BATCH]))
+            batch = rows[start : start + _BATCH]
+            yield from make_summaries(len(batch), **self._fields(batch))
 
     def as_judged(self) -> Iterator[EpisodeSummary]:
         """The summaries as a keep rule saw them, which leaves out the unfinished episodes."""
         for start in range(0, len(self), _BATCH):
             fields = self._fields(np.arange(start, min(start + _BATCH, len(self))))
-            was_judged = [reason != UNFINISHED for reason in fields.pop("reason")]
+            ends = zip(fields.pop("reason"), fields["terminated"], fields["truncated"], strict=True)
+            was_judged = [end != (UNFINISHED, False, False) for end in ends]
             del fields["id"], fields[JOB_STEP]
-            yield from itertools.compress(make_summaries(**fields), was_judged)
+            yield from itertools.compress(make_summaries(len(was_judged), **fields), was_judged)
 
     def table(self, rows: Array) -> dict[str, Array]:
         """`FIELDS`, the job's step and the stats as arrays.

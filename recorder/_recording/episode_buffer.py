@@ -1,0 +1,254 @@
+"""The running episode of a single env: a list of rows, which is compressed when it grows long."""
+
+import functools
+import itertools
+import operator
+import time
+import weakref
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from recorder._base.arrays import to_array
+from recorder._base.errors import InputError, WarnOnce
+from recorder._data.names import ROOM, dtypes_path
+from recorder._data.nesting import Flat, under
+from recorder._data.packing import (
+    CHUNK_BYTES,
+    RAW_BYTES,
+    EpisodePacker,
+    PackedEpisode,
+    rows_that_fit,
+)
+from recorder._data.places import Reached, as_place
+from recorder._data.schema import ColumnType, Schema
+from recorder._data.summary import EpisodeSummary
+from recorder._envs.start import Start
+from recorder._recording.blocks import schema_drift
+from recorder._recording.blocks.block import Block
+from recorder._recording.columns import WrapperColumns
+from recorder._recording.judge import Judge
+from recorder._recording.keeper import Keeper
+from recorder._recording.totals.stats import RunningStat
+from recorder._storage.journal.interrupts import Uninterrupted
+
+Row = dict[str, Any]
+"""Arrays or numpy scalars, by column."""
+
+_ARRAY_BYTES = 200
+"""About what Python needs for each array of a row, beside its values."""
+_ONLY_EPISODE = np.zeros(1, np.intp)
+_buffers = weakref.WeakSet["EpisodeBuffer"]()
+"""All buffers of this process, which share `RAW_BYTES` equally."""
+
+
+class EpisodeBuffer:
+    """Collects the rows of one env, an episode at a time.
+
+    The rows of an episode that is short and dropped are never stacked into arrays at all.
+    """
+
+    def __init__(self, keeper: Keeper, columns: WrapperColumns, env: int) -> None:
+        """`env` is the number of this env in the file."""
+        self.keeper, self.columns, self.env = keeper, columns, env
+        self.length = 0
+        self._start_step = int(keeper.steps_of(range(env, env + 1))[0])
+        self._schema = Schema({}, ())
+        """The columns as they are stored, with their masks."""
+        self._types: dict[str, ColumnType] = {}
+        """The columns as the env last gave them."""
+        self._tracked: list[str] = []
+        self._places: list[str] = []
+        """The tracked columns, and `room`."""
+        self._spoiled: set[str] = set()
+        """The optional columns that have changed between text and numbers in this episode."""
+        self._is_plain = False
+        """Whether a step that is as its spaces declare needs no check."""
+        self._most_rows, self._warn = 1, WarnOnce()
+        self._blank_stats = {n: RunningStat.blank(s.how, 1) for n, s in keeper.stats.items()}
+        self.begin({}, Start())
+        keeper.sources.append(self)
+        keeper.expected |= columns.expected
+        _buffers.add(self)
+
+    def count_running(self) -> int:
+        """1 in the middle of an episode, and else 0."""
+        return min(self.length, 1)
+
+    def begin(self, observation: Row, start: Start) -> None:
+        """Begin an episode at our own copy of its first observation."""
+        self._observation, self._start, self._score = observation, start, 0.0
+        self._rows: list[Row] = []
+        self._packer: EpisodePacker | None = None
+        self._packed = 0
+        self._reached = defaultdict[str, Reached](dict)
+        self._stats = self._blank_stats.copy()
+
+    def add(self, action: Row, observation: Any, reward: Any, info: Any) -> None:
+        """Add the row of one step. If this raises, the episode stays as it was before the step."""
+        columns = self.columns
+        following = columns.observations.copy(observation)
+        is_usual = columns.observations.is_as_declared and columns.actions.is_as_declared
+        has_more = columns.annotations or (info and not columns.infos.paths.keys().isdisjoint(info))
+        if is_usual and self._is_plain and isinstance(reward, float) and not has_more:
+            self._rows.append({**self._observation, **action, "rewards": reward})
+            score = self._score + float(reward)
+        else:
+            score = self._add_checked(action, observation, reward, info)
+        # No signal handler runs within one assignment, and only this makes the row count.
+        self._observation, self._score, self.length = following, score, self.length + 1
+        if len(self._rows) >= self._most_rows:
+            with Uninterrupted():
+                self._add_stats()
+                self._compress()
+
+    def end(self, judge: Judge, terminated: bool, truncated: bool) -> None:
+        """End the episode at its last observation, and queue it. Signals must be held back."""
+        try:
+            if self.length:
+                self._judge(judge, terminated, truncated)
+        finally:
+            self._start_step, self.length = self._start_step + self.length, 0
+            self._rows, self._packer = [], None
+            self._spoiled.clear()
+
+    def finish(self, judge: Judge) -> None:
+        """End the running episode, as neither terminated nor truncated."""
+        self.end(judge, terminated=False, truncated=False)
+
+    def _add_checked(self, action: Row, observation: Any, reward: Any, info: Any) -> float:
+        """Add a row that may have other columns or types than the last. Return the new score."""
+        columns, types = self.columns, self._types
+        row: Row = columns.stored(self._observation) | action
+        row["rewards"] = np.float64(reward) if type(reward) is float else to_array(reward).copy()
+        if info:
+            columns.infos.pick_row(info, row)
+        if columns.maker:
+            row |= columns.own(columns.maker(observation, info), "columns")
+        if columns.annotations:
+            row, columns.annotations = row | columns.annotations, {}
+        for path, array in row.items():
+            if types.get(path) != (array.dtype, array.shape) or self._spoiled:
+                self._admit(row)
+                break
+        self._rows.append(row)
+        for path in self._places:
+            if path in row and (place := as_place(path, row[path])) is not None:
+                self._reached[path].setdefault(place, self._start_step + self.length)
+        terms = [reward] if type(reward) is float else row["rewards"].ravel().tolist()
+        return float(functools.reduce(operator.add, terms, self._score))
+
+    def _judge(self, judge: Judge, terminated: bool, truncated: bool) -> None:
+        keeper, start, reached = self.keeper, self._start, self._reached
+        if self._packed + len(self._rows) > self.length:  # an error cut the last `add` short
+            self._rows.pop()
+            for path, steps in reached.items():
+                reached[path] = {
+                    v: at for v, at in steps.items() if at < self._start_step + self.length
+                }
+        self._add_stats()
+        rooms = reached.get(ROOM, {}) | (
+            {} if start.room is None else {start.room: self._start_step}
+        )
+        stats = {name: stat.results(_ONLY_EPISODE)[0] for name, stat in self._stats.items()}
+        firsts, visits = keeper.tracker.visits_of(reached, self._tracked)
+        summary = EpisodeSummary(
+            rank=keeper.writer.header.rank,
+            env=self.env,
+            length=self.length,
+            score=self._score,
+            rooms=frozenset(rooms),
+            start_step=self._start_step,
+            end_time=time.time(),
+            terminated=terminated,
+            truncated=truncated,
+            seed=start.seed,
+            room_steps=rooms,
+            stats={name: value for name, value in stats.items() if value is not None},
+            firsts=firsts,
+        )
+        keeper.add(judge([summary], self._pack), visits)
+
+    def _pack(self, _: int) -> PackedEpisode:
+        details = self.columns.details(self._observation, self._start, {})
+        return self._compress().finish(self._schema, self.length, details)
+
+    def _admit(self, row: Row) -> None:
+        """Check a row whose columns differ from the last. An optional one that is unfit goes."""
+        types = dict(self._types)
+        for path, array in list(row.items()):
+            known = types.get(path)
+            why = schema_drift.misfit(path, array.dtype, array.shape, types)
+            if path.partition("/")[0] in schema_drift.REQUIRED:
+                if why:
+                    raise InputError(f"{path} cannot be stored at step {self.length}: {why}.")
+            elif why or path in self._spoiled:
+                schema_drift.warn_absent(self._warn, path, str(why))
+                if known and known.shape == array.shape:  # text and numbers, so trust neither
+                    self._spoiled.add(path)
+                del row[path]
+            elif known and schema_drift.rounds(array.dtype, known.dtype):
+                cast, fits = schema_drift.as_integers(path, array[None], known.dtype, self._warn)
+                row[path] = cast[0, ...]
+                if not fits[0]:
+                    del row[path]
+            if path in row:
+                types[path] = ColumnType(row[path].dtype, row[path].shape)
+        if types.keys() != self._types.keys():
+            self.keeper.check_columns(Schema(types, ()).types)
+            self._tracked = self.keeper.tracker.paths(types)
+            self._places = list(dict.fromkeys([*self._tracked, *under(types, ROOM)]))
+        self._types.update(types)
+        has_more = self.columns.maker or self._tracked or types["rewards"].shape
+        self._is_plain = self.columns.stores_observations and not has_more
+        row_bytes = sum(column.nbytes + _ARRAY_BYTES for column in types.values())
+        self._most_rows = rows_that_fit(min(CHUNK_BYTES, _share()), row_bytes)
+
+    def _add_stats(self) -> None:
+        for name, stat in self._stats.items():
+            column = self.keeper.stats[name].column
+            if rows := [row[column] for row in self._rows if column in row]:
+                self._stats[name] = stat.plus(np.zeros(len(rows), np.intp), np.array(rows))
+
+    def _compress(self) -> EpisodePacker:
+        """Move the rows from the list into the episode's packer, and return that."""
+        if self._packer is None:
+            chunk_bytes = min(CHUNK_BYTES, _share() // len(self._types))
+            self._packer = EpisodePacker(self.keeper.codec, self.keeper.writer.store, chunk_bytes)
+        if self._rows:
+            block, self._schema = schema_drift.agree(
+                _stacked(self._rows, self.columns.tuples),
+                None,
+                self._schema,
+                is_running=self._packed > 0,
+                warn=self._warn,
+            )
+            for path, rows in block.columns.leaves.items():
+                self._packer.append(path, rows[:, 0], self._schema.types[path])
+            self._rows, self._packed = [], self.length
+        return self._packer
+
+
+def _share() -> int:
+    """The bytes that one env may hold as a list of rows, and again in its packer."""
+    return RAW_BYTES // (2 * len(_buffers))
+
+
+def _stacked(rows: list[Row], tuples: tuple[str, ...]) -> Block:
+    """The rows as a block of one env."""
+    leaves, given = {}, {}
+    for path in dict.fromkeys(itertools.chain.from_iterable(rows)):
+        present = [row[path] for row in rows if path in row]
+        leaves[path] = values = np.array(present)[:, None]
+        role = path.partition("/")[0]
+        if role not in schema_drift.REQUIRED:
+            given[path] = np.array([[path in row] for row in rows])
+            blank = schema_drift.absent(values.dtype)
+            leaves[path] = np.full((len(rows), *values.shape[1:]), blank, values.dtype)
+            leaves[path][given[path][:, 0]] = values
+        elif role == "actions" and schema_drift.family(values.dtype) == "number":
+            dtypes = [[array.dtype.str] for array in present]
+            if dtypes.count(dtypes[0]) < len(dtypes):
+                leaves[dtypes_path(path)] = np.array(dtypes, "S4")
+    return Block(Flat(leaves, tuples), len(rows), 1, 0, None, given)

@@ -1,0 +1,105 @@
+"""Put the keep rules of a recorder together, and ask them about finished episodes."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from recorder._base.errors import InputError, logger
+from recorder._data.packing import Judged, PackedEpisode
+from recorder._data.summary import EpisodeSummary, KeepRule
+from recorder._recording.rules import Best, FirstVisit, NonFinite, Novelty, rollback
+
+WINDOW = 400
+"""One warning comes if our own rules keep more than half of so many episodes in a row."""
+
+
+def rules_for(keep: Any, stats: Collection[str], track: Collection[str]) -> list[KeepRule]:
+    """The rules that the arguments of a recorder ask for."""
+    if keep is None:
+        default: list[KeepRule] = [Novelty()]
+        return default + [FirstVisit()] * bool(track) + [NonFinite()] * bool(stats)
+    rules = list(keep) if isinstance(keep, list | tuple) else [keep]
+    for rule in rules:
+        if isinstance(rule, type) or not callable(rule):
+            raise TypeError(f"keep has {rule!r}, expected a function or an instance: Novelty().")
+        if isinstance(rule, Best) and rule.by not in ("score", "length", *stats):
+            raise InputError(
+                f"keep has Best(by={rule.by!r}), expected 'score', 'length' or a stat: "
+                f"pass stats={{{rule.by!r}: (column, 'sum')}}, for example."
+            )
+        if isinstance(rule, FirstVisit) and not track:
+            raise InputError("keep has FirstVisit(), but no column is tracked: pass track=[name].")
+    return rules
+
+
+class Judge:
+    """Shows each finished episode to every rule, and packs those that any rule wants."""
+
+    def __init__(
+        self, rules: Sequence[KeepRule], on_error: Callable[[Exception], None] | None = None
+    ) -> None:
+        """With `on_error`, an episode on which a rule raises is kept, and the error goes there.
+
+        That is for wrappers, which cannot repeat a step. Without it, the error is raised.
+        """
+        self.rules, self._on_error = rules, on_error
+        self._seen = self._kept = 0
+        self._advice: Counter[str] | None = Counter()
+        """The advice of the reasons in this window. None once the warning has been given."""
+
+    def __call__(
+        self, summaries: list[EpisodeSummary], pack: Callable[[int], PackedEpisode]
+    ) -> list[Judged]:
+        """Judge the summaries that have rows. If this raises, our rules have counted nothing."""
+        judged: list[Judged] = []
+        outer, rollback.steps = rollback.steps, []
+        try:
+            for at, summary in enumerate(summaries):
+                if summary.length and (answers := self._ask(summary)):
+                    reason = "; ".join(answer for answer in answers if isinstance(answer, str))
+                    judged.append((replace(summary, reason=reason or None), pack(at)))
+                    self._note_advice(answers)
+                elif summary.length:
+                    judged.append((summary, None))
+        except BaseException:
+            for function, *arguments in reversed(rollback.steps):
+                function(*arguments)
+            raise
+        finally:
+            rollback.steps = outer
+        self._watch_filtering(len(judged))
+        return judged
+
+    def _ask(self, summary: EpisodeSummary) -> list[Any]:
+        answers = []
+        for rule in self.rules:
+            try:
+                if answer := rule(summary):
+                    answers.append(answer)
+            except Exception as error:
+                if self._on_error is None:
+                    raise
+                self._on_error(error)
+                answers.append(f"the keep rule raised {type(error).__name__}")
+        return answers
+
+    def _note_advice(self, answers: list[Any]) -> None:
+        advice = [each for answer in answers for each in getattr(answer, "advice", ())]
+        if advice and self._advice is not None:
+            self._advice.update(advice)
+            self._kept += 1
+
+    def _watch_filtering(self, count: int) -> None:
+        self._seen += count
+        if self._seen < WINDOW or self._advice is None:
+            return
+        if 2 * self._kept > self._seen:
+            logger.warning(
+                "The keep rule has stopped filtering: it kept %d of the last %d episodes. %s",
+                self._kept,
+                self._seen,
+                self._advice.most_common(1)[0][0],
+            )
+        self._advice = None if 2 * self._kept > self._seen else Counter()
+        self._seen = self._kept = 0

@@ -1,0 +1,103 @@
+"""Real signals during the steps of both wrappers."""
+
+import faulthandler
+import signal
+import tempfile
+from unittest import mock
+
+import numpy as np
+import pytest
+from gymnasium.vector import SyncVectorEnv
+
+from recorder import RecordEnv, RecordEpisodes, Recorder, open_run
+from support import Toy
+
+
+class Counter(Toy):
+    """Counts all its steps in its observation, and is paid that count."""
+
+    def observe(self):
+        return np.array([1000 * self.episode + self.t])
+
+    def step(self, action):
+        observation, _, terminated, truncated, info = super().step(action)
+        return observation, float(self.t), terminated, truncated, info
+
+
+class Alarm(BaseException):
+    pass
+
+
+@pytest.fixture
+def alarm():
+    def ring(*_):
+        raise Alarm
+
+    before = signal.signal(signal.SIGALRM, ring)
+    yield lambda seconds: signal.setitimer(signal.ITIMER_REAL, seconds)
+    signal.signal(signal.SIGALRM, before)
+
+
+def some(summary):
+    return summary.start_step % 50 < 3
+
+
+@pytest.mark.parametrize("track", [(), ["observations"]])
+@pytest.mark.parametrize("hook", ["single", "NextStep", "SameStep"])
+def test_a_signal_at_any_instant_never_stores_a_wrong_episode(tmp_path, alarm, hook, track):
+    random, options = np.random.default_rng(0), {"keep": some, "track": track}
+    if hook == "single":
+        owner = env = RecordEnv(Counter(7), tmp_path, keep_unfinished=True, **options)
+    else:
+        owner = Recorder(tmp_path, 2, keep_unfinished=True, **options)
+        makers = [lambda: Counter(7), lambda: Counter(4)]
+        env = RecordEpisodes(SyncVectorEnv(makers, autoreset_mode=hook), owner)
+    returned = 0
+    for _ in range(150):
+        env.reset()
+        with pytest.raises(Alarm):
+            alarm(random.uniform(1e-4, 2e-3))
+            while True:
+                ended = env.step(0 if hook == "single" else np.zeros(2, int))[2]
+                returned += np.sum(ended)
+                if hook == "single" and ended:
+                    env.reset()
+    owner.close()
+    run = open_run(tmp_path)
+    assert 0 < returned <= sum(summary.terminated for summary in run.summaries)
+    for summary in run.summaries:
+        assert summary.score == sum(range(summary.length + 1))
+        assert not summary.terminated or summary.length == (7, 4)[summary.env]
+    for episode in run:
+        seen = episode["observations"].ravel().tolist()
+        seen += [] if episode.final_observation is None else episode.final_observation.tolist()
+        assert seen == list(range(seen[0], seen[0] + len(seen)))
+        assert seen[0] % 1000 == 0
+    if track:
+        assert run.visits("observations")["episodes"].sum() == run.table()["length"].sum()
+
+
+def test_a_step_that_ends_no_episode_touches_no_handler(tmp_path):
+    single = RecordEnv(Toy(99), tmp_path / "single")
+    vector = RecordEpisodes(SyncVectorEnv([lambda: Toy(99)]), Recorder(tmp_path / "vector", 1))
+    for env, action in ((single, 0), (vector, [0])):
+        env.reset()
+        env.step(action)
+        with mock.patch("_signal.signal") as set_handler:
+            for _ in range(50):
+                env.step(action)
+        assert set_handler.call_count < 10  # a commit may fall due
+
+
+def test_a_handler_of_a_c_library_survives(tmp_path):
+    before = signal.signal(signal.SIGUSR1, lambda *_: None)
+    with tempfile.TemporaryFile() as dump:
+        faulthandler.register(signal.SIGUSR1, dump, chain=True)
+        try:
+            with Recorder(tmp_path, 1) as recorder:
+                recorder.record_step({"rewards": [1.0]}, ends=[True])
+            signal.raise_signal(signal.SIGUSR1)
+        finally:
+            faulthandler.unregister(signal.SIGUSR1)
+            signal.signal(signal.SIGUSR1, before)
+        assert dump.seek(0, 2)
