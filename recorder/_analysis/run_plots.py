@@ -1,6 +1,5 @@
 """Draw a whole run: its score and coverage over the job's steps, or a map of where it went."""
 
-import logging
 import textwrap
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,11 +19,9 @@ from recorder._analysis.figures import (
 )
 from recorder._analysis.series import Trend, marked_rows, non_finite_episodes, trend
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError, require
+from recorder._base.errors import InputError, logger, require
 from recorder._data.names import ROOM
 from recorder._storage.run_index import RunIndex
-
-logger = logging.getLogger("recorder")
 
 _MOST_PANELS = 6
 _MOST_POINTS = 5000

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import logging
 import math
 import re
 import sys
@@ -16,11 +15,9 @@ from tyro.conf import Positional
 from recorder._analysis.compare_runs import GroupResult, Reaching, compare, plot_groups
 from recorder._analysis.discoveries import event_label
 from recorder._analysis.run_groups import find_runs, group_runs
-from recorder._base.errors import InputError
+from recorder._base.errors import InputError, logger
 from recorder._cli.output import cell, print_table
 from recorder._storage.run_index import open_index
-
-logger = logging.getLogger("recorder")
 
 _SCORES = ("final_score", "lowest_final", "highest_final", "best_score")
 _TOTALS = ("least_steps", "most_steps", *_SCORES)

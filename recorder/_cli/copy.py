@@ -1,6 +1,5 @@
 """`recorder copy`."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ import numpy as np
 from tyro.conf import Positional
 
 from recorder._base.arrays import Array
-from recorder._base.errors import FormatError, InputError
+from recorder._base.errors import FormatError, InputError, logger
 from recorder._cli.output import counted, progress
 from recorder._data.names import OBSERVATION_DIGEST, find_column
 from recorder._data.nesting import under
@@ -25,8 +24,6 @@ from recorder._storage.run_index import RunIndex, open_index
 from recorder._storage.selection import Selection
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries.table import SummaryTable
-
-logger = logging.getLogger("recorder")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,13 +1,12 @@
 """Write chosen episodes of a run in another format. The result appears whole, or not at all."""
 
-import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError
+from recorder._base.errors import InputError, logger
 from recorder._base.files import replacing
 from recorder._formats import minari, monitor, rollouts, transitions
 from recorder._formats.steps import CommonForm, Steps, column_for, steps_of
@@ -17,8 +16,6 @@ from recorder._storage.selection import Selection
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._video.clips import VideoOptions
 from recorder._video.frames import Frames, with_frames
-
-logger = logging.getLogger("recorder")
 
 Format = Literal["minari", "transitions", "rollout", "monitor"]
 Track = Callable[[Iterable[StoredEpisode], int], Iterable[StoredEpisode]]

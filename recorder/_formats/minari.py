@@ -1,7 +1,6 @@
 """A Minari dataset, written by Minari itself."""
 
 import json
-import logging
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError, require
+from recorder._base.errors import InputError, logger, require
 from recorder._data.names import ACTION_DTYPES, OBSERVATION_DIGEST, find_column
 from recorder._data.nesting import under, unflatten
 from recorder._envs.rebuild import CannotReplay
@@ -20,8 +19,6 @@ from recorder._envs.recipe import Recipe, read_recipe
 from recorder._envs.spaces import AnySpace, build_space
 from recorder._formats.minari_spaces import FittedSpace, tuple_paths
 from recorder._formats.steps import Leaves, Steps
-
-logger = logging.getLogger("recorder")
 
 STEP_MASK = "_step"
 """The key of the infos that is false in row 0, which Minari keeps for the reset."""

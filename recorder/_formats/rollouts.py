@@ -1,7 +1,6 @@
 """The Rollout class's pairs of `{name}.mp4` and `{name}.json`, in and out."""
 
 import json
-import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._base.errors import FormatError
+from recorder._base.errors import FormatError, logger
 from recorder._base.files import write_atomically
 from recorder._formats.sources import NO_STEPS, OldEpisode, Source, load_json, natural_order
 from recorder._video.encode import read_mp4, write_mp4
-
-logger = logging.getLogger("recorder")
 
 FPS = 30
 

@@ -5,7 +5,6 @@ builds the arrays and generators, so not even numpy's unpickling sees the file's
 """
 
 import io
-import logging
 import mmap
 import pickle
 import pickletools
@@ -16,9 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from recorder._base.errors import logger
 from recorder._storage.json_values import MAX_DEPTH, generator_from
-
-logger = logging.getLogger("recorder")
 
 _ALLOWED = {
     "builtins": ("set", "frozenset"),

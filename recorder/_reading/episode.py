@@ -1,12 +1,12 @@
 """`Episode`: one kept episode, as users see it."""
 
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from recorder._base.arrays import Array
+from recorder._base.errors import logger
 from recorder._envs.catalog import AnyEnv
 from recorder._replay.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
@@ -14,8 +14,6 @@ from recorder._video.clips import VideoOptions
 from recorder._video.frames import Frames, View, with_frames
 from recorder._video.images import Channels
 from recorder._video.notebook import episode_html
-
-logger = logging.getLogger("recorder")
 
 
 class Episode:

@@ -1,6 +1,5 @@
 """What both wrappers record of a step, and what they say about the env beneath them."""
 
-import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from recorder._base.arrays import Array, to_array
-from recorder._base.errors import InputError
+from recorder._base.errors import InputError, logger
 from recorder._data import names
 from recorder._data.codecs import DIGEST_DTYPES, observation_digest
 from recorder._data.nesting import Flat, check_storable, flatten
@@ -18,8 +17,6 @@ from recorder._envs.describe import layers
 from recorder._envs.spaces import PLAIN_TYPES, AnySpace, SpaceColumns
 from recorder._envs.start import Start
 from recorder._recording.infos import InfoColumns, whole_rooms
-
-logger = logging.getLogger("recorder")
 
 ColumnMaker = Callable[[Any, Any], Mapping[str, Any]]
 """The `columns` argument: from an observation and an info to more columns."""

@@ -5,7 +5,6 @@ What JSON lacks is an object with one key that starts with `$`, such as `{"$set"
 
 import base64
 import json
-import logging
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -13,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import STORABLE_KINDS, to_array
-
-logger = logging.getLogger("recorder")
+from recorder._base.errors import logger
 
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 32

@@ -1,7 +1,6 @@
 """The index of a run: the headers and summaries of all its ranks' files."""
 
 import itertools
-import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._base.errors import FormatError, InputError, NotFound
+from recorder._base.errors import FormatError, InputError, NotFound, logger
 from recorder._data import places
 from recorder._data.names import ROOM
 from recorder._data.nesting import under
@@ -24,8 +23,6 @@ from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries.table import SummaryTable
 from recorder._storage.summaries.visits import FirstVisits
 from recorder._storage.sweeps import is_task_of_sweep
-
-logger = logging.getLogger("recorder")
 
 _IF_A_SWEEP = " If each task records a run of its own, give its recorder rank=0, num_ranks=1."
 _EPISODE_ID = re.compile(r"\s*(\d{1,9}):(\d{1,18})\s*")

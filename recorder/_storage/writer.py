@@ -3,7 +3,6 @@
 import functools
 import io
 import itertools
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +12,7 @@ import h5py
 import numpy as np
 
 from recorder._base.arrays import joined
-from recorder._base.errors import InputError
+from recorder._base.errors import InputError, logger
 from recorder._base.files import make_folder, with_filename
 from recorder._data.packing import Judged
 from recorder._data.places import Visits
@@ -37,8 +36,6 @@ from recorder._storage.summaries.datasets import (
     join_stats,
 )
 from recorder._storage.summaries.tracks import update_track
-
-logger = logging.getLogger("recorder")
 
 
 class _Stored(NamedTuple):

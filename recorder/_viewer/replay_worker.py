@@ -4,20 +4,17 @@ A page says what it wishes to see with every request for frames. Work stops when
 for it any more: because the page has gone on to something else, or has not asked for a while.
 """
 
-import logging
 import threading
 import time
 import uuid
 from pathlib import Path
 from typing import NamedTuple
 
-from recorder._base.errors import USER_ERRORS
+from recorder._base.errors import USER_ERRORS, logger
 from recorder._replay.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._viewer.frame_cache import FrameCache, ReplayedView
 from recorder._viewer.frame_encoding import EpisodeKey, still
-
-logger = logging.getLogger("recorder")
 
 _MAX_REELS = 128
 _MAX_REEL_BYTES = 2**30

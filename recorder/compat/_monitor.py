@@ -1,17 +1,14 @@
 """gym's `load_results`."""
 
-import logging
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from recorder._base.errors import InputError
+from recorder._base.errors import InputError, logger
 from recorder._formats import monitor
 from recorder._storage.run_index import open_index
-
-logger = logging.getLogger("recorder")
 
 
 def load_results(training_dir: str | os.PathLike[str]) -> dict[str, Any] | None:

@@ -1,18 +1,16 @@
 """gym-recording's reader."""
 
 import itertools
-import logging
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from recorder._base.errors import logger
 from recorder._formats import traces
 from recorder._formats.sources import beside, natural_order
 from recorder._formats.steps import whole_column
 from recorder._storage.run_index import open_index
-
-logger = logging.getLogger("recorder")
 
 
 class TraceRecordingReader:

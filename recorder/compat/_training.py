@@ -1,7 +1,6 @@
 """The recorders of random-network-distillation and large-scale-curiosity."""
 
 import copy
-import logging
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -12,13 +11,11 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError
+from recorder._base.errors import InputError, logger
 from recorder._base.launcher import launcher_place
 from recorder._data.summary import EpisodeEnd, KeepRule
 from recorder._recording.recorder import Recorder
 from recorder._recording.rules import Novelty
-
-logger = logging.getLogger("recorder")
 
 Directory = str | os.PathLike[str] | None
 

@@ -1,7 +1,6 @@
 """Tracked columns: which episode first reached each value, and how many have."""
 
 import functools
-import logging
 import math
 import operator
 from collections import Counter, defaultdict, deque
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError
+from recorder._base.errors import InputError, logger
 from recorder._data import places
 from recorder._data.names import mask_path
 from recorder._data.nesting import under
@@ -20,8 +19,6 @@ from recorder._data.schema import ColumnType
 from recorder._recording.blocks.segments import Segments
 from recorder._recording.totals.value_ids import ValueIds
 from recorder._recording.totals.visit_log import VisitLog
-
-logger = logging.getLogger("recorder")
 
 
 def parse_track(given: Any) -> list[str]:

@@ -1,18 +1,16 @@
 """A writer's hold on a rank file and its journal, and the checks that they are still its own."""
 
 import errno
-import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
 
+from recorder._base.errors import logger
 from recorder._base.files import read_at, size_of, sync, sync_path, write_at, write_atomically
 from recorder._storage.file_format import journal_path
 from recorder._storage.journal import locks
 from recorder._storage.journal.pages import PAGE, ForeignWrite
 from recorder._storage.journal.stamps import FileStart, new_stamp
-
-logger = logging.getLogger("recorder")
 
 
 class Claim:

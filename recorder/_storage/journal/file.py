@@ -1,6 +1,5 @@
 """Change an HDF5 file in commits that happen whole or not at all. See docs/crash-safety.md."""
 
-import logging
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -9,7 +8,7 @@ from typing import Generic, TypeVar
 
 import h5py
 
-from recorder._base.errors import FormatError
+from recorder._base.errors import FormatError, logger
 from recorder._base.files import size_of, sync, with_filename, write_at
 from recorder._storage.file_format import LIBVER
 from recorder._storage.journal import records
@@ -19,8 +18,6 @@ from recorder._storage.journal.pages import PAGE, ForeignWrite, PagedFile, allow
 from recorder._storage.journal.pending import Leftover, Pending
 from recorder._storage.journal.sessions import as_damage
 from recorder._storage.journal.stamps import FileStart, new_stamp, token_of
-
-logger = logging.getLogger("recorder")
 
 Note = TypeVar("Note")
 
