@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from recorder._analysis.discoveries import events_of, watches
+from recorder._analysis.discoveries import discoveries_of, watches
 from recorder._analysis.figures import label_job_steps, new_figure, save_figure
 from recorder._analysis.run_groups import group_curve
 from recorder._storage.run_index import RunIndex
@@ -76,11 +76,8 @@ def compare(groups: Groups) -> list[GroupResult]:
 
 
 def _first_steps(run: RunIndex) -> dict[tuple[str, Any], int]:
-    return {
-        (events.column, value): step
-        for events in events_of(run)
-        for value, step in zip(events.values, events.steps.tolist(), strict=True)
-    }
+    found = itertools.chain.from_iterable(discoveries_of(run).values())
+    return {(each.column, each.value): each.job_step for each in found}
 
 
 def _reaching(column: str, value: Any, steps: dict[str, int | None]) -> Reaching:

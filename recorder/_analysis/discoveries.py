@@ -1,50 +1,114 @@
-"""When a run first reached each room and each tracked value, in steps of its job."""
+"""What a run discovered, and when: rooms, tracked values and achievements."""
 
+import functools
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from recorder._base.arrays import Array
-from recorder._data.names import ROOM
+from recorder._base.errors import FormatError
+from recorder._data.names import ROOM, find_column
 from recorder._data.nesting import under
+from recorder._envs.recipe import read_recipe
 from recorder._storage.run_index import RunIndex
+from recorder._storage.stored_episode import StoredEpisode
 
 
-class Events(NamedTuple):
-    """The values of one column, in the order in which they were first reached."""
+class Discovery(NamedTuple):
+    """The first time that a run reached a value. For a flag that is True, and for a count 1."""
 
+    job_step: int
     column: str
-    values: list[Any]
-    steps: Array
-
-    @property
-    def is_flag(self) -> bool:
-        """Whether the column only says if something has happened, as an achievement does."""
-        return all(value is True for value in self.values)
-
-    def label(self, index: int) -> str:
-        """One event in words, such as `room 3`, `cell (2, 5)` or `infos/has_key`."""
-        return event_label(self.column, self.values[index])
+    value: Any
+    row: int
+    """The row of the episode in the run's table."""
+    step: int
+    """The step of that episode's env."""
+    episodes: int
+    """How many episodes reached it. For a count, how many had the first value above zero."""
 
 
-def event_label(column: str, value: Any) -> str:
-    """A column and a value in words. A flag needs only its name."""
-    return column if value is True else f"{column} {value}"
+def discoveries_of(run: RunIndex) -> dict[str, list[Discovery]]:
+    """For `room`, and each column or group that `track` named, its discoveries by job step.
 
-
-def events_of(run: RunIndex) -> list[Events]:
-    """Those of `room` and of each tracked column. That a flag was false is no event."""
-    every = []
+    A flag is discovered when it is first true. So is a count in a tracked group, such as an
+    achievement, when it is first above zero.
+    """
+    groups: dict[str, list[Discovery]] = {}
     for column in run.visited_columns():
+        name = next((name for name in run.tracked_names if under([column], name)), column)
         visits = run.first_visits(column)
-        steps = visits.steps * run.table.columns["job_envs"][visits.rows]
-        order = [at for at in np.argsort(steps, kind="stable") if visits.values[at] is not False]
-        every.append(Events(column, [visits.values[at] for at in order], steps[order]))
-    return every
+        arrays = visits.job_steps, visits.rows, visits.steps, visits.episodes
+        job_steps, *rest = (array.tolist() for array in arrays)
+        found = list(map(Discovery, job_steps, [column] * len(job_steps), visits.values, *rest))
+        kinds = set(map(type, visits.values))
+        if kinds == {bool} or (kinds == {int} and column != name and min(visits.values) == 0):
+            found = [each._replace(value=type(each.value)(1)) for each in found if each.value][:1]
+        groups.setdefault(name, []).extend(found)
+    return {
+        name: sorted(found, key=lambda each: each.job_step)
+        for name, found in groups.items()
+        if found
+    }
+
+
+def label_of(column: str, value: Any, group: str = "") -> str:
+    """A discovery in words. The name of the `group` that it is listed under is left out.
+
+    >>> label_of("room", 3), label_of("items/key", True), label_of("items/ax", 1, "items")
+    ('room 3', 'items/key', 'ax: 1')
+    """
+    name = column.removeprefix(f"{group}/")
+    return name if value is True else f"{name}{'' if name == column else ':'} {value}"
 
 
 def watches(run: RunIndex, column: str) -> bool:
     """Whether the run would have noted a value of `column`, had it reached one."""
-    names = {name for file in run.files.values() for name in file.header.track}
-    is_named = column != ROOM and any(under([column], name) for name in names)
+    is_named = column != ROOM and any(under([column], name) for name in run.tracked_names)
     return is_named or column in run.visited_columns()
+
+
+def moment_of(run: RunIndex, found: Discovery) -> tuple[StoredEpisode | None, int | None]:
+    """The episode that shows a discovery, and the first frame that does, as far as they exist.
+
+    If the first episode into a room was dropped, this is the first one into it that was kept.
+    """
+    episode, table = run.episode_in(found.row), run.table
+    if found.column != ROOM:
+        if episode is None:
+            return None, None
+        return episode, found.step - episode.summary.start_step + follows_action(
+            episode, found.column
+        )
+    if episode is None:
+        entries = np.flatnonzero(
+            (table.entries[:, 0] == found.value) & table.is_kept(table.entry_rows)
+        )
+        if len(entries):
+            episode = run.episode_in(table.entry_rows[entries[table.entries[entries, 1].argmin()]])
+    return episode, None if episode is None else entry_frame(episode, found.value)
+
+
+def follows_action(episode: StoredEpisode, column: str) -> bool:
+    """Whether a row of `column` says what its action led to, which the next frame shows."""
+    is_before = any(find_column(role, [column]) for role in ("observations", "actions"))
+    return read_recipe(episode.recipe).room_follows_action and not is_before
+
+
+@functools.lru_cache(maxsize=4096)  # a live run asks again after every commit
+def entry_frame(episode: StoredEpisode, room: int) -> int | None:
+    """The first frame that shows `room`, or None if the run does not know when it was entered."""
+    summary = episode.summary
+    row = summary.room_steps[room] - summary.start_step
+    with suppress(FormatError):
+        if "imported_from" in episode.header.metadata or ROOM not in episode.types:
+            return None
+        is_in_row = episode.read(ROOM, row, row + 1).item() == room
+        if not follows_action(episode, ROOM):
+            return row if is_in_row else row + 1  # the last action led there
+        if row > 0:
+            return row + 1
+        # The room of the reset and that after the first action both count from row 0.
+        is_shared = list(summary.room_steps.values()).count(summary.start_step) > 1
+        return int(is_in_row and is_shared)
+    return None

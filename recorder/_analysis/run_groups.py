@@ -11,6 +11,7 @@ import numpy as np
 from recorder._analysis.series import trend
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
+from recorder._storage.file_format import run_folders
 from recorder._storage.run_index import RunIndex
 
 UNSET = "(not set)"
@@ -22,24 +23,13 @@ def find_runs(paths: Sequence[Path]) -> dict[str, Path]:
     """The runs at or below these paths, each once, by the shortest names that tell them apart."""
     found: dict[Path, Path] = {}
     for path in paths:
-        below = [path] if path.is_file() else _run_folders(path)
+        below = [path] if path.is_file() else run_folders(path)
         if not below:
             problem = "has no run in it or below it" if path.is_dir() else "does not exist"
             raise FileNotFoundError(f"{path} {problem}.")
         found |= {run.resolve(): Path(os.path.abspath(run)) for run in below}
     root = os.path.commonpath([run.parent for run in found.values()])
     return {run.relative_to(root).as_posix(): run for run in found.values()}
-
-
-def _run_folders(path: Path) -> list[Path]:
-    """The folders that hold rank files, in the order of their names. Hidden ones are left out."""
-    files = (file for pattern in ("**", "*") for file in path.glob(f"{pattern}/episodes_*.hdf5"))
-    folders = sorted({file.parent for file in files})  # only "*" follows a link to a folder
-    return [folder for folder in folders if not _is_hidden(folder.relative_to(path))]
-
-
-def _is_hidden(path: Path) -> bool:
-    return any(name.startswith(".") for name in path.parts)
 
 
 def settings_of(run: RunIndex) -> dict[str, Any]:
@@ -117,7 +107,7 @@ def group_curve(runs: Sequence[RunIndex]) -> GroupCurve:
 
 def _score_line(run: RunIndex) -> tuple[Array, Array] | None:
     """Steps of the job and mean scores. The last stretch's mean holds until the run's end."""
-    line = trend(run.table, run.table.columns["score"], run.table.job_steps)
+    line = trend(run.table.job_steps, run.table.columns["score"])
     if not len(line.step):
         return None
     return np.append(line.step, run.table.job_steps.max()), np.append(line.mean, line.mean[-1])

@@ -2,11 +2,11 @@
 
 import textwrap
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from recorder._analysis.discoveries import events_of
+from recorder._analysis.discoveries import Discovery, discoveries_of, label_of
 from recorder._analysis.figures import (
     BLUE,
     GREEN,
@@ -17,7 +17,7 @@ from recorder._analysis.figures import (
     save_figure,
     short_numbers,
 )
-from recorder._analysis.series import Trend, marked_rows, non_finite_episodes, trend
+from recorder._analysis.series import Trend, marked_rows, non_finite_episodes, spread, trend
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger, require
 from recorder._data.names import ROOM
@@ -30,28 +30,25 @@ _MAP_SIDE = 256
 """A map that spans more cells than this gathers neighbours into one square."""
 
 
-class _Coverage(NamedTuple):
-    """One panel: the steps at which new values were found, and what to call the first few."""
-
-    name: str
-    steps: Array
-    labels: list[str]
-
-
 def plot_run(run: RunIndex, path: Path) -> None:
     """The score, and how many rooms and tracked values had been found, over the job's steps."""
     table = run.table
     if not len(table):
         raise InputError(f"{run.path} has no finished episode yet, so there is nothing to plot.")
-    panels = _coverage(run)
+    panels = list(discoveries_of(run).items())
+    if len(panels) > _MOST_PANELS:
+        left_out = ", ".join(name for name, _ in panels[_MOST_PANELS:])
+        logger.warning("The plot has room for %d columns, and lacks %s.", _MOST_PANELS, left_out)
+        panels = panels[:_MOST_PANELS]
     with new_figure(1000, 420 + 200 * len(panels)) as figure:
         axes = figure.subplots(1 + len(panels), sharex=True, squeeze=False)[:, 0]
         _draw_scores(axes[0], run)
-        for each, panel in zip(axes[1:], panels, strict=True):
-            if panel.name == "rooms":
-                rooms = trend(table, table.columns["num_rooms"], table.job_steps)
-                _draw_trend(each, rooms, "in one episode")
-            _draw_coverage(each, panel, table.job_steps.max())
+        for each, (name, found) in zip(axes[1:], panels, strict=True):
+            if name == ROOM:
+                _draw_trend(
+                    each, trend(table.job_steps, table.columns["num_rooms"]), "in one episode"
+                )
+            _draw_coverage(each, "rooms" if name == ROOM else name, found, table.job_steps.max())
         for each in axes:
             each.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         label_job_steps(axes[-1])
@@ -59,37 +56,19 @@ def plot_run(run: RunIndex, path: Path) -> None:
         axes[0].set_title(f"{_name(run)}: {counts}", loc="left")
         figure.draw_without_rendering()  # labels need to know where their points lie
         for each, panel in zip(axes[1:], panels, strict=True):
-            _label_firsts(each, panel)
+            _label_firsts(each, *panel)
         save_figure(figure, path)
-
-
-def _coverage(run: RunIndex) -> list[_Coverage]:
-    """A panel for each column of places, and one that all flags share."""
-    panels, flags = [], []
-    for events in events_of(run):
-        if events.is_flag:
-            flags += [(step, events.column.rpartition("/")[2]) for step in events.steps]
-        else:
-            labels = [events.label(at) for at in range(min(len(events.steps), _MOST_LABELS))]
-            name = "rooms" if events.column == ROOM else events.column
-            panels.append(_Coverage(name, events.steps, labels))
-    if flags:
-        steps, names = zip(*sorted(flags), strict=True)
-        panels.append(_Coverage("events", np.array(steps), list(names[:_MOST_LABELS])))
-    if len(panels) > _MOST_PANELS:
-        left_out = ", ".join(panel.name for panel in panels[_MOST_PANELS:])
-        logger.warning("The plot has room for %d columns, and lacks %s.", _MOST_PANELS, left_out)
-    return panels[:_MOST_PANELS]
 
 
 def _draw_scores(axes: Any, run: RunIndex) -> None:
     table = run.table
     scores, kept = table.columns["score"], marked_rows(table, _MOST_POINTS)
-    _draw_trend(axes, trend(table, scores, table.job_steps), "mean of all episodes")
+    _draw_trend(axes, trend(table.job_steps, scores), "mean of all episodes")
     axes.scatter(table.job_steps[kept], scores[kept], 9, ORANGE, lw=0, label="kept")
     axes.set_ylabel("score")
-    if len(bad := np.sort(table.job_steps[non_finite_episodes(table)])):
-        shown = bad[_thinned(len(bad))]
+    if broken := list(non_finite_episodes(table).values()):
+        bad = np.sort(table.job_steps[np.unique(np.concatenate(broken))])
+        shown = bad[spread(len(bad), _MOST_POINTS)]
         label = f"score or stat\nnot finite ({len(bad):,})"
         along_top = {"transform": axes.get_xaxis_transform(), "clip_on": False}
         axes.plot(shown, np.ones(len(shown)), "x", color=RED, label=label, **along_top)
@@ -100,37 +79,33 @@ def _draw_trend(axes: Any, line: Trend, label: str) -> None:
     axes.plot(line.step, line.mean, color=BLUE, label=label)
 
 
-def _draw_coverage(axes: Any, panel: _Coverage, end: int) -> None:
-    total, shown = len(panel.steps), _thinned(len(panel.steps))
-    steps, found = panel.steps[shown], shown + 1
+def _draw_coverage(axes: Any, name: str, discoveries: list[Discovery], end: int) -> None:
+    total, shown = len(discoveries), spread(len(discoveries), _MOST_POINTS)
+    steps, found = [discoveries[at].job_step for at in shown], shown + 1
     label = f"found so far ({total:,})"
     axes.step([*steps, max(end, steps[-1])], [*found, total], GREEN, where="post", label=label)
     if total <= _MOST_LABELS:
         axes.plot(steps, found, "D", color=GREEN, markersize=5, label="first visit")
     axes.yaxis.get_major_locator().set_params(integer=True)
-    axes.set_ylabel(textwrap.fill(panel.name[:60], 30))
+    axes.set_ylabel(textwrap.fill(name[:60], 30))
     axes.margins(y=0.12)
 
 
-def _label_firsts(axes: Any, panel: _Coverage) -> None:
+def _label_firsts(axes: Any, group: str, found: list[Discovery]) -> None:
     """Name the first visits, if they are few. A name that would cover another is left out."""
-    if len(panel.steps) > _MOST_LABELS:
+    if len(found) > _MOST_LABELS:
         return
     taken: list[Any] = []
-    for count, (step, label) in enumerate(zip(panel.steps, panel.labels, strict=True), 1):
+    for count, each in enumerate(found, 1):
+        label = label_of(each.column, each.value, group)
         place = {"textcoords": "offset points", "ha": "right", "in_layout": False}
-        text = axes.annotate(label[:40], (step, count), (-4, 3), **place)
+        text = axes.annotate(label[:40], (each.job_step, count), (-4, 3), **place)
         if text.get_window_extent().x0 < axes.get_window_extent().x0:
             text.set(ha="left", position=(5, -10))
         if any(text.get_window_extent().overlaps(box) for box in taken):
             text.remove()
         else:
             taken.append(text.get_window_extent())
-
-
-def _thinned(count: int) -> Array:
-    """Evenly spread indices below `count`, with the first and the last among them."""
-    return np.linspace(0, count - 1, min(count, _MOST_POINTS)).round().astype(int)
 
 
 def plot_map(run: RunIndex, column: str, path: Path) -> None:
@@ -141,8 +116,7 @@ def plot_map(run: RunIndex, column: str, path: Path) -> None:
     for value in visits.values:
         if not isinstance(value, tuple) or len(value) != 2 or isinstance(value[0], str):
             raise InputError(f"--map needs pairs of numbers, but {column!r} holds {value!r:.40}.")
-    cells = np.array(visits.values, float)
-    steps = visits.steps * run.table.columns["job_envs"][visits.rows]
+    cells, steps = np.array(visits.values, float), visits.job_steps
     scale = require("matplotlib.colors", "view").LogNorm
     with new_figure(1000, 440) as figure:
         left, right = figure.subplots(1, 2, sharex=True, sharey=True)

@@ -21,50 +21,58 @@ MAX_COMPONENTS = 32
 _MAX_ROW_VALUES = 1024
 
 
+def value_columns(episode: StoredEpisode) -> list[str]:
+    """The columns of an episode, without the masks and checksums that only describe others."""
+    hidden = {OBSERVATION_DIGEST, *map(mask_path, episode.columns)}
+    return [path for path in episode.columns if path not in hidden]
+
+
+def number_columns(episode: StoredEpisode, paths: Sequence[str] | None = None) -> list[str]:
+    """Those of `paths`, or of `value_columns`, that hold numbers or vectors, and no pictures."""
+    types = {path: episode.types[path] for path in paths or value_columns(episode)}
+    return [p for p, each in types.items() if each.dtype.kind in "biuf" and not is_image(*each)]
+
+
 def episode_series(episode: StoredEpisode, names: Sequence[str] = ()) -> dict[str, Array]:
     """`[T, components]` floats for the named columns, or for all that are numbers or vectors.
 
-    A name may list several, with commas between them.
+    A name may list several, with commas between them. Rows without a value hold NaN.
     """
     names = [name for text in names for name in text.split(",")]
-    masks = {mask_path(path) for path in episode.columns}
-    drawable = [
-        path
-        for path, (dtype, shape) in episode.types.items()
-        if dtype.kind in "biuf"
-        and math.prod(shape) <= _MAX_ROW_VALUES
-        and not is_image(dtype, shape)
-    ]
-    paths = [path for path in drawable if path not in masks and path != OBSERVATION_DIGEST]
+    numbers = number_columns(episode, episode.columns if names else None)
+    drawable = [p for p in numbers if math.prod(episode.types[p].shape) <= _MAX_ROW_VALUES]
     for name in names:
         if not under(drawable, name):
             raise InputError(
                 f"Episode {episode.summary.id} has no column of numbers called {name!r}, "
-                f"only {', '.join(paths)}."
+                f"only {', '.join(number_columns(episode))}."
             )
     series = {}
-    for path in [path for name in names for path in under(drawable, name)] or paths:
+    for path in [path for name in names for path in under(drawable, name)] or drawable:
         values = episode[path].reshape(len(episode), -1)[:, :MAX_COMPONENTS].astype(float)
-        if mask_path(path) in drawable:
-            values[~episode[mask_path(path)].reshape(len(episode), -1).all(axis=1)] = np.nan
-        series[path] = np.where(np.isfinite(values), values, np.nan)
+        series[path] = np.where(np.isfinite(values) & episode.given(path)[:, None], values, np.nan)
     return series
 
 
 def non_finite_rows(episode: StoredEpisode, path: str) -> Array:
     """The rows in which an array has a NaN or an infinity, leaving out those that its mask does."""
     is_bad = ~np.isfinite(episode[path].reshape(len(episode), -1)).all(axis=1)
-    if is_bad.any() and mask_path(path) in episode.columns:
-        is_bad &= episode[mask_path(path)].reshape(len(episode), -1).all(axis=1)
-    return np.flatnonzero(is_bad)
+    return np.flatnonzero(is_bad & episode.given(path))
 
 
-def non_finite_episodes(table: SummaryTable) -> Array:
-    """The rows of the episodes whose score, or any stat that they have, is NaN or infinite."""
-    is_bad = ~np.isfinite(table.columns["score"])
-    for values in table.stats.values():
-        is_bad |= ~np.isfinite(values) & ~is_unknown(values)
-    return np.flatnonzero(is_bad)
+def non_finite_episodes(table: SummaryTable) -> dict[tuple[str, str], Array]:
+    """For the score or a stat, and for "NaN", "inf" or "-inf", the rows that have it, if any do."""
+    found: dict[tuple[str, str], Array] = {}
+    for name, values in {"score": table.columns["score"], **table.stats}.items():
+        is_nan = np.isnan(values) & ~is_unknown(values)
+        kinds = {"NaN": is_nan, "inf": values == np.inf, "-inf": values == -np.inf}
+        found |= {(name, kind): np.flatnonzero(x) for kind, x in kinds.items() if x.any()}
+    return found
+
+
+def spread(count: int, most: int) -> Array:
+    """At most `most` evenly spread indices below `count`, the first and the last among them."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
 def extremes(values: Array, most: int) -> Array:
@@ -80,7 +88,7 @@ def extremes(values: Array, most: int) -> Array:
 
 
 class Trend(NamedTuple):
-    """A number of all episodes, in bins along the step of their env at which they ended."""
+    """A number of all episodes, in bins along the steps at which they ended."""
 
     step: Array
     mean: Array
@@ -88,18 +96,9 @@ class Trend(NamedTuple):
     high: Array
 
 
-def end_steps(table: SummaryTable) -> Array:
-    """The step of its env at which each episode ended."""
-    return np.asarray(table.columns["start_step"] + table.columns["length"])
-
-
-def trend(table: SummaryTable, values: Array, steps: Array | None = None) -> Trend:
-    """Up to 200 bins, of about ten episodes or more. Values that are not finite are left out.
-
-    `steps` places each episode, in the place of the step of its env.
-    """
+def trend(steps: Array, values: Array) -> Trend:
+    """Up to 200 bins, of about ten episodes or more. Values that are not finite are left out."""
     finite = np.isfinite(values)
-    steps = end_steps(table) if steps is None else steps
     steps, values = steps[finite], values[finite].astype(float)
     bins = min(200, max(len(steps) // 10, min(len(steps), 20)))
     index = (steps / (steps.max(initial=0) + 1) * bins).astype(int).clip(min=0)

@@ -13,7 +13,7 @@ from typing import Any
 from tyro.conf import Positional
 
 from recorder._analysis.compare_runs import GroupResult, Reaching, compare, plot_groups
-from recorder._analysis.discoveries import event_label
+from recorder._analysis.discoveries import label_of
 from recorder._analysis.run_groups import find_runs, group_runs
 from recorder._base.errors import InputError, logger
 from recorder._cli.output import cell, print_table
@@ -76,7 +76,7 @@ def _print_plain(results: list[GroupResult], heading: str) -> None:
     if len(events) > _MOST_EVENTS:
         print(f"These are {_MOST_EVENTS} of {len(events):,}; --json and --csv have all.")
     rows = (
-        [event_label(each[0].column, each[0].value), *map(_in_words, each)]
+        [label_of(each[0].column, each[0].value), *map(_in_words, each)]
         for each in _latest_of_each_column(events)
     )
     print_table(["event", *(cell(result.group) for result in results)], rows)

@@ -9,6 +9,7 @@ import numpy as np
 from rich.filesize import decimal
 from tyro.conf import Positional
 
+from recorder._analysis.discoveries import Discovery, discoveries_of, label_of
 from recorder._cli.output import cell, counted, print_facts, print_table
 from recorder._data.names import ROOM
 from recorder._data.summary import FIELDS, EpisodeSummary
@@ -53,8 +54,8 @@ def _show_run(run: RunIndex) -> None:
             "best episode": best and (best.id or "dropped; keep=Best() would have kept it"),
         }
     )
-    for column in run.visited_columns():
-        _show_first_visits(run, column)
+    for name, found in discoveries_of(run).items():
+        _show_discoveries(run, name, found)
 
 
 def _best(table: SummaryTable) -> EpisodeSummary | None:
@@ -66,26 +67,22 @@ def _best(table: SummaryTable) -> EpisodeSummary | None:
     return table.summary(rows[np.argmax(table.is_kept(rows))])
 
 
-def _show_first_visits(run: RunIndex, column: str) -> None:
-    visits = run.first_visits(column)
-    if column == ROOM:
+def _show_discoveries(run: RunIndex, name: str, found: list[Discovery]) -> None:
+    if name == ROOM:
         print("\nFirst into each room. Steps are those of the episode's own env.")
     else:
-        print(f"\nFirst to each of {counted(len(visits.values), 'value')} of {cell(column)}.")
-    shown = slice(None if column == ROOM else -_MOST_VALUES, None)
-    if hidden := len(visits.values) - len(visits.values[shown]):
+        print(f"\nFirst to each of {counted(len(found), 'value')} of {cell(name)}.")
+    shown = found if name == ROOM else found[-_MOST_VALUES:]
+    if hidden := len(found) - len(shown):
         print(f"These are the last {_MOST_VALUES}; Run.visits has the {hidden:,} before them too.")
-    rows = (
-        [value, s.id or "dropped", s.rank, s.env, step, step - s.start_step, s.score, episodes]
-        for value, s, step, episodes in zip(
-            visits.values[shown],
-            run.table.summaries(visits.rows[shown]),
-            visits.steps[shown].tolist(),
-            visits.episodes[shown].tolist(),
-            strict=True,
-        )
-    )
-    print_table([cell(column), "episode", "rank", "env", "step", "row", "score", "episodes"], rows)
+    rows = []
+    for each, s in zip(shown, run.table.summaries(np.array([x.row for x in shown])), strict=True):
+        value = each.value if each.column == name else label_of(each.column, each.value, name)
+        place = [s.id or "dropped", s.rank, s.env, each.step, each.step - s.start_step]
+        rows.append([value, *place, s.score, each.episodes, each.job_step])
+    names = [cell(name), "episode", "rank", "env", "step", "row", "score", "episodes"]
+    names += ["job_step"] * any(each.job_step != each.step for each in shown)
+    print_table(names, (row[: len(names)] for row in rows))
 
 
 def _shortened(text: str) -> str:

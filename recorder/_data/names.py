@@ -6,7 +6,6 @@ from recorder._base.arrays import Array
 
 FINAL_OBSERVATION = "final_observation"
 ROOM = "room"
-ROOM_KNOWN = "_room"
 INFOS = "infos/"
 ACTION_DTYPES = "action_dtypes"
 """For each row, the dtype in which the env got the action. Only if that has changed."""

@@ -26,7 +26,7 @@ Visits = Mapping[str, Mapping[Any, int]]
 """By column and value, how many episodes reached it."""
 
 
-def as_places(path: str, rows: Array, known: Array | None) -> tuple[Array, Array | None]:
+def as_places(path: str, rows: Array, known: Any) -> tuple[Array, Any]:
     """Rows as whole numbers, booleans or text, or flat vectors of those, and which of them count.
 
     A row with a NaN or a float past int64 is no place. It must not stop a training that diverges.

@@ -15,7 +15,7 @@ from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._video.clips import VideoOptions
-from recorder._video.frames import Frames, with_frames
+from recorder._video.frames import frames_of
 
 Format = Literal["minari", "transitions", "rollout", "monitor"]
 Track = Callable[[Iterable[StoredEpisode], int], Iterable[StoredEpisode]]
@@ -77,16 +77,10 @@ def _write_rollout(folder: Path, episode: StoredEpisode, replayer: Replayer) -> 
         config.get("policy") if isinstance(config, dict) else None
     )
     path = folder / f"episode_{episode.summary.rank}_{episode.number}.json"
-
-    def write(frames: Frames) -> None:
-        if frames.is_text:
-            raise InputError(
-                f"Episode {episode.summary.id} has text, but a rollout needs pictures."
-            )
-        pictures = (frame for step, frame in enumerate(frames.items) if step < len(episode))
-        rollouts.write_pair(path, pictures, actions, rewards, agent or "unknown")
-
-    with_frames(episode, write, replayer)
+    frames = frames_of(episode, replayer)
+    if frames.is_text:
+        raise InputError(f"Episode {episode.summary.id} has text, but a rollout needs pictures.")
+    rollouts.write_pair(path, frames.read(0, len(episode)), actions, rewards, agent or "unknown")
 
 
 def _write_monitor(folder: Path, job: ExportJob) -> int:

@@ -1,9 +1,12 @@
 """`Episode`: one kept episode, as users see it."""
 
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import logger
@@ -11,7 +14,7 @@ from recorder._envs.catalog import AnyEnv
 from recorder._replay.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._video.clips import VideoOptions
-from recorder._video.frames import Frames, View, with_frames
+from recorder._video.frames import View, frames_of
 from recorder._video.images import Channels
 from recorder._video.notebook import episode_html
 
@@ -52,10 +55,10 @@ class Episode:
         """Whether both are the same episode of the same file."""
         if not isinstance(other, Episode):
             return NotImplemented
-        return self._stored.is_same(other._stored)
+        return self._stored == other._stored
 
     def __hash__(self) -> int:
-        return hash((self.summary.id, self.summary.end_time))
+        return hash(self._stored)
 
     def __repr__(self) -> str:
         types = self._stored.types.items()
@@ -113,15 +116,14 @@ class Episode:
 
         The options are those of `recorder video`.
         """
-
-        def stack(frames: Frames) -> Array:
-            _warn_of_fallback(frames.note)
-            return frames.stacked()
-
         replayer = Replayer(allow_import=allow_import)
-        return with_frames(
-            self._stored, stack, replayer, view=view, camera=camera, channels=channels
-        )
+        frames = frames_of(self._stored, replayer, view=view, camera=camera, channels=channels)
+        _warn_of_fallback(frames.note)
+        items = frames.read()
+        if frames.is_text:
+            return np.array(list(items), str)
+        first = next(items)
+        return np.fromiter(itertools.chain([first], items), (np.uint8, first.shape))
 
     def video(
         self,

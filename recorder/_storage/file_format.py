@@ -1,5 +1,7 @@
 """The names and numbers of the file format. docs/file-format.md describes it."""
 
+import heapq
+import os
 import re
 from pathlib import Path
 
@@ -54,15 +56,41 @@ def group_name(number: int) -> str:
     return f"episode{number}"
 
 
+def files_in(folder: Path) -> dict[int, Path]:
+    """The rank files of a folder, by rank. There are none if it cannot be listed."""
+    try:
+        matches = filter(None, map(_RANK_FILE.fullmatch, os.listdir(folder)))
+    except OSError:
+        return {}
+    return dict(sorted((int(match[1]), folder / match[0]) for match in matches))
+
+
 def rank_files(path: Path) -> list[Path]:
     """The rank files of a run, given as a folder or as one of them, by rank."""
     if path.is_file():
         return [path]
     if not path.is_dir():
         raise FileNotFoundError(f"{path}: no such run folder or file.")
-    found = [(int(m[1]), p) for p in path.iterdir() if (m := _RANK_FILE.fullmatch(p.name))]
-    if not found:
-        inside = sorted({p.parent for p in path.glob("*/episodes_*.hdf5")})
+    if not (found := [path / name for name in os.listdir(path) if _RANK_FILE.fullmatch(name)]):
+        inside = sorted(filter(files_in, path.iterdir()))
         hint = f" Did you mean {inside[-1]}?" if inside else ""
         raise FileNotFoundError(f"{path} has no episodes_<rank>.hdf5 files: it is no run.{hint}")
-    return [file for _, file in sorted(found)]
+    return sorted(found, key=lambda file: (len(file.name), file.name))
+
+
+def run_folders(path: Path) -> list[Path]:
+    """The runs at or below a folder, each once, by name. Hidden folders are left out.
+
+    Links are followed, but a run that can be reached without one goes by that path.
+    """
+    runs, seen, waiting = [], set(), [(False, path)]
+    while waiting:
+        is_linked, folder = heapq.heappop(waiting)
+        if (real := folder.resolve()) not in seen and not (
+            is_linked and real in path.resolve().parents
+        ):
+            seen.add(real)
+            runs += [folder] if files_in(folder) else []
+            for below in folder.glob("[!.]*/"):
+                heapq.heappush(waiting, (is_linked or below.is_symlink(), below))
+    return sorted(runs)

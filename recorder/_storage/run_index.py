@@ -1,9 +1,12 @@
 """The index of a run: the headers and summaries of all its ranks' files."""
 
+import functools
 import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from glob import escape
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +17,15 @@ from recorder._base.errors import FormatError, InputError, NotFound, logger
 from recorder._data import places
 from recorder._data.names import ROOM
 from recorder._data.nesting import under
-from recorder._storage.file_format import rank_files, rank_path
+from recorder._storage.file_format import files_in, rank_files, rank_path
 from recorder._storage.header import Header
 from recorder._storage.journal.pending import Leftover
+from recorder._storage.journal.sessions import read_file
 from recorder._storage.json_values import exact_json
 from recorder._storage.rank_file import RankFile
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries.table import SummaryTable
 from recorder._storage.summaries.visits import FirstVisits
-from recorder._storage.sweeps import is_task_of_sweep
 
 _IF_A_SWEEP = " If each task records a run of its own, give its recorder rank=0, num_ranks=1."
 _EPISODE_ID = re.compile(r"\s*(\d{1,9}):(\d{1,18})\s*")
@@ -37,7 +40,7 @@ class RunIndex:
         in_order = sorted(files, key=lambda file: file.header.rank)
         self.files = {file.header.rank: file for file in in_order}
         headers = [file.header for file in in_order]
-        self._is_whole_task = len(files) == 1 and is_task_of_sweep(files[0].path, headers[0])
+        self._is_whole_task = len(files) == 1 and _is_task_of_sweep(files[0].path, headers[0])
         size = 1 if self._is_whole_task else max(header.num_ranks for header in headers)
         unread = size - len(headers)
         self.job_envs = sum(h.num_envs for h in headers) + max(unread, 0) * headers[0].num_envs
@@ -119,24 +122,27 @@ class RunIndex:
         rooms = [ROOM] if len(self.table.entries) else []
         return rooms + [column for column in self.table.tracks if column != ROOM]
 
+    @property
+    def tracked_names(self) -> list[str]:
+        """The columns, or groups of columns, that any rank was to track."""
+        return list(dict.fromkeys(n for file in self.files.values() for n in file.header.track))
+
     def first_visits(self, column: str) -> FirstVisits:
         """Who first reached each value of `room`, or of a tracked column."""
+        tracks = self.table.tracks
+        is_to_come = column in self.tracked_names and not under(tracks, column)
+        if not (column == ROOM or column in tracks or is_to_come):
+            known = ", ".join(self.visited_columns())
+            fix = f"It has {known}." if known else f"Record with track=[{column!r}]."
+            raise NotFound(f"{self.path} has no tracked column {column!r}. {fix}")
         if column not in self._first_visits:
-            self._first_visits[column] = self._find_first_visits(column)
+            self._first_visits[column] = FirstVisits.of(self.table, column)
         return self._first_visits[column]
 
-    def _find_first_visits(self, column: str) -> FirstVisits:
-        tracks = self.table.tracks
-        if column == ROOM:
-            return FirstVisits.of_rooms(self.table)
-        if column in tracks:
-            return FirstVisits.of_track(tracks[column])
-        is_named = any(column in file.header.track for file in self.files.values())
-        if is_named and not under(tracks, column):  # no episode with a value has ended yet
-            return FirstVisits([], *np.zeros((3, 0), np.int64))
-        known = ", ".join(self.visited_columns())
-        fix = f"It has {known}." if known else f"Record with track=[{column!r}]."
-        raise NotFound(f"{self.path} has no tracked column {column!r}. {fix}")
+    def episode_in(self, row: int) -> StoredEpisode | None:
+        """The episode in a row of `table`, or None if it was dropped."""
+        rows = np.array([row])
+        return next(self.episodes(rows[self.table.is_kept(rows)]), None)
 
     def env_id(self) -> str | None:
         """The id of the first env that the run describes."""
@@ -227,3 +233,39 @@ def _check_one_run(files: Sequence[RankFile]) -> None:
             f"{other.path} and {file.path.name} are of different runs ({difference}): "
             "give each run its own folder."
         )
+
+
+def _is_task_of_sweep(path: Path, header: Header) -> bool:
+    """Whether a file is alone in its folder, and the folders beside it have all other ranks so.
+
+    `srun -n 8` tells each task that it is one of 8, whether or not they record one run.
+    """
+    folder = path.absolute().parent
+    if header.num_ranks < 2 or len(files_in(folder)) != 1:
+        return False
+    for beside in (folder.parent.glob("*"), folder.parent.parent.glob(f"*/{escape(folder.name)}")):
+        missing = set(range(header.num_ranks)) - {header.rank}
+        for files in map(files_in, beside):
+            if (
+                len(files) == 1
+                and files.keys() <= missing
+                and _is_other_task(files[min(files)], header)
+            ):
+                missing -= files.keys()
+            if not missing:
+                return True
+    return False
+
+
+def _is_other_task(path: Path, header: Header) -> bool:
+    with suppress(OSError, FormatError):
+        other = _header_of(path, path.stat().st_mtime_ns)
+        run_id = header.metadata.get("run_id")
+        is_one_run = run_id is not None and str(run_id) == str(other.metadata.get("run_id"))
+        return other.num_ranks == header.num_ranks and not is_one_run
+    return False
+
+
+@functools.lru_cache(maxsize=4096)  # each run of a sweep asks about all the others
+def _header_of(path: Path, modified: int) -> Header:
+    return read_file(path, lambda session: Header.read(session.file, path))

@@ -13,7 +13,7 @@ from recorder._base.arrays import Array
 from recorder._base.cached import cached
 from recorder._base.errors import NotFound
 from recorder._data.codecs import EMPTY_CHECKSUM
-from recorder._data.names import FINAL_OBSERVATION
+from recorder._data.names import FINAL_OBSERVATION, given_rows, mask_path
 from recorder._data.nesting import under, unflatten
 from recorder._data.packing import rows_that_fit
 from recorder._data.schema import ColumnType
@@ -116,13 +116,16 @@ class StoredEpisode:
 
         return self.with_group(read)
 
-    def is_same(self, other: "StoredEpisode") -> bool:
+    def __eq__(self, other: object) -> bool:
         """Whether both are the same episode of the same file, by whatever path it was opened."""
         return (
-            self.number == other.number
-            and self.summary.end_time == other.summary.end_time
+            isinstance(other, StoredEpisode)
+            and (self.number, self.summary.end_time) == (other.number, other.summary.end_time)
             and self.path.resolve() == other.path.resolve()
         )
+
+    def __hash__(self) -> int:
+        return hash((self.number, self.summary.end_time))
 
     def paths(self, name: str) -> list[str]:
         """The arrays at or below `name`, or a KeyError that lists the columns."""
@@ -141,6 +144,12 @@ class StoredEpisode:
         """`episode[name][start:stop]`, decoding only the chunks that it needs."""
         start, stop, _ = slice(start, stop).indices(len(self))
         return self.nest(self.read_leaves({name: (start, max(start, stop))}), name)
+
+    def given(self, path: str, start: int | None = None, stop: int | None = None) -> Array:
+        """For each of these rows, whether the column has a value there, as its mask says."""
+        mask = mask_path(path)
+        flags = given_rows(self.read(mask, start, stop)) if mask in self.columns else None
+        return np.ones(len(range(len(self))[start:stop]), bool) if flags is None else flags
 
     def read_leaves(
         self, wanted: Mapping[str, tuple[int, int]], room: Mapping[str, Array] | None = None
@@ -165,16 +174,18 @@ class StoredEpisode:
         whole = [path for path, rows in fetched.items() if rows.stop - rows.start == len(self)]
         return self._decode(fetched, dict.fromkeys(whole, EMPTY_CHECKSUM), room)
 
-    def blocks(self, name: str, *, check: bool = True) -> Iterator[dict[str, Array]]:
+    def blocks(
+        self, name: str, start: int = 0, stop: int | None = None, *, check: bool = True
+    ) -> Iterator[dict[str, Array]]:
         """The arrays below `name` by path, in pieces of bounded size.
 
-        With `check`, the last piece compares the checksums of the whole.
+        With `check`, the last piece of a whole column compares its checksums.
         """
-        paths = self.paths(name)
+        paths, rows = self.paths(name), range(len(self))[start:stop]
         size = rows_that_fit(_BLOCK_BYTES, sum(self.types[p].nbytes for p in paths), _BLOCK_BYTES)
-        running = dict.fromkeys(paths, EMPTY_CHECKSUM) if check else {}
-        for start in range(0, len(self), size):
-            yield self._decode(self._fetch(paths, start, min(start + size, len(self))), running)
+        running = dict.fromkeys(paths, EMPTY_CHECKSUM) if check and len(rows) == len(self) else {}
+        for first in rows[::size]:
+            yield self._decode(self._fetch(paths, first, min(first + size, rows.stop)), running)
 
     def stored_blocks(self, path: str, size: int) -> Iterator[FetchedRows]:
         """One array as it lies in the file, `size` rows at a time, checked as `blocks` checks."""

@@ -1,7 +1,9 @@
 """Cameras: the columns of an episode that can be shown as frames, and how to paint their rows."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
@@ -42,7 +44,7 @@ def camera_names(types: Mapping[str, ColumnType]) -> list[str]:
     return pictures if set(pictures) & set(observed) else texts + pictures
 
 
-def choose_camera(episode: StoredEpisode, names: list[str], wanted: str | None) -> str:
+def choose_camera(episode: StoredEpisode, names: Sequence[str], wanted: str | None) -> str:
     """The best of `names` that `wanted` names, in whole or by some of its levels."""
     if wanted in names:
         return str(wanted)
@@ -73,16 +75,34 @@ def bad_frame(episode: StoredEpisode, step: int, reason: object) -> NoFrames:
     return NoFrames(f"Frame {step} of episode {episode.summary.id} is bad: {reason}.")
 
 
-class StoredCamera:
-    """The frames of one stored column: RGB arrays, or screens of text.
+class Frames(ABC):
+    """One view of an episode: RGB arrays, or screens of text."""
 
-    There are T + 1 of them if the column is part of a known final observation, and otherwise T.
-    """
+    view: Literal["game", "agent"] = "agent"
+    is_text = False
+    camera: str | None = None
+    cameras: Sequence[str] = ()
+    """In the agent's view, all columns that could be shown. `camera` is the one that is."""
+    note: str | None = None
+    """Why this is not the game, if `auto` had to settle for the agent's view."""
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """T + 1, or T if the frame after the last action is unknown."""
+
+    @abstractmethod
+    def read(self, start: int = 0, stop: int | None = None) -> Iterator[Any]:
+        """Those of the frames from `start` to before `stop` that exist, in bounded memory."""
+
+
+class StoredFrames(Frames):
+    """The frames of one stored column."""
 
     def __init__(
-        self, episode: StoredEpisode, name: str, channels: images.Channels = "auto"
+        self, episode: StoredEpisode, camera: str | None, channels: images.Channels = "auto"
     ) -> None:
-        self.name = name
+        self.cameras = camera_names(episode.types)
+        self.camera = self._name = name = choose_camera(episode, self.cameras, camera)
         self.is_text = episode.types[name].dtype.kind == "U"
         self._episode, self._channels = episode, channels
         is_observed = name.partition("/")[0] == find_column("observations", episode.columns)
@@ -91,18 +111,13 @@ class StoredCamera:
     def __len__(self) -> int:
         return len(self._episode) + self._has_final
 
-    def __iter__(self) -> Iterator[Any]:
-        """All frames, in bounded memory and with the column's checksum compared."""
-        for step, row in enumerate(self._episode.rows(self.name)):
-            yield self._frame(step, row)
-        yield from self.read(len(self._episode), len(self))
-
-    def read(self, start: int, stop: int) -> list[Any]:
-        """Those of the frames from `start` to before `stop` that exist."""
-        rows = list(self._episode.read(self.name, start, stop))
-        if self._has_final and start <= len(self._episode) < stop:
-            rows.append(self._episode.final_leaves()[as_final(self.name)])
-        return [self._frame(step, row) for step, row in enumerate(rows, start)]
+    def read(self, start: int = 0, stop: int | None = None) -> Iterator[Any]:
+        episode, steps = self._episode, range(len(self))[start:stop]
+        blocks = (block[self._name] for block in episode.blocks(self._name, start, stop))
+        rows = itertools.chain.from_iterable(blocks)
+        if len(episode) in steps:
+            rows = itertools.chain(rows, [episode.final_leaves()[as_final(self._name)]])
+        return map(self._frame, itertools.count(start), rows)
 
     def _frame(self, step: int, row: Array) -> Any:
         if self.is_text:
@@ -115,16 +130,16 @@ class StoredCamera:
 
     @cached
     def _paint(self) -> images.Painter:
-        sample = self._episode.read(self.name, 0, _SAMPLE_ROWS)
+        sample = self._episode.read(self._name, 0, _SAMPLE_ROWS)
         span = (0, 255) if sample.dtype == np.uint8 else images.finite_range(self._spread_rows())
-        return observation_painter(self._episode, self.name, sample, span, self._channels)
+        return observation_painter(self._episode, self._name, sample, span, self._channels)
 
     def _spread_rows(self) -> Iterator[Array]:
         episode = self._episode
-        block_bytes = _SAMPLE_ROWS * episode.types[self.name].nbytes
+        block_bytes = _SAMPLE_ROWS * episode.types[self._name].nbytes
         starts = range(0, len(episode), _SAMPLE_ROWS)
         stride = 1 + len(starts) * block_bytes // _RANGE_BYTES
         for start in starts[::stride]:
-            yield episode.read(self.name, start, start + _SAMPLE_ROWS)
+            yield episode.read(self._name, start, start + _SAMPLE_ROWS)
         if self._has_final:
-            yield episode.final_leaves()[as_final(self.name)]
+            yield episode.final_leaves()[as_final(self._name)]

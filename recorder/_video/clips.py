@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from recorder._analysis.episode_plots import beside_curves
 from recorder._base.errors import InputError
 from recorder._replay.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._video.encode import SIDE, write_asciicast, write_mp4
-from recorder._video.frames import Frames, View, fps_of, with_frames
+from recorder._video.frames import View, fps_of, frames_of
 from recorder._video.images import Channels, enlarge
 
 TEXT_SUFFIXES = (".cast", ".json")
@@ -49,24 +49,18 @@ class VideoOptions:
             raise InputError(f"path is {path}, expected a name that ends in .mp4 or .cast.")
         fps = fps_of(episode) if self.fps is None else self.fps
         wants_text = path.suffix.lower() in TEXT_SUFFIXES
-
-        def encode(frames: Frames) -> Clip:
-            if frames.is_text:
-                target = path if wants_text else path.with_suffix(".cast")
-                count = write_asciicast(target, frames.items, fps)
-                return Clip(target, count, fps, frames.view, True, frames.note)
-            if wants_text:
-                raise InputError(f"Episode {episode.summary.id} has pictures, not text: use .mp4.")
-            pictures = (enlarge(picture, SIDE) for picture in frames.items)
-            shown = beside_curves(episode, pictures, self.curves) if self.curves else pictures
-            return Clip(path, write_mp4(path, shown, fps), fps, frames.view, False, frames.note)
-
-        return with_frames(
-            episode,
-            encode,
-            replayer,
-            view=self.view,
-            camera=self.camera,
-            channels=self.channels,
-            text=wants_text,
-        )
+        options: dict[str, Any] = {
+            "view": self.view,
+            "camera": self.camera,
+            "channels": self.channels,
+        }
+        frames = frames_of(episode, replayer, text=wants_text, **options)
+        if frames.is_text:
+            target = path if wants_text else path.with_suffix(".cast")
+            count = write_asciicast(target, frames.read(), fps)
+            return Clip(target, count, fps, frames.view, True, frames.note)
+        if wants_text:
+            raise InputError(f"Episode {episode.summary.id} has pictures, not text: use .mp4.")
+        pictures = (enlarge(picture, SIDE) for picture in frames.read())
+        shown = beside_curves(episode, pictures, self.curves) if self.curves else pictures
+        return Clip(path, write_mp4(path, shown, fps), fps, frames.view, False, frames.note)

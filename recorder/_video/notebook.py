@@ -1,7 +1,6 @@
 """HTML for a notebook cell: an episode that plays, and a run's table. A run's text stays text."""
 
 import base64
-import itertools
 import tempfile
 from collections.abc import Sequence
 from html import escape
@@ -15,7 +14,7 @@ from recorder._replay.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries.table import SummaryTable, ending
 from recorder._video.encode import SIDE, plain_text, write_mp4
-from recorder._video.frames import Frames, fps_of, with_frames
+from recorder._video.frames import fps_of, frames_of
 from recorder._video.images import enlarge
 
 MAX_FRAMES = 1000
@@ -27,27 +26,28 @@ _END_ROWS = 10
 
 def episode_html(episode: StoredEpisode, caption: str) -> str:
     """The episode as a video above `caption`, or the reason why there is none."""
-
-    def embed(frames: Frames) -> str:
-        most = _MAX_SCREENS if frames.is_text else MAX_FRAMES
-        items = itertools.islice(frames.items, most)
-        if frames.is_text:
-            body = "".join(f"<pre>{escape(plain_text(screen))}</pre>" for screen in items)
-        else:
-            with tempfile.TemporaryDirectory() as folder:
-                path = Path(folder, "episode.mp4")
-                write_mp4(path, (enlarge(picture, SIDE) for picture in items), fps_of(episode))
-                source = f"data:video/mp4;base64,{base64.b64encode(path.read_bytes()).decode()}"
-            body = f'<video src="{source}" controls autoplay loop muted playsinline></video>'
-        if next(frames.items, None) is not None:
-            body += _remark(f"These are the first {most:,} frames. episode.video(path) writes all.")
-        return body + (_remark(f"This is the agent's view. {frames.note}") if frames.note else "")
-
     try:
-        shown = with_frames(episode, embed, Replayer())
+        shown = _embedded(episode)
     except USER_ERRORS as error:
         shown = _remark(str(error))
     return f"<div>{shown}<p><code>{escape(caption)}</code></p></div>"
+
+
+def _embedded(episode: StoredEpisode) -> str:
+    frames = frames_of(episode, Replayer(), stop=MAX_FRAMES)
+    most = _MAX_SCREENS if frames.is_text else MAX_FRAMES
+    items = frames.read(0, most)
+    if frames.is_text:
+        body = "".join(f"<pre>{escape(plain_text(screen))}</pre>" for screen in items)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "episode.mp4")
+            write_mp4(path, (enlarge(picture, SIDE) for picture in items), fps_of(episode))
+            source = f"data:video/mp4;base64,{base64.b64encode(path.read_bytes()).decode()}"
+        body = f'<video src="{source}" controls autoplay loop muted playsinline></video>'
+    if len(frames) > most:
+        body += _remark(f"These are the first {most:,} frames. episode.video(path) writes all.")
+    return body + (_remark(f"This is the agent's view. {frames.note}") if frames.note else "")
 
 
 def run_html(table: SummaryTable, rows: Array, caption: str) -> str:

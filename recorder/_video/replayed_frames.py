@@ -1,30 +1,34 @@
-"""Frames that come from a replay: what the env renders, or observations that were not stored.
-
-A shot is a function that draws the frame at which the env stands. Drawing is often most of the
-work, so whoever wants only some frames calls only those shots.
-"""
+"""Frames that come from a replay: what the env renders, or observations that were not stored."""
 
 import functools
+import itertools
+import math
 import os
 import sys
+import tempfile
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
+from recorder._data.codecs import codec_named
 from recorder._data.nesting import flatten
+from recorder._data.packing import PackedColumn, pack_array
 from recorder._data.schema import ColumnType, is_image
+from recorder._data.spill import ChunkStore
 from recorder._envs.catalog import AnyEnv
 from recorder._envs.rebuild import CannotReplay
-from recorder._replay.replay import Mismatch, Replayer, play
+from recorder._replay.replay import Replayer, play
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._video import images
 from recorder._video.cameras import (
+    Frames,
     NoFrames,
     bad_frame,
     camera_names,
@@ -32,105 +36,120 @@ from recorder._video.cameras import (
     observation_painter,
 )
 
-REPLAY_ERRORS = (CannotReplay, Mismatch, NoFrames, ImportError, DependencyNotInstalled)
-"""All the ways in which a replay can fail to give frames."""
+_CODEC = codec_named("gzip")
+_opengl_failure: str | None = None
+"""Why MuJoCo could not load OpenGL. It tries once: a second attempt aborts the whole process."""
 
 
-class Shots(NamedTuple):
-    """The T + 1 shots of a replay. Each works only until the next is taken from `items`."""
+class ReplayedFrames(Frames):
+    """The T + 1 frames of a replay. Every read plays the episode from its start."""
 
-    items: Iterator[Callable[[], Any]]
-    is_text: bool = False
-    cameras: tuple[str, ...] = ()
-    """If these are observations, all that could be shown; `camera` is the one that is."""
-    camera: str | None = None
+    def __init__(self, episode: StoredEpisode, replayer: Replayer, mode: str | None) -> None:
+        self._episode, self._replayer, self._mode = episode, replayer, mode
+        self._first: tuple[tuple[int, ...], images.Painter] | None = None
+
+    def __len__(self) -> int:
+        return len(self._episode) + 1
+
+    def read(self, start: int = 0, stop: int | None = None) -> Iterator[Any]:
+        with closing(self.steps()) as steps:
+            yield from (draw() for draw in itertools.islice(steps, start, stop))
+
+    def steps(self) -> Generator[Callable[[], Any]]:
+        """Yields one callback a step that draws its frame, so that callers can skip frames."""
+        with self._replayer.env_for(self._episode, self._mode) as env:
+            for step, observation in enumerate(play(self._episode, env)):
+                yield functools.partial(self._draw, env, step, observation)
+
+    def _draw(self, env: AnyEnv, step: int, observation: Any) -> Any:
+        raise NotImplementedError
+
+    def _paint(self, step: int, row: Any, painter: Callable[[Array], images.Painter]) -> Array:
+        """Paint a frame as the first was painted, after checking that it has the same shape."""
+        array = np.array(row)  # a copy: the env may draw its next frame into the same one
+        if self._first is None and is_image(array.dtype, array.shape):
+            self._first = array.shape, painter(array[None])
+        try:
+            if self._first is None or array.shape != self._first[0]:
+                found = f"it is {array.dtype} of shape {array.shape}"
+                raise InputError(f"{found}, expected a picture of the same shape as the first")
+            return self._first[1](array)
+        except InputError as error:
+            raise bad_frame(self._episode, step, error) from None
 
 
-@contextmanager
-def game_shots(
-    episode: StoredEpisode, replayer: Replayer, *, text: bool = False
-) -> Iterator[Shots]:
+class GameFrames(ReplayedFrames):
     """What the env renders: pictures, unless it has only text or `text` asks for that."""
-    offered = render_modes(episode, replayer)
-    modes = [mode for mode in ("rgb_array", "ansi") if mode in offered]
-    if not modes:
-        raise NoFrames(f"The env of episode {episode.summary.id} renders no pictures or text.")
-    mode = modes[-1] if text else modes[0]
-    with replayer.env_for(episode, mode) as env:
-        paint = _Pictures(episode, lambda first: images.painter(first[None]))
 
-        def draw(step: int) -> Any:
-            screen = render(episode, env, step)
-            if mode == "rgb_array":
-                return paint(step, screen)
-            if not isinstance(screen, str):
-                raise bad_frame(episode, step, f"it is {screen!r:.40}, expected text")
-            return screen
+    view = "game"
 
-        steps = enumerate(play(episode, env))
-        yield Shots((functools.partial(draw, step) for step, _ in steps), mode == "ansi")
+    def __init__(self, episode: StoredEpisode, replayer: Replayer, *, text: bool = False) -> None:
+        offered = _render_modes(episode, replayer)
+        modes = [mode for mode in ("rgb_array", "ansi") if mode in offered]
+        if not modes:
+            raise NoFrames(f"The env of episode {episode.summary.id} renders no pictures or text.")
+        super().__init__(episode, replayer, modes[-1] if text else modes[0])
+        self.is_text = self._mode == "ansi"
+        self._drawn: dict[int, Any] = {}
+
+    def draw_ahead(self, start: int, stop: int | None) -> None:
+        """Draw these frames now and hold them compressed, so that reading them cannot fail."""
+        store, drawn = ChunkStore(Path(tempfile.gettempdir())), {}
+        for step, frame in enumerate(self.read(start, stop), start):
+            drawn[step] = frame if self.is_text else pack_array(frame[None], _CODEC, store)
+        self._drawn = drawn
+
+    def read(self, start: int = 0, stop: int | None = None) -> Iterator[Any]:
+        steps = range(len(self))[start:stop]
+        if not all(step in self._drawn for step in steps):
+            return super().read(start, stop)
+        return (
+            self._drawn[step] if self.is_text else _unpacked(self._drawn[step]) for step in steps
+        )
+
+    def _draw(self, env: AnyEnv, step: int, observation: Any) -> Any:
+        screen = _render(self._episode, env, step)
+        if self.is_text and not isinstance(screen, str):
+            raise bad_frame(self._episode, step, f"it is {screen!r:.40}, expected text")
+        return screen if self.is_text else self._paint(step, screen, images.painter)
 
 
-@contextmanager
-def observation_shots(
-    episode: StoredEpisode,
-    replayer: Replayer,
-    camera: str | None = None,
-    channels: images.Channels = "auto",
-) -> Iterator[Shots]:
+class ObservedFrames(ReplayedFrames):
     """The agent's view of an episode whose observations were not stored."""
-    with replayer.env_for(episode) as env:
-        first = _leaves(next(play(episode, env)))
-    types = {path: ColumnType(leaf.dtype, leaf.shape) for path, leaf in first.items()}
-    names = camera_names(types)
-    name = choose_camera(episode, names, camera)
-    is_text = types[name].dtype.kind == "U"
 
-    def painter(_: Array) -> images.Painter:
-        span = images.finite_range([first[name]])
-        return observation_painter(episode, name, first[name][None], span, channels)
+    def __init__(
+        self,
+        episode: StoredEpisode,
+        replayer: Replayer,
+        camera: str | None,
+        channels: images.Channels,
+    ) -> None:
+        super().__init__(episode, replayer, None)
+        with replayer.env_for(episode) as env:
+            leaves = _leaves(next(play(episode, env)))
+        self.cameras = camera_names({p: ColumnType(a.dtype, a.shape) for p, a in leaves.items()})
+        self.camera = name = choose_camera(episode, self.cameras, camera)
+        first = leaves[name][None]
+        self.is_text = first.dtype.kind == "U"
+        self._painter = lambda _: observation_painter(
+            episode, name, first, images.finite_range([first]), channels
+        )
 
-    paint = _Pictures(episode, painter)
+    def _draw(self, env: AnyEnv, step: int, observation: Any) -> Any:
+        row = _leaves(observation)[str(self.camera)]
+        return str(row) if self.is_text else self._paint(step, row, self._painter)
 
-    def draw(step: int, observation: Any) -> Any:
-        row = _leaves(observation)[name]
-        return str(row) if is_text else paint(step, row)
 
-    with replayer.env_for(episode) as env:
-        shots = (functools.partial(draw, *each) for each in enumerate(play(episode, env)))
-        yield Shots(shots, is_text, tuple(names), name)
+def _unpacked(frame: PackedColumn) -> Array:
+    raw = _CODEC.decompress(frame.chunks[0].load(), math.prod(frame.shape))
+    return np.frombuffer(raw, np.uint8).reshape(frame.shape[1:])
 
 
 def _leaves(observation: Any) -> dict[str, Array]:
     return flatten({"observations": observation}, "the replay").leaves
 
 
-class _Pictures:
-    """Paints a replay's frames, and checks that each has the shape of the first."""
-
-    def __init__(self, episode: StoredEpisode, painter: Callable[[Array], images.Painter]) -> None:
-        self._episode, self._painter = episode, painter
-        self._first: tuple[tuple[int, ...], images.Painter] | None = None
-
-    def __call__(self, step: int, row: Any) -> Array:
-        array = np.array(row)  # a copy: the env may draw its next frame into the same one
-        if self._first is None and is_image(array.dtype, array.shape):
-            self._first = array.shape, self._painter(array)
-        if self._first is None or array.shape != self._first[0]:
-            found = f"it is {array.dtype} of shape {array.shape}"
-            expected = "expected a picture of the same shape as the first"
-            raise bad_frame(self._episode, step, f"{found}, {expected}")
-        try:
-            return self._first[1](array)
-        except InputError as error:
-            raise bad_frame(self._episode, step, error) from None
-
-
-_opengl_failure: str | None = None
-"""Why MuJoCo could not load OpenGL. It tries once: a second attempt aborts the whole process."""
-
-
-def render_modes(episode: StoredEpisode, replayer: Replayer) -> list[str]:
+def _render_modes(episode: StoredEpisode, replayer: Replayer) -> list[str]:
     """The modes in which the episode's env can render."""
     try:
         with replayer.env_for(episode) as env:
@@ -143,7 +162,7 @@ def render_modes(episode: StoredEpisode, replayer: Replayer) -> list[str]:
         raise
 
 
-def render(episode: StoredEpisode, env: AnyEnv, step: int) -> Any:
+def _render(episode: StoredEpisode, env: AnyEnv, step: int) -> Any:
     """What `env.render()` gives, or NoFrames."""
     global _opengl_failure
     uses_mujoco = hasattr(env.unwrapped, "mujoco_renderer")

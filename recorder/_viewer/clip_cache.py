@@ -10,7 +10,6 @@ from recorder._replay.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._video.clips import Clip, VideoOptions
 from recorder._video.encode import plain_text
-from recorder._viewer.frame_encoding import EpisodeKey
 
 _MAX_CLIPS = 64
 
@@ -21,11 +20,11 @@ class ClipCache:
     def __init__(self, folder: Path, drawing: "threading.Lock", *, allow_import: bool) -> None:
         self.folder = folder
         self._drawing, self._allow_import = drawing, allow_import
-        self._clips: dict[tuple[EpisodeKey, VideoOptions], Clip] = {}
+        self._clips: dict[tuple[StoredEpisode, VideoOptions], Clip] = {}
 
     def describe(self, episode: StoredEpisode, options: VideoOptions) -> dict[str, Any]:
         """Make the clip if needed, and say where it is and what it shows."""
-        clip = self._clips.get((EpisodeKey(episode), options)) or self._make(episode, options)
+        clip = self._clips.get((episode, options)) or self._make(episode, options)
         screens = None
         if clip.is_text:
             screens = [plain_text(text) for _, text in json.loads(clip.path.read_bytes())["stdout"]]
@@ -33,7 +32,7 @@ class ClipCache:
         return {**facts, "url": f"clips/{clip.path.name}", "screens": screens}
 
     def _make(self, episode: StoredEpisode, options: VideoOptions) -> Clip:
-        key = (EpisodeKey(episode), options)
+        key = (episode, options)
         with self._drawing:
             if key not in self._clips:
                 path = self.folder / f"{uuid.uuid4().hex}.mp4"

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from recorder._analysis.discoveries import entry_frame
 from recorder._data.names import OBSERVATION_DIGEST
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._video.cameras import StoredCamera, camera_names
+from recorder._video.cameras import StoredFrames, camera_names
 from recorder._video.frames import fps_of
 from recorder._viewer import maps, series
-from recorder._viewer.discoveries import room_entries
-from recorder._viewer.run_page import summary_row
+from recorder._viewer.run_page import MAX_LISTED, summary_row
 
 _MAX_INFO_TEXT = 2000
 
@@ -20,17 +20,18 @@ _MAX_INFO_TEXT = 2000
 def details(run: RunIndex, episode: StoredEpisode) -> dict[str, Any]:
     """An episode's summary, info, cameras and curves, and the id of the one after it."""
     summary = episode.summary
+    rooms = sorted(summary.room_steps, key=summary.room_steps.__getitem__)[:MAX_LISTED]
     numbers, texts = series.shown_columns(episode)
-    cameras = (StoredCamera(episode, name) for name in camera_names(episode.types))
+    cameras = (StoredFrames(episode, name) for name in camera_names(episode.types))
     return {
         **summary_row(summary),
         "ended": f"{datetime.fromtimestamp(summary.end_time).astimezone():%F %T %Z}",
         "next": _next_id(run, episode),
-        "entries": room_entries(episode),
+        "entries": [(str(room), entry_frame(episode, room)) for room in rooms],
         "paths": maps.paths(run, episode),
         "info": [[str(key), _shortened(str(value))] for key, value in episode.info.items()],
         "fps": fps_of(episode),
-        "cameras": [{"name": camera.name, "frames": len(camera)} for camera in cameras],
+        "cameras": [{"name": camera.camera, "frames": len(camera)} for camera in cameras],
         "has_recipe": bool(episode.recipe),
         "has_checksums": OBSERVATION_DIGEST in episode.columns,
         "curves": [series.curve(episode, name) for name in numbers],

@@ -1,12 +1,11 @@
-"""A reel: the frames of one replay that have been drawn so far, in a temporary file."""
+"""The frames of one replay that have been drawn so far, in a temporary file."""
 
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal
 
 from recorder._replay.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._video.replayed_frames import Shots, game_shots, observation_shots
+from recorder._video.replayed_frames import GameFrames, ObservedFrames, ReplayedFrames
 
 ReplayedView = Literal["game", "agent"]
 
@@ -27,15 +26,15 @@ class FrameCache:
         self._facts: dict[str, Any] = {}
         path.touch()
 
-    def shots(self, replayer: Replayer) -> AbstractContextManager[Shots]:
-        """A replay from the first step."""
+    def frames(self, replayer: Replayer) -> ReplayedFrames:
+        """The source of the frames. The page learns of which kind they are."""
+        frames: ReplayedFrames
         if self._view == "game":
-            return game_shots(self.episode, replayer)
-        return observation_shots(self.episode, replayer, self._camera)
-
-    def describe(self, shots: Shots) -> None:
-        """Note what kind of frames a replay has turned out to give."""
-        self._facts = {"is_text": shots.is_text, "cameras": shots.cameras, "camera": shots.camera}
+            frames = GameFrames(self.episode, replayer)
+        else:
+            frames = ObservedFrames(self.episode, replayer, self._camera, "auto")
+        self._facts = {name: getattr(frames, name) for name in ("is_text", "cameras", "camera")}
+        return frames
 
     def has(self, step: int) -> bool:
         """Whether this frame has been drawn."""

@@ -8,7 +8,7 @@ from typing import Any
 from recorder._base.arrays import Array
 from recorder._base.errors import require
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._video.cameras import StoredCamera, camera_names, choose_camera
+from recorder._video.cameras import StoredFrames, camera_names, choose_camera
 
 MAX_FRAMES = 64
 """No answer has more frames than this."""
@@ -34,34 +34,20 @@ def still(frame: Array | str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-class EpisodeKey:
-    """An episode as the key of a cache: equal to the same one, read from a later index."""
-
-    def __init__(self, episode: StoredEpisode) -> None:
-        self.episode = episode
-
-    def __hash__(self) -> int:
-        return hash((self.episode.number, self.episode.summary.end_time))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, EpisodeKey) and self.episode.is_same(other.episode)
-
-
 def stored_stills(
     episode: StoredEpisode, camera: str | None, start: int, count: int
 ) -> dict[str, Any]:
     """Up to `count` frames of a stored camera, from `start` on; fewer if they are large."""
     name = choose_camera(episode, camera_names(episode.types), camera)
-    stored = _camera(EpisodeKey(episode), name)
+    stored = _camera(episode, name)
     count = min(count, MAX_FRAMES, 1 + _ANSWER_BYTES // max(episode.types[name].nbytes, 1))
     frames = [still(frame) for frame in stored.read(start, start + count)]
     return {"start": start, "frames": frames, "total": len(stored), "is_text": stored.is_text}
 
 
 @functools.lru_cache(maxsize=32)
-def _camera(key: EpisodeKey, name: str) -> StoredCamera:
+def _camera(episode: StoredEpisode, name: str) -> StoredFrames:
     """A camera remembers its scale of values, which takes a pass over the column to find."""
-    episode = key.episode
     if len(episode) * episode.types[name].nbytes <= _VERIFIED_BYTES:
         episode.verify(name)  # small rows are not compressed, so their chunks have no checksums
-    return StoredCamera(episode, name)
+    return StoredFrames(episode, name)

@@ -1,13 +1,12 @@
-"""A run that follows its files as training appends to them."""
+"""Runs that follow their files as training appends to them, and a folder of such runs."""
 
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from recorder._analysis.run_groups import find_runs
 from recorder._base.errors import FormatError, InputError, NotFound
-from recorder._storage.file_format import journal_path, rank_files
+from recorder._storage.file_format import journal_path, rank_files, run_folders
 from recorder._storage.journal.pages import PAGE
 from recorder._storage.rank_file import RankFile
 from recorder._storage.run_index import RunIndex
@@ -89,7 +88,7 @@ class RunFolder:
         self._due = 0.0
 
     def runs(self) -> dict[str, LiveRun]:
-        """The runs below the path. There are none if it is a run itself."""
+        """The runs at and below the path. There are none if it is the only one."""
         with self._lock:
             if (started := time.monotonic()) >= self._due:
                 paths = self._find()
@@ -107,10 +106,5 @@ class RunFolder:
 
     def _find(self) -> dict[str, Path]:
         """Names are paths from this folder, so that they stay the same as runs are added."""
-        with suppress(FileNotFoundError):
-            rank_files(self.path)
-            return {}
-        with suppress(FileNotFoundError):
-            root = self.path.resolve()
-            return {run.relative_to(root).as_posix(): run for run in find_runs([root]).values()}
-        return {}
+        runs = {run.relative_to(self.path).as_posix(): run for run in run_folders(self.path)}
+        return {} if list(runs) == ["."] else runs

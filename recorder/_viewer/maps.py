@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from recorder._analysis.discoveries import follows_action
 from recorder._base.errors import NotFound
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._viewer.discoveries import first_job_steps, follows_action
-from recorder._viewer.series import given_rows
 
 _MAX_CELLS = 50_000
 _MAX_MOVES = 50_000
@@ -42,7 +41,7 @@ def cells(run: RunIndex, column: str) -> dict[str, Any]:
         "x": [int(x) for x, _ in pairs],
         "y": [int(y) for _, y in pairs],
         "episodes": visits.episodes[:_MAX_CELLS].tolist(),
-        "step": first_job_steps(run, visits)[:_MAX_CELLS].tolist(),
+        "step": visits.job_steps[:_MAX_CELLS].tolist(),
         "id": [episode_id for episode_id, _ in firsts],
         "frame": [step - start for step, (_, start) in zip(steps, firsts, strict=True)],
     }
@@ -56,7 +55,7 @@ def paths(run: RunIndex, episode: StoredEpisode) -> list[dict[str, Any]]:
 
 def _path(episode: StoredEpisode, column: str) -> dict[str, Any]:
     pairs = episode.read(column).reshape(-1, 2).astype(float)
-    is_known = given_rows(episode, column, 0, len(episode)) & np.isfinite(pairs).all(axis=1)
+    is_known = episode.given(column) & np.isfinite(pairs).all(axis=1)
     rows = np.flatnonzero(is_known)
     is_move = np.ones(len(rows), bool)
     is_move[1:] = np.diff(pairs[rows], axis=0).any(axis=1)

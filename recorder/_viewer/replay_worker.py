@@ -1,12 +1,13 @@
-"""The one thread that replays episodes, drawing first what a page is waiting for.
+"""The one thread that replays episodes for the viewer.
 
-A page says what it wishes to see with every request for frames. Work stops when no page wishes
-for it any more: because the page has gone on to something else, or has not asked for a while.
+Each request names the frame that its tab needs next. The worker renders that first, and stops
+after 3 s without requests.
 """
 
 import threading
 import time
 import uuid
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,19 +15,19 @@ from recorder._base.errors import USER_ERRORS, logger
 from recorder._replay.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._viewer.frame_cache import FrameCache, ReplayedView
-from recorder._viewer.frame_encoding import EpisodeKey, still
+from recorder._viewer.frame_encoding import still
 
-_MAX_REELS = 128
-_MAX_REEL_BYTES = 2**30
-_WISH_SECONDS = 3.0
+_MAX_CACHES = 128
+_MAX_CACHE_BYTES = 2**30
+_REQUEST_SECONDS = 3.0
 _LEAD_IN_SECONDS = 0.25
-"""The time spent on frames just before a wished one, so that a step back finds them there."""
+"""The time spent on frames just before a requested one, so that a step back finds them there."""
 
 
-class Wish(NamedTuple):
+class Request(NamedTuple):
     """What a page is looking at."""
 
-    reel: FrameCache
+    cache: FrameCache
     step: int
     is_thumbnail: bool
     """Whether this one frame is all that it wants."""
@@ -35,20 +36,20 @@ class Wish(NamedTuple):
     def next_step(self) -> int | None:
         """The frame to draw next: the first missing one from `step` on, or else before it."""
         if self.is_thumbnail:
-            return self.reel.first_missing(self.step, self.step + 1)
-        ahead = self.reel.first_missing(self.step)
-        return self.reel.first_missing() if ahead is None else ahead
+            return self.cache.first_missing(self.step, self.step + 1)
+        ahead = self.cache.first_missing(self.step)
+        return self.cache.first_missing() if ahead is None else ahead
 
 
 class ReplayWorker:
-    """Keeps the latest reels in `folder`, and fills those that pages wish for."""
+    """Keeps the latest caches in `folder`, and fills those that pages request."""
 
     def __init__(self, folder: Path, *, allow_import: bool) -> None:
         self.drawing = threading.Lock()
         """Held while an env exists: pygame and OpenGL cannot serve two at once."""
         self._folder, self._allow_import = folder, allow_import
-        self._reels: dict[tuple[EpisodeKey, ReplayedView, str | None], FrameCache] = {}
-        self._wishes: dict[str, Wish] = {}
+        self._caches: dict[tuple[StoredEpisode, ReplayedView, str | None], FrameCache] = {}
+        self._requests: dict[str, Request] = {}
         self._changed = threading.Condition()
         self._is_closed = False
         self._thread = threading.Thread(target=self._work, name="replay", daemon=True)
@@ -59,88 +60,93 @@ class ReplayWorker:
         with self._changed:
             self._is_closed = True
             self._changed.notify()
-        self._thread.join(_WISH_SECONDS)
+        self._thread.join(_REQUEST_SECONDS)
 
-    def reel(self, episode: StoredEpisode, view: ReplayedView, camera: str | None) -> FrameCache:
-        """The reel of this view, with whatever frames it has so far."""
-        key = (EpisodeKey(episode), view, camera)
+    def cache(self, episode: StoredEpisode, view: ReplayedView, camera: str | None) -> FrameCache:
+        """The cache of this view, with whatever frames it has so far."""
+        key = (episode, view, camera)
         with self._changed:
-            reel = self._reels.pop(key, None)
-            if reel is None:
+            cache = self._caches.pop(key, None)
+            if cache is None:
                 self._make_room()
-                reel = FrameCache(episode, view, camera, self._folder / f"{uuid.uuid4().hex}.reel")
-            self._reels[key] = reel
-            return reel
+                cache = FrameCache(
+                    episode, view, camera, self._folder / f"{uuid.uuid4().hex}.cache"
+                )
+            self._caches[key] = cache
+            return cache
 
-    def wish(self, page: str, reel: FrameCache, step: int, *, is_thumbnail: bool = False) -> None:
-        """Have `reel` filled from `step` on, in place of what this page wished for before."""
+    def request(
+        self, page: str, cache: FrameCache, step: int, *, is_thumbnail: bool = False
+    ) -> None:
+        """Have `cache` filled from `step` on, in place of what this page requested before."""
         with self._changed:
-            self._wishes[page] = Wish(reel, step, is_thumbnail, time.monotonic())
+            self._requests[page] = Request(cache, step, is_thumbnail, time.monotonic())
             self._changed.notify()
 
     def leave(self, page: str) -> None:
         """Stop the work for a page."""
         with self._changed:
-            self._wishes.pop(page, None)
+            self._requests.pop(page, None)
 
     def _make_room(self) -> None:
-        """Remove the reels that were used longest ago, unless a page is looking at them."""
-        wished = [wish.reel for wish in self._wishes.values()]
-        size = sum(reel.path.stat().st_size for reel in self._reels.values())
-        for key, reel in list(self._reels.items()):
-            is_full = len(self._reels) >= _MAX_REELS or size > _MAX_REEL_BYTES
-            if is_full and reel not in wished:
-                size -= reel.path.stat().st_size
-                self._reels.pop(key).path.unlink()
+        """Remove the caches that were used longest ago, unless a page is looking at them."""
+        requested = [request.cache for request in self._requests.values()]
+        size = sum(cache.path.stat().st_size for cache in self._caches.values())
+        for key, cache in list(self._caches.items()):
+            is_full = len(self._caches) >= _MAX_CACHES or size > _MAX_CACHE_BYTES
+            if is_full and cache not in requested:
+                size -= cache.path.stat().st_size
+                self._caches.pop(key).path.unlink()
 
-    def _current_wish(self) -> Wish | None:
-        """The oldest wish that is not yet fulfilled. Episodes come before thumbnails."""
+    def _current_request(self) -> Request | None:
+        """The oldest request that is not yet fulfilled. Episodes come before thumbnails."""
         with self._changed:
-            oldest = time.monotonic() - _WISH_SECONDS
-            self._wishes = {page: w for page, w in self._wishes.items() if w.time > oldest}
-            waiting = [wish for wish in self._wishes.values() if wish.next_step() is not None]
+            oldest = time.monotonic() - _REQUEST_SECONDS
+            self._requests = {page: w for page, w in self._requests.items() if w.time > oldest}
+            waiting = [
+                request for request in self._requests.values() if request.next_step() is not None
+            ]
             if self._is_closed or not waiting:
                 return None
-            return min(waiting, key=lambda wish: wish.is_thumbnail)
+            return min(waiting, key=lambda request: request.is_thumbnail)
 
     def _work(self) -> None:
         recipe, replayer = None, Replayer()
         while not self._is_closed:
             with self._changed:
-                self._changed.wait_for(lambda: self._is_closed or self._current_wish())
-                wish = self._current_wish()
-            if wish is None:
+                self._changed.wait_for(lambda: self._is_closed or self._current_request())
+                request = self._current_request()
+            if request is None:
                 continue
-            reel = wish.reel
+            cache = request.cache
             try:
                 with self.drawing:
-                    if reel.episode.recipe != recipe:  # do not keep envs of two kinds alive
-                        recipe = reel.episode.recipe
+                    if cache.episode.recipe != recipe:  # do not keep envs of two kinds alive
+                        recipe = cache.episode.recipe
                         replayer = Replayer(allow_import=self._allow_import)
-                    self._replay(reel, replayer)
+                    self._replay(cache, replayer)
             except USER_ERRORS as error:
-                reel.error = str(error)
+                cache.error = str(error)
             except Exception as error:  # a bug of ours, which must not leave the page waiting
-                logger.exception("The replay of episode %s failed.", reel.episode.summary.id)
-                reel.error = f"The replay failed ({type(error).__name__}: {error})."
+                logger.exception("The replay of episode %s failed.", cache.episode.summary.id)
+                cache.error = f"The replay failed ({type(error).__name__}: {error})."
 
-    def _replay(self, reel: FrameCache, replayer: Replayer) -> None:
-        """Play from the start, for as long as a wished frame of `reel` lies ahead."""
+    def _replay(self, cache: FrameCache, replayer: Replayer) -> None:
+        """Play from the start, for as long as a requested frame of `cache` lies ahead."""
         seconds_to_draw = 0.0
-        with reel.shots(replayer) as shots:
-            reel.describe(shots)
-            for step, draw in enumerate(shots.items):
-                reel.replayed_to = step
-                wish = self._current_wish()
-                target = wish.next_step() if wish and wish.reel is reel else None
-                if wish is None or target is None or target < step:
+        with closing(cache.frames(replayer).steps()) as steps:
+            for step, draw in enumerate(steps):
+                cache.replayed_to = step
+                request = self._current_request()
+                target = request.next_step() if request and request.cache is cache else None
+                if request is None or target is None or target < step:
                     return
                 is_near = (target - step) * seconds_to_draw < _LEAD_IN_SECONDS
-                is_wanted = step == target or (is_near and not wish.is_thumbnail)
-                if step < 2 or (is_wanted and not reel.has(step)):
+                is_wanted = step == target or (is_near and not request.is_thumbnail)
+                if step < 2 or (is_wanted and not cache.has(step)):
                     # The first frame decides how all are painted, and the second what one costs.
                     started = time.monotonic()
                     frame = still(draw())
                     seconds_to_draw = time.monotonic() - started if step else 0.0
-                    if not reel.has(step):
-                        reel.add(step, frame)
+                    if not cache.has(step):
+                        cache.add(step, frame)

@@ -100,10 +100,12 @@ class Routes:
         return stored_stills(episode, camera, self._count("start"), self._count("count"))
 
     def _replayed(self, episode_id: str, view: ReplayedView) -> Json:
-        reel = self._worker.reel(self._episode(episode_id), view, self._text("camera") or None)
+        cache = self._worker.cache(self._episode(episode_id), view, self._text("camera") or None)
         is_thumbnail = self._text("thumbnail") == "true"
-        self._worker.wish(self._text("page"), reel, self._count("step"), is_thumbnail=is_thumbnail)
-        return reel.read(self._count("start"), min(self._count("count"), MAX_FRAMES))
+        self._worker.request(
+            self._text("page"), cache, self._count("step"), is_thumbnail=is_thumbnail
+        )
+        return cache.read(self._count("start"), min(self._count("count"), MAX_FRAMES))
 
     def _leave(self) -> Json:
         self._worker.leave(self._text("page"))

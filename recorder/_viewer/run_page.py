@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from recorder._analysis.series import marked_rows, trend
+from recorder._analysis.discoveries import Discovery, discoveries_of, label_of, moment_of
+from recorder._analysis.series import marked_rows, non_finite_episodes, spread, trend
 from recorder._data.names import ROOM
 from recorder._data.summary import EpisodeSummary
 from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
-from recorder._storage.summaries.datasets import is_unknown
 from recorder._storage.summaries.table import ending, summary_json
-from recorder._viewer.discoveries import discoveries
 from recorder._viewer.maps import map_names
 from recorder._viewer.series import json_number, json_numbers
 
 PAGE_ROWS = 25
+MAX_LISTED = 500
 _MAX_MARKS = 2000
 _MAX_ALARMS = 400
 
@@ -25,7 +25,7 @@ def overview(run: RunIndex) -> dict[str, Any]:
     """Totals, the score curve with its marks, and the discoveries. Steps are those of the job."""
     table = run.table
     scores, marks = table.columns["score"], marked_rows(table, _MAX_MARKS)
-    line = trend(table, scores, table.job_steps)
+    line = trend(table.job_steps, scores)
     return {
         **totals(run),
         "last_step": int(table.job_steps.max(initial=0)),
@@ -37,8 +37,32 @@ def overview(run: RunIndex) -> dict[str, Any]:
         },
         "not_finite": not_finite(run),
         "stats": list(table.stats),
-        "discoveries": discoveries(run),
+        "discoveries": [_group(run, *each) for each in discoveries_of(run).items()],
         "maps": map_names(run),
+    }
+
+
+def _group(run: RunIndex, name: str, found: list[Discovery]) -> dict[str, Any]:
+    """How the number of discoveries grew, and the latest of them in order."""
+    steps = np.array([each.job_step for each in found])
+    sampled = np.unique(steps[spread(len(steps), MAX_LISTED)])
+    coverage = {"step": sampled.tolist(), "count": steps.searchsorted(sampled, "right").tolist()}
+    visits = [_visit(run, name, each) for each in found[-MAX_LISTED:]]
+    return {"name": name, "total": len(found), "coverage": coverage, "visits": visits}
+
+
+def _visit(run: RunIndex, group: str, found: Discovery) -> dict[str, Any]:
+    episode, frame = moment_of(run, found)
+    is_bare = found.column == group != ROOM
+    return {
+        "step": found.job_step,
+        "label": (str(found.value) if is_bare else label_of(found.column, found.value, group))[
+            :200
+        ],
+        "episodes": found.episodes,
+        "dropped": run.episode_in(found.row) is None,
+        "id": None if episode is None else episode.summary.id,
+        "frame": frame,
     }
 
 
@@ -59,15 +83,10 @@ def totals(run: RunIndex) -> dict[str, Any]:
 
 def not_finite(run: RunIndex) -> list[dict[str, Any]]:
     """Where the score or a stat is NaN, inf or -inf: how often, and at some of which steps."""
-    table, found = run.table, []
-    for name, values in {"score": table.columns["score"], **table.stats}.items():
-        is_nan = np.isnan(values) & ~is_unknown(values)
-        kinds = {"NaN": is_nan, "inf": values == np.inf, "-inf": values == -np.inf}
-        for kind, is_kind in kinds.items():
-            if count := int(is_kind.sum()):
-                spread = np.unique(np.linspace(0, count - 1, _MAX_ALARMS).astype(int))
-                steps = np.sort(table.job_steps[is_kind])[spread].tolist()
-                found.append({"name": name, "kind": kind, "count": count, "steps": steps})
+    found = []
+    for (name, kind), rows in non_finite_episodes(run.table).items():
+        steps = np.sort(run.table.job_steps[rows])[spread(len(rows), _MAX_ALARMS)].tolist()
+        found.append({"name": name, "kind": kind, "count": len(rows), "steps": steps})
     return found
 
 

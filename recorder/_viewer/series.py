@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from recorder._analysis.series import extremes
+from recorder._analysis.series import extremes, number_columns, value_columns
 from recorder._base.arrays import Array
 from recorder._base.errors import NotFound
-from recorder._data.names import OBSERVATION_DIGEST, mask_path
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._video.cameras import camera_names
 
@@ -27,18 +26,17 @@ _MAX_TEXT = 20_000
 
 
 def shown_columns(episode: StoredEpisode) -> tuple[list[str], list[str]]:
-    """The columns that get a curve, and those that are shown as text. Cameras are neither."""
-    hidden = {OBSERVATION_DIGEST, *camera_names(episode.types), *map(mask_path, episode.columns)}
-    paths = [path for path in episode.columns if path not in hidden]
-    numbers = [path for path in paths if _is_number(episode, path)]
-    return numbers, [path for path in paths if path not in numbers]
+    """The columns that get a curve, and those that are shown as text."""
+    cameras, numbers = camera_names(episode.types), number_columns(episode)
+    paths = (path for path in value_columns(episode) if path not in cameras)
+    return numbers, [path for path in paths if not _is_number(episode, path)]
 
 
 def curve(episode: StoredEpisode, name: str, first: int = 0) -> dict[str, Any]:
     """The components of a column from `first` on. A long one is thinned, and keeps its peaks."""
     _check_column(episode, name, numbers=True)
     blocks = [_components(block[name], first) for block in episode.blocks(name)]
-    values, given = np.concatenate(blocks), given_rows(episode, name, 0, len(episode))
+    values, given = np.concatenate(blocks), episode.given(name)
     steps = np.arange(len(values))
     if len(values) > _MAX_POINTS or values.size > _MAX_VALUES:
         steps = _telling_steps(np.where(given[:, None], values.astype(float), np.nan))
@@ -60,7 +58,7 @@ def window(episode: StoredEpisode, name: str, start: int, first: int = 0) -> dic
         shown: list[Any] = [json_numbers(row) for row in _components(rows, first)]
     else:
         shown = [_text(row) for row in rows]
-    return {"start": start, "rows": _masked(shown, given_rows(episode, name, start, stop))}
+    return {"start": start, "rows": _masked(shown, episode.given(name, start, stop))}
 
 
 def _is_number(episode: StoredEpisode, name: str) -> bool:
@@ -75,15 +73,6 @@ def _check_column(episode: StoredEpisode, name: str, *, numbers: bool = False) -
 def _components(rows: Array, first: int) -> Array:
     flat = rows.reshape(len(rows), math.prod(rows.shape[1:]))
     return flat[:, first : first + COMPONENTS].copy()
-
-
-def given_rows(episode: StoredEpisode, name: str, start: int, stop: int) -> Array:
-    """For each of these rows, whether the column has a value there."""
-    mask = mask_path(name)
-    if mask not in episode.types or episode.types[mask].dtype != bool:
-        return np.ones(len(range(len(episode))[start:stop]), bool)
-    rows = episode.read(mask, start, stop)
-    return np.asarray(rows.all(axis=tuple(range(1, rows.ndim))))
 
 
 def _masked(values: list[Any], given: Array) -> list[Any]:

@@ -77,3 +77,22 @@ def test_damage_is_noticed_and_the_groups_are_salvaged(run, cli, tmp_path, path)
     cli("copy", run, "--salvage", "--out", tmp_path / "saved")
     last = open_run(tmp_path / "saved").first("cell", (2, 4))
     assert (last.id, last.stats, last.firsts) == ("0:2", {"=peak": 7}, {"cell": {(2, 4): 3}})
+
+
+def test_a_count_is_discovered_when_it_is_first_above_zero(tmp_path, cli):
+    counts = {f"locked{n}": [[0] * 4] * 2 for n in range(7)} | {"wood": [[0, 0, 2, 3]] * 2}
+    with Recorder(tmp_path / "run", 2, track=["feats"]) as recorder:
+        recorder.record({"feats": counts}, layout="env_major", ends=[[0, 0, 0, 1]] * 2)
+    (group,) = json.loads(cli("compare", tmp_path / "run", "--json").out)
+    assert [(e["column"], e["first_step"]) for e in group["events"]] == [("feats/wood", 4)]
+    last = cli("show", tmp_path / "run").out.splitlines()[-1].split()
+    assert (last[0], last[-1]) == ("wood:", "4")
+    assert not cli("plot", tmp_path / "run", "--out", tmp_path / "run.svg").err
+    assert "wood" in (tmp_path / "run.svg").read_text()
+
+
+def test_a_mask_of_integers_counts_in_a_copy_as_in_its_source(tmp_path, cli):
+    with Recorder(tmp_path / "run", 1, track=["cell"]) as recorder:
+        add_episode(recorder, {"cell": [7, 8, 9, 5], "_cell": np.uint8([0, 0, 1, 1])})
+    cli("copy", tmp_path / "run", "--out", tmp_path / "copy", "--limit", 1)
+    assert open_run(tmp_path / "copy").visits("cell")["value"].tolist() == [9, 5]

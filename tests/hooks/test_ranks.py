@@ -53,3 +53,11 @@ def test_a_lone_file_is_told_how_to_say_that_it_is_whole(tmp_path, monkeypatch, 
 def test_a_second_recorder_is_told_to_close_the_first(tmp_path):
     with Recorder(tmp_path, 1), pytest.raises(OSError, match=r"call close\(\)"):
         Recorder(tmp_path, 1, resume=True)
+
+
+def test_a_part_of_another_job_beside_a_run_changes_nothing(tmp_path, cli):
+    for rank, name in enumerate(["mine", "other"]):
+        with Recorder(tmp_path / name, 2, rank=rank, num_ranks=4) as recorder:
+            recorder.record_step({"rewards": [1.0, 1.0]}, ends=[True, True])
+    cli("verify", tmp_path / "mine", status=1)
+    assert open_run(tmp_path / "mine").summaries[0].job_step == 8

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._data.names import mask_path
-from recorder._data.places import Visits, as_places
+from recorder._data.places import Visits, as_places, as_python
 from recorder._storage.copy.write import Entry, counts_of, entries_of
 from recorder._storage.header import Header
 from recorder._storage.rank_file import RankFile
@@ -92,12 +91,9 @@ def _reached(episode: StoredEpisode, column: str) -> dict[Any, int]:
     """
     if column not in episode:
         return dict(episode.summary.firsts.get(column, {}))
-    mask = episode.read(mask_path(column)) if mask_path(column) in episode else None
-    values, known = as_places(column, episode.read(column), mask)
-    steps = episode.summary.start_step + np.arange(len(episode))
-    if known is not None:
-        values, steps = values[known], steps[known]
-    reached: dict[Any, int] = {}
-    for value, step in zip(values.tolist(), steps.tolist(), strict=True):
-        reached.setdefault(tuple(value) if isinstance(value, list) else value, step)
-    return reached
+    values, known = as_places(column, episode.read(column), episode.given(column))
+    rows = np.flatnonzero(known)[::-1]  # backwards, so that the first visit is the one that stays
+    steps = dict(
+        zip(as_python(values[rows]), (episode.summary.start_step + rows).tolist(), strict=True)
+    )
+    return dict(sorted(steps.items(), key=lambda visit: visit[1]))

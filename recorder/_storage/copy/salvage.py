@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 import h5py
 
 from recorder._base.errors import FormatError
-from recorder._data.names import ROOM, ROOM_KNOWN
+from recorder._data.names import ROOM
 from recorder._data.summary import EpisodeSummary
 from recorder._storage.copy import raw_scan
 from recorder._storage.copy.write import Entry
@@ -182,8 +182,8 @@ def _with_room_steps(episode: StoredEpisode, header: Header) -> EpisodeSummary:
         return summary
     is_wrapped = header.recipe(summary.env, episode.number).get("room_follows_action")
     rows = dict.fromkeys(summary.rooms, 0 if is_wrapped else len(episode) - 1)
-    steps = zip(episode.rows(ROOM), episode.rows(ROOM_KNOWN), strict=True)
+    steps = zip(episode.rows(ROOM), episode.given(ROOM), strict=True)
     for row, (room, is_known) in reversed(list(enumerate(steps))):
-        if room is not None and (is_known is None or is_known):
+        if room is not None and is_known:
             rows[int(room.item())] = row
     return replace(summary, room_steps={room: summary.start_step + n for room, n in rows.items()})

@@ -124,6 +124,10 @@ class SummaryTable:
         columns = self.columns
         return np.asarray((columns["start_step"] + columns["length"]) * columns["job_envs"])
 
+    def job_steps_at(self, rows: Array, steps: Array) -> Array:
+        """The step of the job at which each of these episodes stood at a step of its env."""
+        return np.asarray(steps * self.columns["job_envs"][rows])
+
     def _fields(self, rows: Array) -> dict[str, Any]:
         """The arguments of `make_summaries`."""
         stats = {name: column.tolist() for name, column in self._stats(rows).items()}

@@ -56,6 +56,9 @@ class Track:
         )
 
 
+NO_TRACK = Track(b"", *np.zeros((3, 0), np.int64))
+
+
 def as_values(parsed: Iterable[Any]) -> list[Any]:
     """Tracked values, from what their JSON gave."""
     return [tuple(value) if isinstance(value, list) else value for value in parsed]

@@ -7,8 +7,9 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.cached import cached
+from recorder._data.names import ROOM
 from recorder._storage.summaries.table import SummaryTable
-from recorder._storage.summaries.tracks import Track
+from recorder._storage.summaries.tracks import NO_TRACK
 
 
 @dataclass(frozen=True)
@@ -20,25 +21,27 @@ class FirstVisits:
     """For each value, the row of its first visitor in the run's table."""
     steps: Array
     """The step of that episode's env."""
+    job_steps: Array
     episodes: Array
     """How many episodes reached the value, dropped ones too."""
 
     @classmethod
-    def of_rooms(cls, table: SummaryTable) -> Self:
-        """Those of the `room` column."""
-        rooms, steps = table.entries.T
-        _, groups = np.unique(rooms, return_inverse=True)
-        first, episodes = _earliest(groups, steps, np.ones(len(rooms)))
-        return cls(rooms[first].tolist(), table.entry_rows[first], steps[first], episodes)
-
-    @classmethod
-    def of_track(cls, track: Track) -> Self:
-        """Those of a tracked column. Of the ranks' first visitors, the earliest wins."""
-        numbers: dict[Any, int] = {}
-        groups = np.array([numbers.setdefault(v, len(numbers)) for v in track.values], np.int64)
-        first, episodes = _earliest(groups, track.steps, track.episodes)
-        values = [track.values[index] for index in first.tolist()]
-        return cls(values, track.rows[first], track.steps[first], episodes)
+    def of(cls, table: SummaryTable, column: str) -> Self:
+        """Those of `room` or a tracked column. Of the ranks' first visitors, the earliest wins."""
+        if column == ROOM:
+            (rooms, steps), rows = table.entries.T, table.entry_rows
+            distinct, groups = np.unique(rooms, return_inverse=True)
+            values, counts = distinct.tolist(), np.ones(len(rows))
+        else:
+            track, numbers = table.tracks.get(column, NO_TRACK), dict[Any, int]()
+            groups = np.array([numbers.setdefault(v, len(numbers)) for v in track.values], np.int64)
+            values, rows, steps, counts = list(numbers), track.rows, track.steps, track.episodes
+        order = np.argsort(steps, kind="stable")
+        first = order[np.sort(np.unique(groups[order], return_index=True)[1])]
+        rows, steps, found = rows[first], steps[first], groups[first]
+        episodes = np.bincount(groups, counts).astype(np.int64)[found]
+        values = [values[index] for index in found.tolist()]
+        return cls(values, rows, steps, table.job_steps_at(rows, steps), episodes)
 
     def row_of(self, value: Any) -> int | None:
         """The row of the first visitor of a value, which may be a list or an array too."""
@@ -62,11 +65,3 @@ class FirstVisits:
     @cached
     def _indices(self) -> dict[Any, int]:
         return {value: index for index, value in enumerate(self.values)}
-
-
-def _earliest(groups: Array, steps: Array, counts: Array) -> tuple[Array, Array]:
-    """The index of the earliest step of each group, by step, and each one's total of `counts`."""
-    order = np.argsort(steps, kind="stable")
-    _, places = np.unique(groups[order], return_index=True)
-    first = order[np.sort(places)]
-    return first, np.bincount(groups, counts).astype(np.int64)[groups[first]]
