@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from gymnasium import spaces
 
-from launch.divergence import Fault
-from launch.rollout import Rollout
+from launch.rollout import Fault, Rollout
 from recorder._base.arrays import Array
 
 

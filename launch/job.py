@@ -10,20 +10,17 @@ from typing import Any
 from gymnasium import spaces
 
 from launch.agents import Agent, RandomAgent, Update
-from launch.arguments import print_help
-from launch.checkpoint import Checkpoint
-from launch.checkpoint_files import LAST, CheckpointWriter
+from launch.arguments import plan_job, print_help
+from launch.checkpoint import LAST, Checkpoint, CheckpointWriter
 from launch.collectives import JobError, World
 from launch.config import Config
 from launch.config_file import to_toml
-from launch.divergence import env_fault
 from launch.folder import RunFolder
 from launch.memory import check_memory, explaining_memory
-from launch.plan import plan_job
 from launch.program import EXIT_STOPPED, StopRequest
 from launch.progress import Counts, Reporter, next_steps
 from launch.recording import Recording, run_metadata
-from launch.rollout import Lumps, Rollout, Use, stream
+from launch.rollout import Lumps, Rollout, Use, env_fault, stream
 from recorder._base.errors import InputError, require
 from recorder._data.codecs import codec_named
 from recorder._envs.catalog import AnyEnv

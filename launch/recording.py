@@ -1,7 +1,5 @@
 """Hand each rollout to the recorder, through its public API."""
 
-import itertools
-import zlib
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -10,10 +8,10 @@ import numpy as np
 
 from launch.checkpoint import Checkpoint
 from launch.config import Config
-from launch.divergence import Fault
-from launch.rollout import Rollout
+from launch.rollout import Fault, Rollout
 from recorder import Best, EpisodeEnd, EpisodeSummary, NonFinite, Novelty, Recorder, open_run
 from recorder._base.arrays import Array
+from recorder._data.codecs import observation_digest
 from recorder._data.names import FINAL_DIGEST, OBSERVATION_DIGEST
 from recorder._data.summary import KeepRule
 from recorder._envs.catalog import AnyEnv
@@ -99,30 +97,19 @@ def _rules(config: Config) -> list[KeepRule]:
     novelty = Novelty(score_multiple=config.score_multiple, always_rooms=config.always_rooms)
     rules: list[KeepRule] = [novelty, NonFinite()]
     if config.keep_best:
-        rules.append(_numbered(Best(config.keep_best)))
+        rules.append(Best(config.keep_best))
     if config.keep == "all":
         rules.append(lambda summary: True)
     return rules
 
 
-def _numbered(best: Best) -> KeepRule:
-    """`best`, with a running number in its reasons, so that no reason of a rank comes twice."""
-    entries = itertools.count(1)
-
-    def keep(summary: EpisodeSummary) -> str | bool:
-        reason = best(summary)
-        return reason and f"{reason}, entry {next(entries)}"
-
-    return keep
-
-
 def _checksums(observations: Array) -> Array:
-    """The CRC-32 of each of `[steps, envs, ...]` observations."""
-    as_bytes = observations.reshape(*observations.shape[:2], -1).view(np.uint8)
-    return np.array([[zlib.crc32(each) for each in step] for step in as_bytes], np.uint32)
+    """The checksum of each of `[steps, envs, ...]` observations."""
+    digests = [[observation_digest({"": each}) for each in step] for step in observations]
+    return np.array(digests, np.uint32)
 
 
 def _with_checksum(end: EpisodeEnd) -> EpisodeEnd:
     """`end` with a CRC-32 in place of its final observation."""
-    checksum = zlib.crc32(end.final_observation.tobytes())
+    checksum = observation_digest({"": end.final_observation})
     return replace(end, final_observation=None, info={FINAL_DIGEST: checksum})

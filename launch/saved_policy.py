@@ -9,8 +9,13 @@ import gymnasium
 import numpy as np
 
 from launch.agents import RandomAgent
-from launch.checkpoint import Checkpoint
-from launch.checkpoint_files import LAST, has_checkpoint, read_checkpoint, read_checkpoint_file
+from launch.checkpoint import (
+    LAST,
+    Checkpoint,
+    has_checkpoint,
+    read_checkpoint,
+    read_checkpoint_file,
+)
 from recorder import Run
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError, require

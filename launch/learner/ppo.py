@@ -12,13 +12,12 @@ from torch.distributions import Distribution
 from launch.agents import Update
 from launch.collectives import World
 from launch.config import Config
-from launch.divergence import learner_fault
 from launch.learner.devices import working_device
 from launch.learner.networks import ARCHITECTURES, BATCH, Inputs, Policy, env_actions
 from launch.learner.optimizer import SharedAdam
 from launch.learner.rnd import RND
 from launch.learner.statistics import PooledMoments, advantages
-from launch.rollout import Rollout
+from launch.rollout import Rollout, learner_fault
 from recorder._base.arrays import Array
 from recorder._envs.atari import Atari
 from recorder._envs.catalog import AnyEnv

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recorder._base.errors import FormatError
-from recorder._data.names import ROOM, find_column
-from recorder._data.nesting import under
+from recorder._data.names import ROOM, find_column, under
 from recorder._envs.recipe import read_recipe
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode

@@ -8,8 +8,7 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
-from recorder._data.names import OBSERVATION_DIGEST, mask_path
-from recorder._data.nesting import under
+from recorder._data.names import OBSERVATION_DIGEST, mask_path, under
 from recorder._data.schema import is_image
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries.datasets import is_unknown

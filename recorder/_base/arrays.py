@@ -60,3 +60,13 @@ def stack_exactly(items: Sequence[Any]) -> Array:
             raise ValueError("its integers fit neither int64 nor uint64")
         return np.array([np.asarray(item).astype(np.uint64) for item in items])
     return stacked
+
+
+def snapshot(value: Any, *, as_numpy: bool = True) -> Any:
+    """A copy of an info's containers and arrays. Other objects, such as locks, may refuse one."""
+    if isinstance(value, dict):
+        return {key: snapshot(item, as_numpy=as_numpy) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(snapshot(item, as_numpy=as_numpy) for item in value)
+    value = to_array(value) if as_numpy and hasattr(value, "__dlpack__") else value
+    return value.copy() if isinstance(value, np.ndarray | set) else value

@@ -3,12 +3,10 @@
 import csv
 import json
 import math
-import re
 import sys
 from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from tyro.conf import Positional
 
@@ -16,13 +14,12 @@ from recorder._analysis.compare_runs import GroupResult, Reaching, compare, plot
 from recorder._analysis.discoveries import label_of
 from recorder._analysis.run_groups import find_runs, group_runs
 from recorder._base.errors import InputError, logger
-from recorder._cli.output import cell, print_table
+from recorder._cli.output import as_text, cell, print_table
 from recorder._storage.run_index import open_index
 
 _SCORES = ("final_score", "lowest_final", "highest_final", "best_score")
 _TOTALS = ("least_steps", "most_steps", *_SCORES)
 _MOST_EVENTS = 50
-_NUMBER = re.compile(r"-?[\d.]+(e[-+]?\d+)?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,11 +114,4 @@ def _print_csv(results: list[GroupResult]) -> None:
         totals = [result.group, len(result.runs), *(getattr(result, name) for name in _TOTALS)]
         events = [[getattr(event, name) for name in names] for event in result.events]
         for event in events or [[None] * len(names)]:
-            writer.writerow(map(_inert, [*totals, *event]))
-
-
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run `=...` as a formula, and read 3:12 as a time."""
-    if not isinstance(value, str) or value[:1].isalpha() or _NUMBER.fullmatch(value):
-        return value
-    return f"'{value}"
+            writer.writerow(map(as_text, [*totals, *event]))

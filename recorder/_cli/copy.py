@@ -11,9 +11,8 @@ from tyro.conf import Positional
 from recorder._base.arrays import Array
 from recorder._base.errors import FormatError, InputError, logger
 from recorder._cli.output import counted, progress
-from recorder._data.names import OBSERVATION_DIGEST, find_column
-from recorder._data.nesting import under
-from recorder._replay.observations import why_unrecoverable
+from recorder._data.names import OBSERVATION_DIGEST, find_column, under
+from recorder._replay.replay import why_unrecoverable
 from recorder._storage.copy.plan import parts_of
 from recorder._storage.copy.repack import dropped_observations, dropped_paths
 from recorder._storage.copy.salvage import Salvage

@@ -13,7 +13,7 @@ from tyro.conf import Positional
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
-from recorder._cli.output import cell, print_table
+from recorder._cli.output import as_text, cell, print_table
 from recorder._data.summary import FIELDS, EpisodeSummary, format_rooms
 from recorder._storage.run_index import open_index
 from recorder._storage.selection import Selection
@@ -76,17 +76,13 @@ def _print_json(listed: Listed) -> None:
 
 
 def _print_csv(listed: Listed, extra_names: list[str]) -> None:
-    """A spreadsheet would read 3:12 as a time, round a long seed, and run `=...` as a formula."""
+    """A long seed goes as text, which a spreadsheet does not round."""
     writer = csv.writer(sys.stdout)
-    writer.writerow(map(_as_text, [*FIELDS, *extra_names]))
+    writer.writerow(map(as_text, [*FIELDS, *extra_names]))
     for summary, extras in listed:
         row = {name: getattr(summary, name) for name in FIELDS}
-        row["id"], row["reason"] = _as_text(summary.id), _as_text(summary.reason)
+        row["id"], row["reason"] = as_text(summary.id), as_text(summary.reason)
         row["rooms"] = format_rooms(summary.rooms)
         if summary.seed and summary.seed >= 10**15:
             row["seed"] = f"'{summary.seed}"
         writer.writerow([*row.values(), *extras.values()])
-
-
-def _as_text(text: str | None) -> str | None:
-    return f"'{text}" if text and not text[0].isalpha() else text

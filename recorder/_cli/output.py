@@ -1,6 +1,7 @@
 """How commands print: aligned columns, JSON, sizes and progress bars."""
 
 import math
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from rich.progress import track
 from recorder._data.summary import format_rooms
 
 T = TypeVar("T")
+_NUMBER = re.compile(r"-?[\d.]+(e[-+]?\d+)?")
 
 
 def cell(value: Any) -> str:
@@ -49,3 +51,10 @@ def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterat
 def counted(count: int, noun: str) -> str:
     """Such as `1 episode` or `1,200 episodes`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def as_text(value: Any) -> Any:
+    """A cell of CSV. A spreadsheet would run `=...` as a formula, and read 3:12 as a time."""
+    if not isinstance(value, str) or not value or value[0].isalpha() or _NUMBER.fullmatch(value):
+        return value
+    return f"'{value}"

@@ -9,7 +9,7 @@ from tyro.conf import Positional
 
 from recorder._base.errors import FormatError
 from recorder._cli.output import counted, progress
-from recorder._envs.rebuild import CannotReplay
+from recorder._envs.recipe import CannotReplay
 from recorder._replay.replay import Compared, Mismatch, Replayer, compared_in
 from recorder._storage.run_index import open_index
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
+from recorder._base.errors import FormatError
 from recorder._cli.output import counted, progress
 from recorder._storage.journal.pending import Leftover
-from recorder._storage.rank_file import episode_problem
 from recorder._storage.run_index import RunIndex, read_files
 
 
@@ -29,9 +29,11 @@ class Command:
             run = RunIndex(self.run, files)
             episodes = run.num_kept
             problems += [f"{self.run} is missing rank {rank}." for rank in run.missing_ranks()]
-            problems += filter(
-                None, map(episode_problem, progress(run.episodes(), "Verifying", episodes))
-            )
+            for episode in progress(run.episodes(), "Verifying", episodes):
+                try:
+                    episode.verify()
+                except (FormatError, OSError) as error:
+                    problems.append(str(error))
         for problem in problems:
             print(problem)
         checked = f"{counted(episodes, 'episode')} in {counted(len(files), 'file')}"

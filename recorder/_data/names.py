@@ -1,8 +1,17 @@
-"""The column names that mean something to us, with the older tools' spellings."""
+"""The names of columns: those that mean something to us, and `a/b/0` paths for nested ones."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
 
-from recorder._base.arrays import Array
+import numpy as np
+
+from recorder._base.arrays import STORABLE_KINDS, Array, to_array
+from recorder._base.errors import InputError
+
+MAX_DEPTH = 16
+MAX_NAME_BYTES = 255
+MAX_AXES = 32  # HDF5's limit
+
 
 FINAL_OBSERVATION = "final_observation"
 ROOM = "room"
@@ -11,12 +20,130 @@ ACTION_DTYPES = "action_dtypes"
 """For each row, the dtype in which the env got the action. Only if that has changed."""
 OBSERVATION_DIGEST = "observation_crc32"
 FINAL_DIGEST = "final_observation_crc32"
-
 _SPELLINGS = {
     "observations": ("observations", "obs", "frames"),
     "actions": ("actions", "acs"),
     "rewards": ("rewards", "rews_ext", "ext_rew"),
 }
+
+
+class Flat(NamedTuple):
+    """The arrays of a nested value by path, and the paths of the levels that were tuples."""
+
+    leaves: dict[str, Array]
+    tuples: tuple[str, ...] = ()
+
+
+def flatten(tree: Mapping[str, Any] | Flat, label: str = "buffers") -> Flat:
+    """Turn each leaf into an array, without copying. `check_storable` judges the arrays.
+
+    >>> flatten({"a": {"b": [1], "c": ([2], [3])}})
+    Flat(leaves={'a/b': array([1]), 'a/c/0': array([2]), 'a/c/1': array([3])}, tuples=('a/c',))
+    """
+    if isinstance(tree, Flat):
+        return tree
+    if not isinstance(tree, Mapping):
+        raise TypeError(
+            f"{label} is a {type(tree).__name__}, expected a dict of arrays: "
+            "pass {'name': array, ...}."
+        )
+    leaves: dict[str, Array] = {}
+    tuples: list[str] = []
+    _walk(tree, "", label, leaves, tuples)
+    return Flat(leaves, tuple(tuples))
+
+
+def _walk(
+    level: Mapping[str, Any], prefix: str, label: str, leaves: dict[str, Array], tuples: list[str]
+) -> None:
+    if not level:
+        where = f"{label}[{prefix[:-1]!r}]" if prefix else label
+        raise InputError(f"{where} is empty, expected at least one array: fill it or leave it out.")
+    if prefix.count("/") > MAX_DEPTH:
+        raise InputError(
+            f"{label}[{prefix[:-1]!r}] is nested more than {MAX_DEPTH} levels deep: flatten it."
+        )
+    for name, value in level.items():
+        check_name(name, label)
+        path = prefix + name
+        if type(value) is np.ndarray:
+            leaves[path] = to_array(value)
+        elif isinstance(value, Mapping):
+            _walk(value, path + "/", label, leaves, tuples)
+        elif isinstance(value, tuple) and not _is_batched_text(value, label):
+            tuples.append(path)
+            _walk({str(i): item for i, item in enumerate(value)}, path + "/", label, leaves, tuples)
+        else:
+            try:
+                leaves[path] = to_array(value)
+            except (ValueError, TypeError, RuntimeError) as error:
+                raise InputError(
+                    f"{label}[{path!r}] does not convert to an array ({error}). "
+                    "Expected a rectangular array or a tensor."
+                ) from error
+
+
+def _is_batched_text(value: tuple[Any, ...], label: str) -> bool:
+    """Gymnasium batches a Text space as a tuple of strings, one per env."""
+    return label == "buffers" and bool(value) and all(isinstance(item, str) for item in value)
+
+
+def check_name(name: object, label: str) -> None:
+    """Refuse a key that cannot be one level of an HDF5 path."""
+    if not isinstance(name, str):
+        raise TypeError(f"{label} has the key {name!r}, expected a string: rename it.")
+    if "/" in name or name in ("", ".") or not name.isprintable():
+        raise InputError(
+            f"{label} has the name {name!r}, expected printable text without '/', and not '' "
+            "or '.': rename it, or nest dicts to group columns."
+        )
+    if len(name.encode()) > MAX_NAME_BYTES:
+        raise InputError(
+            f"{label} has a name of {len(name.encode())} bytes ({name[:20]!r}...), "
+            f"expected at most {MAX_NAME_BYTES}: shorten it."
+        )
+
+
+def check_storable(dtype: np.dtype[Any], row_shape: tuple[int, ...], where: str) -> None:
+    """Refuse rows that HDF5 cannot give back exactly."""
+    if dtype.kind not in STORABLE_KINDS:
+        fix = {
+            "V": "pass a dict with one array per field",
+            "O": "stack the items into one array, or put them in EpisodeEnd.info",
+        }.get(dtype.kind, "convert it with astype")
+        raise TypeError(f"{where} has dtype {dtype}, expected numbers, booleans or text: {fix}.")
+    if 0 in row_shape or len(row_shape) >= MAX_AXES:
+        raise InputError(
+            f"{where} has rows of shape {row_shape}, expected at least one value "
+            f"in fewer than {MAX_AXES} axes: reshape it or leave it out."
+        )
+
+
+def unflatten(leaves: Mapping[str, Any], tuples: Collection[str], root: str) -> Any:
+    """The value at `root`, nested as it was given.
+
+    >>> unflatten({"a/b": 1, "a/c/0": 2, "a/c/1": 3}, ["a/c"], "a")
+    {'b': 1, 'c': (2, 3)}
+    """
+    if root in leaves:
+        return leaves[root]
+    names = dict.fromkeys(path[len(root) + 1 :].partition("/")[0] for path in under(leaves, root))
+    level = {name: unflatten(leaves, tuples, f"{root}/{name}") for name in names}
+    return tuple(level.values()) if root in tuples else level
+
+
+def under(paths: Collection[str], root: str) -> list[str]:
+    """The paths at or below `root`."""
+    return [path for path in paths if path == root or path.startswith(root + "/")]
+
+
+def map_leaves(function: Any, tree: Any) -> Any:
+    """Apply `function` to each leaf, keeping the nesting."""
+    if isinstance(tree, dict):
+        return {name: map_leaves(function, value) for name, value in tree.items()}
+    if isinstance(tree, tuple):
+        return tuple(map_leaves(function, value) for value in tree)
+    return function(tree)
 
 
 def find_column(role: str, paths: Iterable[str]) -> str | None:

@@ -19,7 +19,7 @@ from recorder._data.codecs import (
     stored_form,
     text_form,
 )
-from recorder._data.nesting import Flat
+from recorder._data.names import Flat
 from recorder._data.schema import ColumnType, Schema
 from recorder._data.spill import Chunk, ChunkStore
 from recorder._data.summary import EpisodeSummary

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recorder._base.errors import InputError
-from recorder._data.names import FINAL_OBSERVATION, ROOM, find_column
-from recorder._data.nesting import Flat, check_storable
+from recorder._data.names import FINAL_OBSERVATION, ROOM, Flat, check_storable, find_column
 
 LARGE_ROW_BYTES = 1024
 _MAX_CHANNELS = 16

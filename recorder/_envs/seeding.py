@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from recorder._base.arrays import snapshot
 from recorder._base.errors import InputError
 
 
@@ -54,14 +55,5 @@ class SeedEachEpisode(gymnasium.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         if terminated or truncated:  # the reset that follows may reuse the env's array and dict
-            observation, info = copy.deepcopy(observation), _copy_of(info)
+            observation, info = copy.deepcopy(observation), snapshot(info, as_numpy=False)
         return observation, reward, terminated, truncated, info
-
-
-def _copy_of(info: Any) -> Any:
-    """A copy of an info's containers and arrays. Other objects, such as locks, may refuse one."""
-    if isinstance(info, dict):
-        return {key: _copy_of(value) for key, value in info.items()}
-    if type(info) in (list, tuple):
-        return type(info)(map(_copy_of, info))
-    return info.copy() if isinstance(info, np.ndarray | set) else info

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from recorder._base.arrays import Array, to_array
-from recorder._data.nesting import check_name, check_storable, unflatten
+from recorder._data.names import check_name, check_storable, unflatten
 
 AnySpace = spaces.Space[Any]
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recorder._envs.catalog import AnyEnv
-from recorder._envs.rebuild import CannotReplay
+from recorder._envs.recipe import CannotReplay
 from recorder._storage.json_values import exact_json, generator_from, loads
 
 _MAX_EMULATOR_BYTES = 2**20

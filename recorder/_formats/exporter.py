@@ -14,8 +14,7 @@ from recorder._replay.replay import Replayer
 from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._video.clips import VideoOptions
-from recorder._video.frames import frames_of
+from recorder._video.clips import VideoOptions, frames_of
 
 Format = Literal["minari", "transitions", "rollout", "monitor"]
 Track = Callable[[Iterable[StoredEpisode], int], Iterable[StoredEpisode]]

@@ -2,26 +2,26 @@
 
 import itertools
 import operator
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+import h5py
 import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 from recorder._data.codecs import codec_named
-from recorder._data.names import FINAL_OBSERVATION
-from recorder._data.nesting import check_name, check_storable
+from recorder._data.names import FINAL_OBSERVATION, check_name, check_storable
 from recorder._data.packing import PackedColumn, PackedEpisode, Packer, pack_array
 from recorder._data.summary import EpisodeSummary
 from recorder._envs.catalog import atari_game, find_spec
 from recorder._envs.recipe import Recipe, RndRecipe
 from recorder._formats import monitor, pickles, rnd_hdf5, rollouts, traces
-from recorder._formats.foreign import foreign_dataset
 from recorder._formats.sources import OldEpisode, Source, natural_order, reading
 from recorder._storage.copy.write import new_run
 from recorder._storage.header import Header
@@ -49,6 +49,9 @@ _WHAT_WE_IMPORT = (
 )
 _COMMIT_EVERY = 64
 _CODEC = codec_named("gzip")
+
+
+_MINARI = "a Minari dataset"
 
 
 def find_sources(path: Path, wanted: OldFormat | None) -> tuple[OldFormat, list[Source]]:
@@ -171,3 +174,32 @@ def _pack_column(
     if packer is None or rows != length:
         raise InputError(f"{path} has {rows} rows in an episode of {length} steps")
     return packer.finish()
+
+
+def foreign_dataset(path: Path) -> str | None:
+    """What a file or folder is, in a phrase, if it is of Minari, D4RL or Stable-Baselines3."""
+    if path.is_dir():
+        if any((folder / "main_data.hdf5").is_file() for folder in (path, path / "data")):
+            return _MINARI
+        return "a folder of Stable-Baselines3's logs" if any(path.glob("*monitor.csv")) else None
+    if path.name.endswith("monitor.csv"):
+        return "a log of Stable-Baselines3's Monitor"
+    with suppress(OSError, RuntimeError, ValueError, zipfile.BadZipFile):
+        return _by_contents(path)
+    return None
+
+
+def _by_contents(path: Path) -> str | None:
+    if h5py.is_hdf5(path):
+        with h5py.File(path, "r", locking=False) as file:
+            names = set(file)
+        if "episode_0" in names:
+            return _MINARI
+        return "a D4RL dataset" if {"observations", "actions", "terminals"} <= names else None
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            is_model = "_stable_baselines3_version" in archive.namelist()
+        return "a model of Stable-Baselines3" if is_model else None
+    with path.open("rb") as pickled:  # a pickle begins with the module of its class
+        is_theirs = b"stable_baselines3" in pickled.read(64)
+    return "a replay buffer or another object of Stable-Baselines3" if is_theirs else None

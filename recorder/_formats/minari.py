@@ -12,10 +12,8 @@ from gymnasium import spaces
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger, require
-from recorder._data.names import ACTION_DTYPES, OBSERVATION_DIGEST, find_column
-from recorder._data.nesting import under, unflatten
-from recorder._envs.rebuild import CannotReplay
-from recorder._envs.recipe import Recipe, read_recipe
+from recorder._data.names import ACTION_DTYPES, OBSERVATION_DIGEST, find_column, under, unflatten
+from recorder._envs.recipe import CannotReplay, Recipe, read_recipe
 from recorder._envs.spaces import AnySpace, build_space
 from recorder._formats.minari_spaces import FittedSpace, tuple_paths
 from recorder._formats.steps import Leaves, Steps

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from recorder._base.arrays import Array
-from recorder._data.nesting import unflatten
+from recorder._data.names import unflatten
 from recorder._envs.spaces import AnySpace, leaf_spaces, text_space
 from recorder._formats.steps import Leaves
 

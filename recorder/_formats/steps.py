@@ -8,10 +8,8 @@ import numpy as np
 
 from recorder._base.arrays import Array, joined
 from recorder._base.errors import InputError
-from recorder._data.names import FINAL_DIGEST, OBSERVATION_DIGEST, as_final, find_column
-from recorder._data.nesting import under
-from recorder._replay.observations import replayed_observations
-from recorder._replay.replay import Replayer
+from recorder._data.names import FINAL_DIGEST, OBSERVATION_DIGEST, as_final, find_column, under
+from recorder._replay.replay import Replayer, replayed_observations
 from recorder._storage.stored_episode import StoredEpisode
 
 Leaves = dict[str, Array]

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import STORABLE_KINDS, Array
-from recorder._data.names import as_final
-from recorder._data.nesting import MAX_DEPTH, check_name
+from recorder._data.names import MAX_DEPTH, as_final, check_name
 from recorder._formats.sources import (
     NO_STEPS,
     OldEpisode,

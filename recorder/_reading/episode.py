@@ -13,8 +13,7 @@ from recorder._base.errors import logger
 from recorder._envs.catalog import AnyEnv
 from recorder._replay.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._video.clips import VideoOptions
-from recorder._video.frames import View, frames_of
+from recorder._video.clips import VideoOptions, View, frames_of
 from recorder._video.images import Channels
 from recorder._video.notebook import episode_html
 

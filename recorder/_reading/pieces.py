@@ -4,8 +4,7 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
-from recorder._data.names import as_final, find_column
-from recorder._data.nesting import unflatten
+from recorder._data.names import as_final, find_column, unflatten
 from recorder._storage.stored_episode import StoredEpisode
 
 NEXT = "next_observations"

@@ -11,7 +11,7 @@ from recorder._base.arrays import Array, to_array
 from recorder._base.errors import InputError, logger
 from recorder._data import names
 from recorder._data.codecs import DIGEST_DTYPES, observation_digest
-from recorder._data.nesting import Flat, check_storable, flatten
+from recorder._data.names import Flat, check_storable, flatten
 from recorder._data.packing import Details
 from recorder._envs.describe import layers
 from recorder._envs.spaces import PLAIN_TYPES, AnySpace, SpaceColumns

@@ -12,8 +12,7 @@ import numpy as np
 
 from recorder._base.arrays import to_array
 from recorder._base.errors import InputError, WarnOnce
-from recorder._data.names import ROOM, dtypes_path
-from recorder._data.nesting import Flat, under
+from recorder._data.names import ROOM, Flat, dtypes_path, under
 from recorder._data.packing import (
     CHUNK_BYTES,
     RAW_BYTES,

@@ -9,8 +9,7 @@ import numpy as np
 
 from recorder._base.arrays import Array, is_tensor, stack_exactly, to_array
 from recorder._base.errors import InputError, WarnOnce
-from recorder._data.names import INFOS, ROOM
-from recorder._data.nesting import check_name, check_storable
+from recorder._data.names import INFOS, ROOM, check_name, check_storable
 from recorder._data.schema import ColumnType
 from recorder._recording.blocks.schema_drift import absent, misfit, warn_absent
 
@@ -141,16 +140,6 @@ def as_whole(value: object) -> int | None:
     if isinstance(value, Integral):
         return int(value)
     return int(value) if isinstance(value, float | np.floating) and value.is_integer() else None
-
-
-def snapshot(value: Any) -> Any:
-    """A copy of a value of an info, in case the env changes that later."""
-    if isinstance(value, Mapping):
-        return {key: snapshot(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = map(snapshot, value)
-        return list(items) if isinstance(value, list) else tuple(items)
-    return to_array(value).copy() if hasattr(value, "__dlpack__") else value
 
 
 def _dense(batch: Any, given: Array) -> Array:

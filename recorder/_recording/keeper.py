@@ -16,8 +16,7 @@ from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger, whole_number
 from recorder._base.launcher import launcher_place
 from recorder._data.codecs import codec_named
-from recorder._data.names import INFOS
-from recorder._data.nesting import under
+from recorder._data.names import INFOS, under
 from recorder._data.packing import Judged
 from recorder._data.places import Visits
 from recorder._data.schema import ColumnType

@@ -21,12 +21,12 @@ from recorder._recording.columns import (
 )
 from recorder._recording.infos import batched
 from recorder._recording.recorder import Recorder, parts_of
-from recorder._recording.vector.adapter import as_vector_env
 from recorder._recording.vector.atari_quirks import dialect_of
 from recorder._recording.vector.autoreset import (
     NEXT_STEP,
     SAME_STEP,
     Resets,
+    as_vector_env,
     autoreset_of,
     chosen_envs,
 )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from recorder._base.errors import InputError
-from recorder._data.nesting import flatten
+from recorder._data.names import flatten
 from recorder._envs.catalog import EnvChoice
 
 STEPS = 100

@@ -5,14 +5,12 @@ from pathlib import Path
 
 import h5py
 
-from recorder._base.errors import FormatError
 from recorder._storage.file_format import journal_path
 from recorder._storage.header import Header
 from recorder._storage.journal.claim import Claim
 from recorder._storage.journal.file import JournalledFile
 from recorder._storage.journal.pending import Leftover
 from recorder._storage.journal.sessions import ReadSession, read_file
-from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries.table import SummaryTable
 
 
@@ -40,15 +38,6 @@ class RankFile:
         """Read a file that is open already."""
         header = Header.read(file, path)
         return cls(path.absolute(), header, SummaryTable.read(file, header), leftover)
-
-
-def episode_problem(episode: StoredEpisode) -> str | None:
-    """What is wrong with an episode, after reading all of it in bounded memory."""
-    try:
-        episode.verify()
-    except (FormatError, OSError) as error:
-        return str(error)
-    return None
 
 
 def recover(path: Path) -> bool:

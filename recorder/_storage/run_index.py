@@ -15,8 +15,7 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._base.errors import FormatError, InputError, NotFound, logger
 from recorder._data import places
-from recorder._data.names import ROOM
-from recorder._data.nesting import under
+from recorder._data.names import ROOM, under
 from recorder._storage.file_format import files_in, rank_files, rank_path
 from recorder._storage.header import Header
 from recorder._storage.journal.pending import Leftover

@@ -13,8 +13,7 @@ from recorder._base.arrays import Array
 from recorder._base.cached import cached
 from recorder._base.errors import NotFound
 from recorder._data.codecs import EMPTY_CHECKSUM
-from recorder._data.names import FINAL_OBSERVATION, given_rows, mask_path
-from recorder._data.nesting import under, unflatten
+from recorder._data.names import FINAL_OBSERVATION, given_rows, mask_path, under, unflatten
 from recorder._data.packing import rows_that_fit
 from recorder._data.schema import ColumnType
 from recorder._data.summary import EpisodeSummary

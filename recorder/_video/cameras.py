@@ -10,8 +10,7 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._base.cached import cached
 from recorder._base.errors import InputError
-from recorder._data.names import as_final, find_column
-from recorder._data.nesting import under
+from recorder._data.names import as_final, find_column, under
 from recorder._data.schema import ColumnType, is_image
 from recorder._envs.recipe import read_recipe
 from recorder._storage.stored_episode import StoredEpisode

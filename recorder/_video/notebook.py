@@ -13,8 +13,8 @@ from recorder._base.errors import USER_ERRORS
 from recorder._replay.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries.table import SummaryTable, ending
+from recorder._video.clips import fps_of, frames_of
 from recorder._video.encode import SIDE, plain_text, write_mp4
-from recorder._video.frames import fps_of, frames_of
 from recorder._video.images import enlarge
 
 MAX_FRAMES = 1000

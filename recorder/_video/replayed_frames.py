@@ -18,12 +18,12 @@ from gymnasium.error import DependencyNotInstalled
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 from recorder._data.codecs import codec_named
-from recorder._data.nesting import flatten
+from recorder._data.names import flatten
 from recorder._data.packing import PackedColumn, pack_array
 from recorder._data.schema import ColumnType, is_image
 from recorder._data.spill import ChunkStore
 from recorder._envs.catalog import AnyEnv
-from recorder._envs.rebuild import CannotReplay
+from recorder._envs.recipe import CannotReplay
 from recorder._replay.replay import Replayer, play
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._video import images

@@ -10,7 +10,7 @@ from recorder._data.names import OBSERVATION_DIGEST
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._video.cameras import StoredFrames, camera_names
-from recorder._video.frames import fps_of
+from recorder._video.clips import fps_of
 from recorder._viewer import maps, series
 from recorder._viewer.run_page import MAX_LISTED, summary_row
 

@@ -9,11 +9,9 @@ from recorder._base.errors import USER_ERRORS, InputError, NotFound, require
 from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._video.clips import VideoOptions
-from recorder._video.frames import View
+from recorder._video.clips import VideoOptions, View
 from recorder._viewer import episode_page, folder_page, maps, run_page, series
-from recorder._viewer.clip_cache import ClipCache
-from recorder._viewer.frame_cache import ReplayedView
+from recorder._viewer.frame_cache import ClipCache, ReplayedView
 from recorder._viewer.frame_encoding import MAX_FRAMES, stored_stills
 from recorder._viewer.live import RunFolder
 from recorder._viewer.replay_worker import ReplayWorker

@@ -13,7 +13,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from wsgiref.util import shift_path_info
 
 from recorder._base.errors import InputError
-from recorder._viewer.clip_cache import ClipCache
+from recorder._viewer.frame_cache import ClipCache
 from recorder._viewer.live import RunFolder
 from recorder._viewer.replay_worker import ReplayWorker
 from recorder._viewer.routes import Routes

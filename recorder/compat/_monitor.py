@@ -8,6 +8,7 @@ import numpy as np
 
 from recorder._base.errors import InputError, logger
 from recorder._formats import monitor
+from recorder._storage.file_format import files_in
 from recorder._storage.run_index import open_index
 
 
@@ -51,7 +52,7 @@ def load_results(training_dir: str | os.PathLike[str]) -> dict[str, Any] | None:
 def _logs(folder: Path) -> list[monitor.MonitorLog]:
     if manifests := monitor.manifests_among(folder.iterdir()):
         return [monitor.load_log(manifest) for manifest in manifests]
-    if not any(folder.glob("episodes_*.hdf5")):
+    if not files_in(folder):
         return []
     run = open_index(folder)
     ranks = run.table.columns["rank"]

@@ -13,7 +13,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from recorder import RecordEpisodes, Recorder, open_run
-from recorder._data.nesting import map_leaves
+from recorder._data.names import map_leaves
 from recorder._envs.spaces import build_space
 from support import Toy, keep_all
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from launch.checkpoint_files import read_checkpoint
+from launch.checkpoint import read_checkpoint
 from recorder import open_run
 from support import MPIRUN, run
 

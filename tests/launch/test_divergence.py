@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from launch.checkpoint_files import read_checkpoint
-from launch.divergence import learner_fault
+from launch.checkpoint import read_checkpoint
+from launch.rollout import learner_fault
 from recorder import open_run
 from support import ROOT, train
 

@@ -12,7 +12,7 @@ import torch
 
 from launch import load_policy
 from launch._evaluate_job import run_evaluation
-from launch.checkpoint_files import read_checkpoint
+from launch.checkpoint import read_checkpoint
 from launch.collectives import JobError, World
 from recorder import open_run
 from support import ROOT, contents, episode_digests, python, train

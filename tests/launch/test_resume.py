@@ -36,7 +36,8 @@ def assert_carried_on(folder, before, cli):
     assert before.items() < after.items()
     assert len({s.seed for s in run.summaries}) == len(run.summaries)
     reasons = [(s.rank, part) for s in run.summaries if s.reason for part in s.reason.split("; ")]
-    assert len(set(reasons)) == len(reasons)  # no visit is counted twice
+    visits = [(rank, part) for rank, part in reasons if ", visit " in part]
+    assert 0 < len(set(visits)) == len(visits)  # no visit is counted twice
     cli("verify", folder)
     cli("replay", folder)
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from recorder._base.arrays import Array, to_array
 from recorder._base.errors import InputError, whole_number
-from recorder._data.names import ROOM
-from recorder._data.nesting import Flat, flatten
+from recorder._data.names import ROOM, Flat, flatten
 from recorder._data.packing import Details
 
 LAYOUTS = {"env_major": "[envs, steps, ...]", "time_major": "[steps, envs, ...]"}

@@ -8,8 +8,7 @@ import numpy as np
 
 from recorder._base.arrays import Array, is_tensor, to_array
 from recorder._base.errors import InputError, whole_number
-from recorder._data.names import FINAL_OBSERVATION
-from recorder._data.nesting import Flat, check_storable, flatten
+from recorder._data.names import FINAL_OBSERVATION, Flat, check_storable, flatten
 from recorder._data.packing import Details
 from recorder._data.schema import Schema
 from recorder._data.summary import EpisodeEnd

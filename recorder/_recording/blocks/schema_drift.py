@@ -6,8 +6,15 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import WarnOnce
-from recorder._data.names import ACTION_DTYPES, INFOS, OBSERVATION_DIGEST, dtypes_path, mask_path
-from recorder._data.nesting import Flat, under
+from recorder._data.names import (
+    ACTION_DTYPES,
+    INFOS,
+    OBSERVATION_DIGEST,
+    Flat,
+    dtypes_path,
+    mask_path,
+    under,
+)
 from recorder._data.schema import ColumnType, Schema
 from recorder._recording.blocks.block import Block
 

@@ -13,7 +13,7 @@ class Segments:
 
     Labels below `block.envs` are episodes that were already running. Each end starts one more.
 
-    >>> from recorder._data.nesting import Flat
+    >>> from recorder._data.names import Flat
     >>> block = Block(Flat({}), steps=3, envs=2, first_env=0, layout=None)
     >>> segments = Segments(block, None, Ends(envs=np.array([0, 0]), stops=np.array([1, 2])))
     >>> segments.of_rows, segments.ended, segments.running

@@ -7,7 +7,7 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
-from recorder._data.nesting import check_name, under
+from recorder._data.names import check_name, under
 from recorder._data.schema import ColumnType
 from recorder._data.summary import FIELDS
 from recorder._recording.blocks.segments import Segments

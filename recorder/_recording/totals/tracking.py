@@ -12,13 +12,11 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger
 from recorder._data import places
-from recorder._data.names import mask_path
-from recorder._data.nesting import under
+from recorder._data.names import mask_path, under
 from recorder._data.places import MAX_COMPONENTS, Firsts, Reached, Visits, as_places, as_python
 from recorder._data.schema import ColumnType
 from recorder._recording.blocks.segments import Segments
-from recorder._recording.totals.value_ids import ValueIds
-from recorder._recording.totals.visit_log import VisitLog
+from recorder._recording.totals.value_ids import ValueIds, VisitLog
 
 
 def parse_track(given: Any) -> list[str]:

@@ -1,9 +1,10 @@
-"""The autoreset modes of vector envs, and how each of their envs begins an episode."""
+"""How a vector env resets its envs, also a batched env that is no `VectorEnv`."""
 
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium import Env
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
@@ -15,6 +16,9 @@ from recorder._envs.start import EnvState, Start, note_options, note_state, stat
 
 _NAME_ENVS = ("reset_mask", "env_idx")
 """The options with which Gymnasium and ManiSkill reset only some envs."""
+
+
+_NEEDED = ("num_envs", "single_observation_space", "single_action_space")
 
 
 NEXT_STEP = "nextstep"
@@ -102,3 +106,48 @@ class Resets:
             return {}
         generators = self._base.get_attr("np_random")
         return {env: state_of(generators[env]) for env in envs}
+
+
+class _Foreign(VectorEnv):
+    """Forwards all that a wrapper uses."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        for name in _NEEDED:
+            setattr(self, name, getattr(env.unwrapped, name))
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.metadata, self.render_mode = env.metadata, getattr(env, "render_mode", None)
+
+    @property
+    def unwrapped(self) -> Any:
+        return self.env.unwrapped
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, actions: Any) -> Any:
+        return self.env.step(actions)
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self, **options: Any) -> None:
+        self.closed = True
+        self.env.close(**options)
+
+
+def as_vector_env(env: Any) -> Any:
+    """`env` itself or an adapter, or an error that says what to use instead."""
+    if not hasattr(gymnasium.vector, "AutoresetMode"):
+        raise ImportError(
+            f"RecordEpisodes needs Gymnasium 1.2 or later, and this is {gymnasium.__version__}. "
+            "RecordEnv, around each single env, works with it."
+        )
+    if isinstance(env, VectorEnv):
+        return env
+    if all(hasattr(getattr(env, "unwrapped", None), name) for name in _NEEDED):
+        return _Foreign(env)
+    raise TypeError(
+        f"env is a {type(env).__name__}, expected a gymnasium.vector.VectorEnv, such as "
+        "SyncVectorEnv. For a single env, or under Stable-Baselines3, use RecordEnv."
+    )

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from recorder._base.arrays import Array, to_array
+from recorder._base.arrays import Array, snapshot, to_array
 from recorder._base.errors import WarnOnce
 from recorder._envs.spaces import SpaceColumns
 from recorder._recording.columns import WrapperColumns, row_of
-from recorder._recording.infos import FINAL_OBSERVATION_KEYS, Sparse, batched, merge, snapshot
+from recorder._recording.infos import FINAL_OBSERVATION_KEYS, Sparse, batched, merge
 from recorder._recording.vector.vector_buffer import Finals
 
 _OF_THE_END = {

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._data.names import ROOM
-from recorder._data.nesting import Flat
+from recorder._data.names import ROOM, Flat
 from recorder._data.packing import CHUNK_BYTES, Details, PackedEpisode, rows_that_fit
 from recorder._data.summary import EpisodeSummary
 from recorder._envs.start import Start

@@ -16,8 +16,8 @@ from recorder._data.names import (
     as_final,
     find_column,
     mask_path,
+    under,
 )
-from recorder._data.nesting import under
 from recorder._data.packing import PackedColumn, PackedEpisode, Packer, pack_array
 from recorder._data.spill import ChunkStore
 from recorder._storage.columns import FetchedRows, fetch_rows
