@@ -13,7 +13,7 @@ from recorder._base.errors import logger
 from recorder._envs.catalog import AnyEnv
 from recorder._replay.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._video.clips import VideoOptions, View, frames_of
+from recorder._video.clips import VideoOptions, View
 from recorder._video.images import Channels
 from recorder._video.notebook import episode_html
 
@@ -109,16 +109,18 @@ class Episode:
         view: View = "auto",
         camera: str | None = None,
         channels: Channels = "auto",
+        start: int = 0,
+        stop: int | None = None,
         allow_import: bool = False,
     ) -> Array:
         """The episode as `[frames, height, width, 3]` bytes, or as its screens if it has only text.
 
-        The options are those of `recorder video`.
+        The options are those of `recorder video`. `start` and `stop` work as in a slice.
         """
-        replayer = Replayer(allow_import=allow_import)
-        frames = frames_of(self._stored, replayer, view=view, camera=camera, channels=channels)
+        options = VideoOptions(view=view, camera=camera, channels=channels, start=start, stop=stop)
+        frames = options.frames(self._stored, Replayer(allow_import=allow_import))
         _warn_of_fallback(frames.note)
-        items = frames.read()
+        items = frames.read(start, stop)
         if frames.is_text:
             return np.array(list(items), str)
         first = next(items)
@@ -133,11 +135,21 @@ class Episode:
         curves: str | Sequence[str] = (),
         fps: float | None = None,
         channels: Channels = "auto",
+        start: int = 0,
+        stop: int | None = None,
         allow_import: bool = False,
     ) -> Path:
         """Write an .mp4, or a .cast of text, as `recorder video` does. Return the file's path."""
         names = [curves] if isinstance(curves, str) else curves
-        options = VideoOptions(view=view, camera=camera, curves=names, fps=fps, channels=channels)
+        options = VideoOptions(
+            view=view,
+            camera=camera,
+            curves=names,
+            fps=fps,
+            channels=channels,
+            start=start,
+            stop=stop,
+        )
         replayer = Replayer(allow_import=allow_import)
         clip = options.write(self._stored, Path(path).expanduser(), replayer)
         _warn_of_fallback(clip.note)

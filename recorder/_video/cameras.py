@@ -91,7 +91,11 @@ class Frames(ABC):
 
     @abstractmethod
     def read(self, start: int = 0, stop: int | None = None) -> Iterator[Any]:
-        """Those of the frames from `start` to before `stop` that exist, in bounded memory."""
+        """The frames that the slice `[start:stop]` has, in bounded memory."""
+
+    def span(self, start: int, stop: int | None) -> range:
+        """The steps that the slice `[start:stop]` has."""
+        return range(len(self))[start:stop]
 
 
 class StoredFrames(Frames):
@@ -111,12 +115,12 @@ class StoredFrames(Frames):
         return len(self._episode) + self._has_final
 
     def read(self, start: int = 0, stop: int | None = None) -> Iterator[Any]:
-        episode, steps = self._episode, range(len(self))[start:stop]
-        blocks = (block[self._name] for block in episode.blocks(self._name, start, stop))
-        rows = itertools.chain.from_iterable(blocks)
+        episode, steps = self._episode, self.span(start, stop)
+        blocks = episode.blocks(self._name, steps.start, steps.stop)
+        rows = itertools.chain.from_iterable(block[self._name] for block in blocks)
         if len(episode) in steps:
             rows = itertools.chain(rows, [episode.final_leaves()[as_final(self._name)]])
-        return map(self._frame, itertools.count(start), rows)
+        return map(self._frame, steps, rows)
 
     def _frame(self, step: int, row: Array) -> Any:
         if self.is_text:

@@ -1,14 +1,16 @@
 """Choose a view of an episode, and write it as a video, or as an asciicast if it is text."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 from gymnasium.error import DependencyNotInstalled
 
 from recorder._analysis.episode_plots import beside_curves
-from recorder._base.errors import InputError
+from recorder._base.arrays import Array
+from recorder._base.errors import InputError, whole_number
 from recorder._data.names import find_column
 from recorder._envs.recipe import CannotReplay, read_recipe
 from recorder._replay.replay import Mismatch, Replayer
@@ -52,6 +54,31 @@ class VideoOptions:
     """Frames a second. The default is the env's."""
     channels: Channels = "auto"
     """Whether 3 or 4 channels of an observation are colours or a stack, if the guess is wrong."""
+    start: int = 0
+    """The first frame of a clip. A negative one counts from the end."""
+    stop: int | None = None
+    """The frame before which the clip ends. The default is to go on to the end."""
+
+    def frames(self, episode: StoredEpisode, replayer: Replayer, *, text: bool = False) -> Frames:
+        """The view that these options choose. It has a frame between `start` and `stop`."""
+        start = whole_number(self.start, "start")
+        stop = None if self.stop is None else whole_number(self.stop, "stop")
+        frames = frames_of(
+            episode,
+            replayer,
+            view=self.view,
+            camera=self.camera,
+            channels=self.channels,
+            text=text,
+            start=start,
+            stop=stop,
+        )
+        if not frames.span(start, stop):
+            raise InputError(
+                f"start is {start} and stop is {stop}, which leaves no frame: "
+                f"episode {episode.summary.id} has frames 0 to {len(frames) - 1}."
+            )
+        return frames
 
     def write(self, episode: StoredEpisode, path: Path, replayer: Replayer) -> Clip:
         """Write the episode to `path`. An asciicast gets the suffix .cast if it has another."""
@@ -59,20 +86,19 @@ class VideoOptions:
             raise InputError(f"path is {path}, expected a name that ends in .mp4 or .cast.")
         fps = fps_of(episode) if self.fps is None else self.fps
         wants_text = path.suffix.lower() in TEXT_SUFFIXES
-        options: dict[str, Any] = {
-            "view": self.view,
-            "camera": self.camera,
-            "channels": self.channels,
-        }
-        frames = frames_of(episode, replayer, text=wants_text, **options)
+        frames = self.frames(episode, replayer, text=wants_text)
+        items = frames.read(self.start, self.stop)
         if frames.is_text:
             target = path if wants_text else path.with_suffix(".cast")
-            count = write_asciicast(target, frames.read(), fps)
+            count = write_asciicast(target, items, fps)
             return Clip(target, count, fps, frames.view, True, frames.note)
         if wants_text:
             raise InputError(f"Episode {episode.summary.id} has pictures, not text: use .mp4.")
-        pictures = (enlarge(picture, SIDE) for picture in frames.read())
-        shown = beside_curves(episode, pictures, self.curves) if self.curves else pictures
+        shown: Iterator[Array] = (enlarge(picture, SIDE) for picture in items)
+        if self.curves:
+            skipped, first = frames.span(self.start, self.stop).start, next(shown)
+            from_zero = itertools.chain([first] * (skipped + 1), shown)
+            shown = itertools.islice(beside_curves(episode, from_zero, self.curves), skipped, None)
         return Clip(path, write_mp4(path, shown, fps), fps, frames.view, False, frames.note)
 
 

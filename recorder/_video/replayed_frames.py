@@ -52,8 +52,9 @@ class ReplayedFrames(Frames):
         return len(self._episode) + 1
 
     def read(self, start: int = 0, stop: int | None = None) -> Iterator[Any]:
+        span = self.span(start, stop)
         with closing(self.steps()) as steps:
-            yield from (draw() for draw in itertools.islice(steps, start, stop))
+            yield from (draw() for draw in itertools.islice(steps, span.start, span.stop))
 
     def steps(self) -> Generator[Callable[[], Any]]:
         """Yields one callback a step that draws its frame, so that callers can skip frames."""
@@ -95,12 +96,12 @@ class GameFrames(ReplayedFrames):
     def draw_ahead(self, start: int, stop: int | None) -> None:
         """Draw these frames now and hold them compressed, so that reading them cannot fail."""
         store, drawn = ChunkStore(Path(tempfile.gettempdir())), {}
-        for step, frame in enumerate(self.read(start, stop), start):
+        for step, frame in zip(self.span(start, stop), self.read(start, stop), strict=True):
             drawn[step] = frame if self.is_text else pack_array(frame[None], _CODEC, store)
         self._drawn = drawn
 
     def read(self, start: int = 0, stop: int | None = None) -> Iterator[Any]:
-        steps = range(len(self))[start:stop]
+        steps = self.span(start, stop)
         if not all(step in self._drawn for step in steps):
             return super().read(start, stop)
         return (

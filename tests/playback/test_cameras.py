@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from drawing_envs import bars, needs_osmesa, record_counter
+from drawing_envs import Counter, bars, needs_osmesa, record_counter
 from support import decode, one_episode, record_env, run
 
 RAMP = np.tile(np.linspace(0, 1, 16), (3, 16, 1))
@@ -106,3 +106,27 @@ def test_mujoco_renders_without_a_display(tmp_path):
     frames = np.array(decode(tmp_path / "videos" / "episode_0_1.mp4"))
     assert frames.shape == (4, 480, 480, 3)
     assert frames.std() > 20
+
+
+@pytest.mark.parametrize("view", ["auto", "game", "agent"])
+def test_a_clip_is_a_slice_of_the_frames(tmp_path, view):
+    episode = record_counter(tmp_path)[0]
+    whole = episode.frames(view=view)
+    for start, stop in [(2, 4), (5, None), (3, 99), (-2, None), (0, -1), (-99, 1)]:
+        assert np.array_equal(episode.frames(view=view, start=start, stop=stop), whole[start:stop])
+    for start, stop in [(6, None), (3, 3), (4, 2)]:
+        with pytest.raises(ValueError, match="leaves no frame: episode 0:0 has frames 0 to 5"):
+            episode.frames(view=view, start=start, stop=stop)
+    with pytest.raises(TypeError, match=r"stop is 2\.5, expected an int"):
+        episode.frames(view=view, stop=2.5)
+
+
+def test_a_clip_draws_only_its_frames_and_its_cursor_stands_at_their_steps(tmp_path, cli):
+    episode, out = record_counter(tmp_path)[0], tmp_path / "clip.mp4"
+    whole = np.array(decode(episode.video(out, curves="rewards")), int)
+    Counter.drawn.clear()
+    said = cli("video", tmp_path, "0:0", "--out", out, "--start", -4, "--stop", 4).out
+    assert "2 frames of the game view" in said
+    assert [step for _, step in Counter.drawn] == [2, 3]
+    clip = np.array(decode(episode.video(out, curves="rewards", start=2, stop=4)), int)
+    assert np.abs(clip - whole[2:4]).max() < 80 < np.abs(clip - whole[:2])[:, :, 512:].max()
