@@ -23,8 +23,9 @@ def bars(number):
 class Counter(gymnasium.Env):
     """It observes its step as grey bars, and renders it as red ones.
 
-    `render` may be "raises", "none" or "late", which raises from step 3 on. From step 50 on it
-    waits for `gate`. `drawn` lists the seed and step of every frame that it has rendered.
+    `render` may be "raises", "none", "late", which raises from step 3 on, or "once", which gives
+    NaN at step 3 alone. From step 50 on it waits for `gate`. `drawn` lists the seed and step of
+    every frame that it has rendered.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
@@ -52,6 +53,8 @@ class Counter(gymnasium.Env):
         if self.way == "raises" or (self.way == "late" and self.t >= 3):
             raise RuntimeError("no screen\nhere")
         self.drawn.append((self.seed, self.t))
+        if self.way == "once" and self.t == 3:
+            return np.full((4, 8, 3), np.nan)
         return None if self.way == "none" else bars(self.t)[..., None] * np.uint8([1, 0, 0])
 
 

@@ -69,11 +69,6 @@ def observation_painter(
     return images.painter(sample, channels, levels)
 
 
-def bad_frame(episode: StoredEpisode, step: int, reason: object) -> NoFrames:
-    """The error for a frame that cannot be painted."""
-    return NoFrames(f"Frame {step} of episode {episode.summary.id} is bad: {reason}.")
-
-
 class Frames(ABC):
     """One view of an episode: RGB arrays, or screens of text."""
 
@@ -120,16 +115,7 @@ class StoredFrames(Frames):
         rows = itertools.chain.from_iterable(block[self._name] for block in blocks)
         if len(episode) in steps:
             rows = itertools.chain(rows, [episode.final_leaves()[as_final(self._name)]])
-        return map(self._frame, steps, rows)
-
-    def _frame(self, step: int, row: Array) -> Any:
-        if self.is_text:
-            return str(row)
-        paint = self._paint
-        try:
-            return paint(row)
-        except ValueError as error:
-            raise bad_frame(self._episode, step, error) from None
+        return map(str if self.is_text else self._paint, rows)
 
     @cached
     def _paint(self) -> images.Painter:

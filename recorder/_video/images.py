@@ -77,8 +77,6 @@ def painter(sample: Array, channels: Channels = "auto", levels: Levels | None = 
         image = image[..., :3] if is_colored else image[..., -1:]
         if image.dtype != np.uint8:
             shades = (image.astype(float) - black) / (white - black)
-            if np.isnan(shades).all():
-                raise InputError("all of its values are NaN")
             if not levels and not (shades.min() >= 0 and shades.max() <= 1):
                 found = f"{row.min()} to {row.max()}"
                 raise InputError(f"it has values from {found}, expected 0 to {white}")

@@ -16,7 +16,7 @@ import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError
+from recorder._base.errors import InputError, WarnOnce
 from recorder._data.codecs import codec_named
 from recorder._data.names import flatten
 from recorder._data.packing import PackedColumn, pack_array
@@ -30,7 +30,6 @@ from recorder._video import images
 from recorder._video.cameras import (
     Frames,
     NoFrames,
-    bad_frame,
     camera_names,
     choose_camera,
     observation_painter,
@@ -47,6 +46,9 @@ class ReplayedFrames(Frames):
     def __init__(self, episode: StoredEpisode, replayer: Replayer, mode: str | None) -> None:
         self._episode, self._replayer, self._mode = episode, replayer, mode
         self._first: tuple[tuple[int, ...], images.Painter] | None = None
+        self._last_good: Any = None
+        self._failure: NoFrames | None = None
+        self._warn = WarnOnce()
 
     def __len__(self) -> int:
         return len(self._episode) + 1
@@ -60,7 +62,19 @@ class ReplayedFrames(Frames):
         """Yields one callback a step that draws its frame, so that callers can skip frames."""
         with self._replayer.env_for(self._episode, self._mode) as env:
             for step, observation in enumerate(play(self._episode, env)):
-                yield functools.partial(self._draw, env, step, observation)
+                yield functools.partial(self._draw_or_blank, env, step, observation)
+
+    def _draw_or_blank(self, env: AnyEnv, step: int, observation: Any) -> Any:
+        """A bad frame after a good one is blank. Two in a row show that drawing is broken."""
+        try:
+            self._last_good, self._failure = self._draw(env, step, observation), None
+        except NoFrames as error:
+            if self._last_good is None or self._failure:
+                raise self._failure or error from None
+            self._failure = error
+            self._warn("blank", f"{error} That frame is left blank, as is any other like it.")
+            return "" if self.is_text else np.zeros_like(self._last_good)
+        return self._last_good
 
     def _draw(self, env: AnyEnv, step: int, observation: Any) -> Any:
         raise NotImplementedError
@@ -76,7 +90,7 @@ class ReplayedFrames(Frames):
                 raise InputError(f"{found}, expected a picture of the same shape as the first")
             return self._first[1](array)
         except InputError as error:
-            raise bad_frame(self._episode, step, error) from None
+            raise _bad_frame(self._episode, step, error) from None
 
 
 class GameFrames(ReplayedFrames):
@@ -111,7 +125,7 @@ class GameFrames(ReplayedFrames):
     def _draw(self, env: AnyEnv, step: int, observation: Any) -> Any:
         screen = _render(self._episode, env, step)
         if self.is_text and not isinstance(screen, str):
-            raise bad_frame(self._episode, step, f"it is {screen!r:.40}, expected text")
+            raise _bad_frame(self._episode, step, f"it is {screen!r:.40}, expected text")
         return screen if self.is_text else self._paint(step, screen, images.painter)
 
 
@@ -139,6 +153,10 @@ class ObservedFrames(ReplayedFrames):
     def _draw(self, env: AnyEnv, step: int, observation: Any) -> Any:
         row = _leaves(observation)[str(self.camera)]
         return str(row) if self.is_text else self._paint(step, row, self._painter)
+
+
+def _bad_frame(episode: StoredEpisode, step: int, reason: object) -> NoFrames:
+    return NoFrames(f"Frame {step} of episode {episode.summary.id} is bad: {reason}.")
 
 
 def _unpacked(frame: PackedColumn) -> Array:

@@ -85,6 +85,18 @@ def test_a_failing_renderer_gives_the_stored_frames_or_one_line(
     assert said == f"error: The env of episode 0:0 {reason}\n"
 
 
+def test_one_bad_frame_costs_one_frame(tmp_path, caplog):
+    depth = RAMP.astype(np.float32)
+    depth[[0, 2]] = np.nan
+    episode = one_episode(tmp_path / "stored", {"depth": depth})
+    assert episode.frames().max(axis=(1, 2, 3)).tolist() == [0, 255, 0]
+    assert len(decode(episode.video(tmp_path / "a.mp4"))) == 3
+    frames = record_counter(tmp_path / "replayed", render="once")[0].frames()
+    assert np.array_equal(frames[..., 0], [bars(step) for step in (0, 1, 2, 0, 4, 5)])
+    assert not frames[..., 1].any()  # still the game, which is red
+    assert "Frame 3 of episode 0:0 is bad" in caplog.text
+
+
 def hopper_videos(folder, backend):
     record_env(folder, "Hopper-v5", steps=3, max_episode_steps=3)
     command = [sys.executable, "-m", "recorder", "video", folder, "--out", folder / "videos"]

@@ -106,7 +106,6 @@ def test_text_gives_an_asciicast(tmp_path, cli, out):
     ("frames", "message"),
     [
         (np.zeros((3, 4)), "no stored frames"),
-        (np.repeat([0.5] * 40 + [np.nan], 64).reshape(41, 8, 8), "Frame 40 of episode 0:0 is bad"),
         (np.zeros((2, 2, 40_000), np.uint8), "encoder failed"),
     ],
 )
