@@ -8,7 +8,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,8 @@ from recorder._video.cameras import (
 )
 
 _CODEC = codec_named("gzip")
+_FREE_CAMERA = -1
+_CAMERA_OPTIONS = ("camera_id", "camera_name", "default_camera_config")
 _opengl_failure: str | None = None
 """Why MuJoCo could not load OpenGL. It tries once: a second attempt aborts the whole process."""
 
@@ -188,7 +190,8 @@ def _render(episode: StoredEpisode, env: AnyEnv, step: int) -> Any:
     if uses_mujoco and _opengl_failure:
         raise _failure(episode, step, _opengl_failure, uses_mujoco)
     try:
-        with warnings.catch_warnings(action="ignore"):  # GLFW warns many times before it fails
+        # GLFW warns many times before it fails.
+        with warnings.catch_warnings(action="ignore"), _following_the_robot(episode, env):
             screen: Any = env.render()
     except Exception as error:  # the env's own code, which may raise anything
         if isinstance(error, ImportError | DependencyNotInstalled) and not uses_mujoco:
@@ -200,6 +203,27 @@ def _render(episode: StoredEpisode, env: AnyEnv, step: int) -> Any:
     if screen is None:
         raise _failure(episode, step, "render() returned None", uses_mujoco)
     return screen
+
+
+@contextmanager
+def _following_the_robot(episode: StoredEpisode, env: AnyEnv) -> Iterator[None]:
+    """Look through a MuJoCo model's `track` camera, unless the recipe chose a camera.
+
+    Gymnasium's default one stands still, and a robot soon runs out of its picture. It is put back
+    afterwards, because the env's observations may be rendered through it.
+    """
+    robot: Any = env.unwrapped
+    renderer = getattr(robot, "mujoco_renderer", None)
+    is_chosen = any(map(episode.recipe.get("kwargs", {}).get, _CAMERA_OPTIONS))
+    if is_chosen or getattr(renderer, "camera_id", None) != _FREE_CAMERA:
+        yield
+        return
+    with suppress(KeyError):
+        robot.mujoco_renderer.camera_id = robot.model.camera("track").id
+    try:
+        yield
+    finally:
+        robot.mujoco_renderer.camera_id = _FREE_CAMERA
 
 
 def _failure(episode: StoredEpisode, step: int, cause: str, uses_mujoco: bool) -> NoFrames:

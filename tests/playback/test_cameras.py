@@ -142,3 +142,32 @@ def test_a_clip_draws_only_its_frames_and_its_cursor_stands_at_their_steps(tmp_p
     assert [step for _, step in Counter.drawn] == [2, 3]
     clip = np.array(decode(episode.video(out, curves="rewards", start=2, stop=4)), int)
     assert np.abs(clip - whole[2:4]).max() < 80 < np.abs(clip - whole[:2])[:, :, 512:].max()
+
+
+FAR_ROBOT = """
+import sys, gymnasium, numpy as np
+from recorder import RecordEnv, open_run
+
+def render(**options):
+    env = gymnasium.make("Swimmer-v5", render_mode="rgb_array", **small, **options)
+    env.reset(seed=1)
+    return env.render()
+
+# This much noise starts the robot metres away from where the default camera looks.
+small = {"width": 48, "height": 48, "reset_noise_scale": 3.0, "max_episode_steps": 1}
+own = {"default_camera_config": {"distance": 9.0}}
+assert not np.array_equal(render(), render(camera_name="track"))
+for name, options, expected in [("a", {}, {"camera_name": "track"}), ("b", own, own)]:
+    env = gymnasium.make("Swimmer-v5", **small, **options)
+    with RecordEnv(env, f"{sys.argv[1]}/{name}") as env:
+        env.reset(seed=1)
+        env.step(np.zeros(2, np.float32))
+    assert np.array_equal(open_run(f"{sys.argv[1]}/{name}")[0].frames()[0], render(**expected))
+"""
+
+
+@pytest.mark.slow
+@needs_osmesa
+def test_the_camera_follows_a_robot_unless_the_env_chose_one(tmp_path):
+    result = run([sys.executable, "-c", FAR_ROBOT, tmp_path], env={"MUJOCO_GL": "osmesa"})
+    assert result.returncode == 0, result.stderr
