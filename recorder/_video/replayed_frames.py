@@ -59,6 +59,7 @@ class ReplayedFrames(Frames):
         span = self.span(start, stop)
         with closing(self.steps()) as steps:
             yield from (draw() for draw in itertools.islice(steps, span.start, span.stop))
+        self._warn_of_blank()
 
     def steps(self) -> Generator[Callable[[], Any]]:
         """Yields one callback a step that draws its frame, so that callers can skip frames."""
@@ -69,14 +70,19 @@ class ReplayedFrames(Frames):
     def _draw_or_blank(self, env: AnyEnv, step: int, observation: Any) -> Any:
         """A bad frame after a good one is blank. Two in a row show that drawing is broken."""
         try:
-            self._last_good, self._failure = self._draw(env, step, observation), None
+            self._last_good = self._draw(env, step, observation)
         except NoFrames as error:
             if self._last_good is None or self._failure:
                 raise self._failure or error from None
             self._failure = error
-            self._warn("blank", f"{error} That frame is left blank, as is any other like it.")
             return "" if self.is_text else np.zeros_like(self._last_good)
+        self._warn_of_blank()
         return self._last_good
+
+    def _warn_of_blank(self) -> None:
+        if self._failure:
+            self._warn("blank", f"{self._failure} That frame is blank, as is any other like it.")
+        self._failure = None
 
     def _draw(self, env: AnyEnv, step: int, observation: Any) -> Any:
         raise NotImplementedError
