@@ -15,11 +15,11 @@ class Command:
     """Serve finished or live runs to a browser on this machine, until Ctrl-C."""
 
     run: Positional[Path]
-    """A run folder, one rank's file, or a folder of runs."""
+    """A run folder, one rank's file, or a folder of runs. The page waits for one not there yet."""
     port: int = 8642
     """0 picks a free one."""
     token: bool = False
-    """Put a secret in the address, and refuse requests without it. Use it on a shared machine."""
+    """Put a secret in the address, and refuse requests without it: for a shared machine or proxy."""
     allow_import: bool = False
     """Import the modules that the run names for its env. That runs their code."""
 

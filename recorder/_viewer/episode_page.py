@@ -7,12 +7,15 @@ import numpy as np
 
 from recorder._analysis.discoveries import entry_frame
 from recorder._data.names import OBSERVATION_DIGEST
+from recorder._data.schema import ColumnType
+from recorder._envs.recipe import read_recipe
+from recorder._envs.spaces import build_space, leaf_spaces
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._video.cameras import StoredFrames, camera_names
 from recorder._video.clips import fps_of
 from recorder._viewer import maps, series
-from recorder._viewer.run_page import MAX_LISTED, summary_row
+from recorder._viewer.run_page import MAX_LISTED, shortened, summary_row
 
 _MAX_INFO_TEXT = 2000
 
@@ -21,21 +24,25 @@ def details(run: RunIndex, episode: StoredEpisode) -> dict[str, Any]:
     """An episode's summary, info, cameras and curves, and the id of the one after it."""
     summary = episode.summary
     rooms = sorted(summary.room_steps, key=summary.room_steps.__getitem__)[:MAX_LISTED]
-    numbers, texts = series.shown_columns(episode)
+    numbers, pictures, texts = series.shown_columns(episode)
     cameras = (StoredFrames(episode, name) for name in camera_names(episode.types))
     return {
-        **summary_row(summary),
+        **summary_row(summary, _MAX_INFO_TEXT),
         "ended": f"{datetime.fromtimestamp(summary.end_time).astimezone():%F %T %Z}",
         "next": _next_id(run, episode),
         "entries": [(str(room), entry_frame(episode, room)) for room in rooms],
         "paths": maps.paths(run, episode),
-        "info": [[str(key), _shortened(str(value))] for key, value in episode.info.items()],
+        "info": [
+            [str(key), shortened(str(value), _MAX_INFO_TEXT)] for key, value in episode.info.items()
+        ],
         "fps": fps_of(episode),
         "cameras": [{"name": camera.camera, "frames": len(camera)} for camera in cameras],
         "has_recipe": bool(episode.recipe),
-        "has_checksums": OBSERVATION_DIGEST in episode.columns,
+        "replays_cameras": OBSERVATION_DIGEST in episode.columns and _observes_frames(episode),
         "curves": [series.curve(episode, name) for name in numbers],
+        "pictures": pictures,
         "texts": texts,
+        "lagging": [name for name in numbers + texts if series.lags(episode, name)],
     }
 
 
@@ -45,5 +52,9 @@ def _next_id(run: RunIndex, episode: StoredEpisode) -> str | None:
     return run.table.summary(kept[(before_its_rank + episode.number + 1) % len(kept)]).id
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= _MAX_INFO_TEXT else f"{text[:_MAX_INFO_TEXT]}…"
+def _observes_frames(episode: StoredEpisode) -> bool:
+    """Whether the env's observations are pictures or text, going by its space."""
+    space = read_recipe(episode.recipe).observation_space
+    leaves = leaf_spaces(build_space(space), "observations") if space else {}
+    types = {path: ColumnType(np.dtype(x.dtype), x.shape or ()) for path, x in leaves.items()}
+    return not space or bool(camera_names(types))

@@ -1,8 +1,9 @@
 """What the viewer has drawn so far, in temporary files: the frames of replays, and videos."""
 
 import json
-import threading
 import uuid
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +14,7 @@ from recorder._video.encode import plain_text
 from recorder._video.replayed_frames import GameFrames, ObservedFrames, ReplayedFrames
 
 ReplayedView = Literal["game", "agent"]
-
+Drawing = Callable[[str], AbstractContextManager[None]]
 
 _MAX_CLIPS = 64
 
@@ -25,12 +26,15 @@ class FrameCache:
         self, episode: StoredEpisode, view: ReplayedView, camera: str | None, path: Path
     ) -> None:
         self.episode, self.path = episode, path
+        self.name = f"the replay of episode {episode.summary.id}"
         self.replayed_to = 0
         """The step at which the replay stands, or stood last."""
         self.error: str | None = None
+        self.total = len(episode) + 1
+        """How many frames there are. After an error, only those before it count."""
         self._view, self._camera = view, camera
         self._places: dict[int, tuple[int, int]] = {}
-        self._is_drawn = bytearray(len(episode) + 1)
+        self._is_drawn = bytearray(self.total)
         self._facts: dict[str, Any] = {}
         path.touch()
 
@@ -51,7 +55,11 @@ class FrameCache:
     def first_missing(self, start: int = 0, stop: int | None = None) -> int | None:
         """The first step in this range that is still to be drawn."""
         step = self._is_drawn.find(0, start, stop)
-        return None if step < 0 or self.error else step
+        return step if 0 <= step < self.total else None
+
+    def retry(self) -> None:
+        """Forget an error, whose cause may have been mended since."""
+        self.error, self.total = None, len(self._is_drawn)
 
     def add(self, step: int, still: str) -> None:
         """Keep a frame."""
@@ -63,12 +71,11 @@ class FrameCache:
 
     def read(self, start: int, count: int) -> dict[str, Any]:
         """Frames from `start` on, with None for those not drawn yet; and how far the replay is."""
-        if self.error:  # a replay that went wrong may not have shown this episode at all
-            return {"failure": self.error}
-        drawn, total = len(self._places), len(self._is_drawn)
+        failure, total = self.error, self.total
         frames = [self._frame(step) for step in range(start, min(start + count, total))]
+        drawn = self._is_drawn.count(1, 0, total)
         progress = {"drawn": drawn, "total": total, "replayed_to": self.replayed_to}
-        return {"start": start, "frames": frames, **progress, **self._facts}
+        return {"start": start, "frames": frames, "failure": failure, **progress, **self._facts}
 
     def _frame(self, step: int) -> str | None:
         if not self.has(step):
@@ -80,9 +87,9 @@ class FrameCache:
 
 
 class ClipCache:
-    """Encodes one episode at a time, holding the lock `drawing` meanwhile."""
+    """Encodes one episode at a time, inside the worker's `drawing`."""
 
-    def __init__(self, folder: Path, drawing: "threading.Lock", *, allow_import: bool) -> None:
+    def __init__(self, folder: Path, drawing: Drawing, *, allow_import: bool) -> None:
         self.folder = folder
         self._drawing, self._allow_import = drawing, allow_import
         self._clips: dict[tuple[StoredEpisode, VideoOptions], Clip] = {}
@@ -98,7 +105,7 @@ class ClipCache:
 
     def _make(self, episode: StoredEpisode, options: VideoOptions) -> Clip:
         key = (episode, options)
-        with self._drawing:
+        with self._drawing(f"the download of episode {episode.summary.id}"):
             if key not in self._clips:
                 path = self.folder / f"{uuid.uuid4().hex}.mp4"
                 replayer = Replayer(allow_import=self._allow_import)

@@ -1,5 +1,6 @@
 """Runs that follow their files as training appends to them, and a folder of such runs."""
 
+import re
 import threading
 import time
 from contextlib import suppress
@@ -34,16 +35,11 @@ class LiveRun:
                 self._due = time.monotonic() + REST * (time.monotonic() - started)
             return self._run, self._notes
 
-    @property
-    def is_broken(self) -> bool:
-        """Whether the run had files when it was last read, but they gave no run."""
-        return self._run is None and bool(self._files)
-
     def _refresh(self) -> None:
         try:
             paths = rank_files(self.path)
-        except FileNotFoundError as error:
-            self._files, self._run, self._notes = {}, None, [str(error)]
+        except FileNotFoundError:
+            self._files, self._run, self._notes = {}, None, []
             return
         files = {path: self._read(path) for path in paths}
         if files.keys() == self._files.keys() and all(files[p] is self._files[p] for p in files):
@@ -51,7 +47,7 @@ class LiveRun:
         self._files = files
         results = [result for _, result in files.values()]
         readable = [result for result in results if isinstance(result, RankFile)]
-        self._notes = [f"Skipped {result}" for result in results if isinstance(result, Exception)]
+        self._notes = [_skipped(result) for result in results if isinstance(result, Exception)]
         try:
             self._run = RunIndex(self.path, readable) if readable else None
             self._notes += self._run.notes() if self._run is not None else []
@@ -66,6 +62,12 @@ class LiveRun:
             return version, RankFile.read(path)
         except (FormatError, OSError) as error:
             return version, error
+
+
+def _skipped(error: Exception) -> str:
+    """The note on a file that cannot be read, with advice in the place of HDF5's own words."""
+    advice = r"\1. `recorder verify` says more, and `recorder copy --salvage` rescues the rest."
+    return "Skipped " + re.sub(r"(is damaged[\w ]*) \(.*", advice, str(error))
 
 
 def _version(path: Path) -> object:

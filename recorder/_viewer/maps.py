@@ -1,5 +1,6 @@
 """Tracked pairs as maps: the cells that a run's episodes visited, and one episode's path."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from recorder._analysis.discoveries import follows_action
 from recorder._base.errors import NotFound
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
+from recorder._viewer.series import by_frame
 
 _MAX_CELLS = 50_000
 _MAX_MOVES = 50_000
@@ -23,6 +25,7 @@ def _are_pairs(values: list[Any]) -> bool:
     return bool(is_pair) and all(is_pair)
 
 
+@functools.lru_cache(maxsize=2)
 def cells(run: RunIndex, column: str) -> dict[str, Any]:
     """Each cell, with how many episodes reached it, and the first of them if that was kept."""
     visits = run.first_visits(column)
@@ -37,6 +40,7 @@ def cells(run: RunIndex, column: str) -> dict[str, Any]:
     firsts = [visitors.get(row, (None, 0)) for row in rows.tolist()]
     steps = visits.steps[:_MAX_CELLS].tolist()
     return {
+        "name": column,
         "total": len(visits.values),
         "x": [int(x) for x, _ in pairs],
         "y": [int(y) for _, y in pairs],
@@ -54,17 +58,17 @@ def paths(run: RunIndex, episode: StoredEpisode) -> list[dict[str, Any]]:
 
 
 def _path(episode: StoredEpisode, column: str) -> dict[str, Any]:
-    pairs = episode.read(column).reshape(-1, 2).astype(float)
-    is_known = episode.given(column) & np.isfinite(pairs).all(axis=1)
-    rows = np.flatnonzero(is_known)
+    pairs, given = by_frame(episode, column)
+    pairs = pairs.astype(float)
+    rows = np.flatnonzero(given & np.isfinite(pairs).all(axis=1))
     is_move = np.ones(len(rows), bool)
     is_move[1:] = np.diff(pairs[rows], axis=0).any(axis=1)
-    frames = rows[is_move] + follows_action(episode, column)
-    moves = rows[is_move][:_MAX_MOVES]
+    frames = rows[is_move]
+    moves = frames[:_MAX_MOVES]
     return {
         "name": column,
         "x": pairs[moves, 0].tolist(),
         "y": pairs[moves, 1].tolist(),
-        "frame": frames[:_MAX_MOVES].tolist(),
+        "frame": moves.tolist(),
         "cut_at": int(frames[_MAX_MOVES]) if len(frames) > _MAX_MOVES else None,
     }

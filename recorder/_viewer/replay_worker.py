@@ -7,18 +7,20 @@ after 3 s without requests.
 import threading
 import time
 import uuid
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from recorder._base.errors import USER_ERRORS, logger
-from recorder._replay.replay import Replayer
+from recorder._replay.replay import Compared, Mismatch, Replayer, compared_in
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._viewer.frame_cache import FrameCache, ReplayedView
 from recorder._viewer.frame_encoding import still
 
 _MAX_CACHES = 128
 _MAX_CACHE_BYTES = 2**30
+_EXACT = {Compared.OBSERVATIONS, Compared.CHECKSUMS}
 _REQUEST_SECONDS = 3.0
 _LEAD_IN_SECONDS = 0.25
 """The time spent on frames just before a requested one, so that a step back finds them there."""
@@ -45,15 +47,27 @@ class ReplayWorker:
     """Keeps the latest caches in `folder`, and fills those that pages request."""
 
     def __init__(self, folder: Path, *, allow_import: bool) -> None:
-        self.drawing = threading.Lock()
-        """Held while an env exists: pygame and OpenGL cannot serve two at once."""
+        self.busy_with: str | None = None
+        """What is being drawn, in words."""
+        self._drawing = threading.Lock()
         self._folder, self._allow_import = folder, allow_import
         self._caches: dict[tuple[StoredEpisode, ReplayedView, str | None], FrameCache] = {}
         self._requests: dict[str, Request] = {}
         self._changed = threading.Condition()
         self._is_closed = False
+        self._good_frames = 0
         self._thread = threading.Thread(target=self._work, name="replay", daemon=True)
         self._thread.start()
+
+    @contextmanager
+    def drawing(self, what: str) -> Iterator[None]:
+        """Held while an env exists: pygame and OpenGL cannot serve two at once."""
+        with self._drawing:
+            self.busy_with = what
+            try:
+                yield
+            finally:
+                self.busy_with = None
 
     def close(self) -> None:
         """Stop the thread, after the step that it is playing."""
@@ -119,17 +133,21 @@ class ReplayWorker:
             if request is None:
                 continue
             cache = request.cache
+            cache.replayed_to = self._good_frames = 0
             try:
-                with self.drawing:
+                with self.drawing(cache.name):
                     if cache.episode.recipe != recipe:  # do not keep envs of two kinds alive
                         recipe = cache.episode.recipe
                         replayer = Replayer(allow_import=self._allow_import)
                     self._replay(cache, replayer)
             except USER_ERRORS as error:
-                cache.error = str(error)
+                # Rewards alone do not show that the frames before a mismatch were this episode's.
+                is_unsure = isinstance(error, Mismatch) and not compared_in(cache.episode) & _EXACT
+                cache.error, cache.total = str(error), 0 if is_unsure else self._good_frames
             except Exception as error:  # a bug of ours, which must not leave the page waiting
                 logger.exception("The replay of episode %s failed.", cache.episode.summary.id)
                 cache.error = f"The replay failed ({type(error).__name__}: {error})."
+                cache.total = 0
 
     def _replay(self, cache: FrameCache, replayer: Replayer) -> None:
         """Play from the start, for as long as a requested frame of `cache` lies ahead."""
@@ -150,3 +168,4 @@ class ReplayWorker:
                     seconds_to_draw = time.monotonic() - started if step else 0.0
                     if not cache.has(step):
                         cache.add(step, frame)
+                self._good_frames = step + 1

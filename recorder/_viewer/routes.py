@@ -1,6 +1,7 @@
 """The viewer's routes. They serve only its own page: they are no public interface."""
 
-import functools
+import gzip
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from recorder._viewer import episode_page, folder_page, maps, run_page, series
 from recorder._viewer.frame_cache import ClipCache, ReplayedView
 from recorder._viewer.frame_encoding import MAX_FRAMES, stored_stills
 from recorder._viewer.live import RunFolder
+from recorder._viewer.patches import Patches
 from recorder._viewer.replay_worker import ReplayWorker
 
 T = TypeVar("T")
@@ -32,7 +34,7 @@ class Routes:
     def __init__(self, folder: RunFolder, worker: ReplayWorker, clips: ClipCache) -> None:
         self._bottle = require("bottle", "view")
         self._folder, self._worker, self._clips = folder, worker, clips
-        self._overview_of = functools.lru_cache(maxsize=1)(run_page.overview)
+        self._patches = Patches()
 
     def application(self) -> Any:
         """The WSGI application."""
@@ -42,6 +44,7 @@ class Routes:
             "/api/map": self._map,
             "/api/episodes": self._listing,
             "/api/leave": self._leave,
+            "/api/busy": lambda: {"busy_with": self._worker.busy_with},
             _EPISODE: self._details,
             f"{_EPISODE}/curve": self._curve,
             f"{_EPISODE}/rows": self._rows,
@@ -51,25 +54,26 @@ class Routes:
         }
         app = self._bottle.Bottle()
         for route, answer in answers.items():
-            app.get(route, callback=self._with_errors(answer))
+            app.get(route, callback=self._as_json(answer))
         app.get(["/", "/static/<name:path>"], callback=self._files(_STATIC))
         app.get("/clips/<name>", callback=self._files(self._clips.folder))
         return app
 
     def _overview(self) -> Json:
-        live = self._folder.run(self._text("run"))
-        name = self._text("run") or live.path.resolve().name
+        path = self._folder.run(self._text("run")).path
+        answer: Json = {"name": self._text("run") or path.resolve().name, "seen": 0, "notes": []}
         if not self._text("run") and self._folder.runs():
-            return {"name": name, "notes": [], "is_folder": True}
-        run, notes = live.current()
-        facts = {} if run is None else self._overview_of(run)
-        return {"name": name, "notes": notes, "is_broken": live.is_broken, "seen": 0, **facts}
+            return self._changes({**answer, "is_folder": True})
+        run, notes = self._current()
+        facts = {"path": str(path)} if run is None else run_page.overview(run)
+        return self._changes({**answer, "notes": notes, **facts})
 
     def _comparison(self) -> Json:
-        return folder_page.comparison(self._folder.runs(), self._text("group") or None)
+        runs = self._folder.runs()
+        return self._changes(folder_page.comparison(runs, self._text("group") or None))
 
     def _map(self) -> Json:
-        return maps.cells(self._run(), self._text("column"))
+        return self._changes(maps.cells(self._run(), self._text("column")))
 
     def _listing(self) -> Json:
         selection = Selection(
@@ -100,10 +104,14 @@ class Routes:
     def _replayed(self, episode_id: str, view: ReplayedView) -> Json:
         cache = self._worker.cache(self._episode(episode_id), view, self._text("camera") or None)
         is_thumbnail = self._text("thumbnail") == "true"
+        if self._text("retry") == "true":
+            cache.retry()
         self._worker.request(
             self._text("page"), cache, self._count("step"), is_thumbnail=is_thumbnail
         )
-        return cache.read(self._count("start"), min(self._count("count"), MAX_FRAMES))
+        frames = cache.read(self._count("start"), min(self._count("count"), MAX_FRAMES))
+        busy_with = self._worker.busy_with
+        return {**frames, "waiting_for": None if busy_with == cache.name else busy_with}
 
     def _leave(self) -> Json:
         self._worker.leave(self._text("page"))
@@ -113,10 +121,21 @@ class Routes:
         options = VideoOptions(view=view, camera=self._text("camera") or None)
         return self._clips.describe(self._episode(episode_id), options)
 
-    def _run(self) -> RunIndex:
+    def _changes(self, answer: Json) -> Json:
+        return self._patches.since(self._text("since"), answer)
+
+    def _current(self) -> tuple[RunIndex | None, list[str]]:
+        """The run and its notes. A header lets the page notice when another run takes its place."""
         run, notes = self._folder.run(self._text("run")).current()
+        if run is not None:
+            started = min(file.header.start_time for file in run.files.values())
+            self._bottle.response.set_header("Run", f"{started} {run.path.resolve().as_uri()}")
+        return run, notes
+
+    def _run(self) -> RunIndex:
+        run, notes = self._current()
         if run is None:
-            raise InputError(" ".join(notes))
+            raise InputError(" ".join(notes) or "The run has no episode yet.")
         return run
 
     def _episode(self, episode_id: str) -> StoredEpisode:
@@ -138,13 +157,19 @@ class Routes:
             raise InputError(f"{name} is {count}, expected a step or a count from 0 on.")
         return count
 
-    def _with_errors(self, answer: Callable[..., Json]) -> Callable[..., Json]:
-        def handle(**arguments: str) -> Json:
+    def _as_json(self, answer: Callable[..., Json]) -> Callable[..., bytes]:
+        def handle(**arguments: str) -> bytes:
+            request, response = self._bottle.request, self._bottle.response
             try:
-                return answer(**arguments)
+                body = json.dumps(answer(**arguments), separators=(",", ":")).encode()
             except USER_ERRORS as error:
-                self._bottle.response.status = 404 if isinstance(error, NotFound) else 422
-                return {"error": str(error)}
+                response.status = 404 if isinstance(error, NotFound) else 422
+                body = json.dumps({"error": str(error)}).encode()
+            response.content_type = "application/json"
+            if "gzip" not in request.get_header("Accept-Encoding", ""):
+                return body
+            response.set_header("Content-Encoding", "gzip")
+            return gzip.compress(body, 3)
 
         return handle
 

@@ -1,5 +1,6 @@
 """What the page asks about a run, as JSON of a size that does not grow with the run."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -19,8 +20,10 @@ PAGE_ROWS = 25
 MAX_LISTED = 500
 _MAX_MARKS = 2000
 _MAX_ALARMS = 400
+_MAX_CELL_TEXT = 200
 
 
+@functools.lru_cache(maxsize=2)
 def overview(run: RunIndex) -> dict[str, Any]:
     """Totals, the score curve with its marks, and the discoveries. Steps are those of the job."""
     table = run.table
@@ -54,11 +57,10 @@ def _group(run: RunIndex, name: str, found: list[Discovery]) -> dict[str, Any]:
 def _visit(run: RunIndex, group: str, found: Discovery) -> dict[str, Any]:
     episode, frame = moment_of(run, found)
     is_bare = found.column == group != ROOM
+    label = str(found.value) if is_bare else label_of(found.column, found.value, group)
     return {
         "step": found.job_step,
-        "label": (str(found.value) if is_bare else label_of(found.column, found.value, group))[
-            :200
-        ],
+        "label": shortened(label),
         "episodes": found.episodes,
         "dropped": run.episode_in(found.row) is None,
         "id": None if episode is None else episode.summary.id,
@@ -82,11 +84,15 @@ def totals(run: RunIndex) -> dict[str, Any]:
 
 
 def not_finite(run: RunIndex) -> list[dict[str, Any]]:
-    """Where the score or a stat is NaN, inf or -inf: how often, and at some of which steps."""
+    """Where the score or a stat is NaN, inf or -inf: how often, when, and the first kept."""
     found = []
     for (name, kind), rows in non_finite_episodes(run.table).items():
-        steps = np.sort(run.table.job_steps[rows])[spread(len(rows), _MAX_ALARMS)].tolist()
-        found.append({"name": name, "kind": kind, "count": len(rows), "steps": steps})
+        rows = rows[np.argsort(run.table.job_steps[rows])]
+        steps = run.table.job_steps[rows[spread(len(rows), _MAX_ALARMS)]].tolist()
+        first = next(
+            (each.id for each in run.table.summaries(rows[run.table.is_kept(rows)][:1])), None
+        )
+        found.append({"name": name, "kind": kind, "count": len(rows), "steps": steps, "id": first})
     return found
 
 
@@ -96,10 +102,17 @@ def listing(run: RunIndex, selection: Selection, offset: int) -> dict[str, Any]:
     offset = max(0, min(offset, (total - 1) // PAGE_ROWS * PAGE_ROWS))
     rows = replace(selection, limit=offset + PAGE_ROWS).rows(run.table)[offset:]
     episodes = [summary_row(summary) for summary in run.table.summaries(rows)]
-    return {"total": total, "offset": offset, "page": PAGE_ROWS, "episodes": episodes}
+    top = next(run.table.summaries(replace(selection, limit=1).rows(run.table, dropped=True)), None)
+    dropped = summary_row(top) if top and top.id is None else None
+    return {"total": total, "offset": offset, "episodes": episodes, "dropped_top": dropped}
 
 
-def summary_row(summary: EpisodeSummary) -> dict[str, Any]:
+def shortened(text: str, most: int = _MAX_CELL_TEXT) -> str:
+    """The text, cut after `most` characters."""
+    return text if len(text) <= most else f"{text[:most]}…"
+
+
+def summary_row(summary: EpisodeSummary, most_text: int = _MAX_CELL_TEXT) -> dict[str, Any]:
     """A summary as JSON in which no number loses anything."""
     return {
         **summary_json(summary),
@@ -108,5 +121,6 @@ def summary_row(summary: EpisodeSummary) -> dict[str, Any]:
         "rooms": [str(room) for room in sorted(summary.rooms)],
         "job_step": summary.job_step,
         "stats": {name: json_number(value) for name, value in summary.stats.items()},
+        "reason": summary.reason and shortened(summary.reason, most_text),
         "ending": ending(summary),
     }

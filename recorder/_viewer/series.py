@@ -1,13 +1,16 @@
 """An episode's columns of numbers and text, as the page's curves and readouts need them."""
 
 import math
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from recorder._analysis.discoveries import follows_action
 from recorder._analysis.series import extremes, number_columns, value_columns
 from recorder._base.arrays import Array
 from recorder._base.errors import NotFound
+from recorder._data.names import INFOS, ROOM, as_final, find_column, under
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._video.cameras import camera_names
 
@@ -25,24 +28,51 @@ _MAX_VALUES = 60_000
 _MAX_TEXT = 20_000
 
 
-def shown_columns(episode: StoredEpisode) -> tuple[list[str], list[str]]:
-    """The columns that get a curve, and those that are shown as text."""
+def shown_columns(episode: StoredEpisode) -> tuple[list[str], list[str], list[str]]:
+    """The columns that get a curve, the pictures that get one on request, and those of text."""
     cameras, numbers = camera_names(episode.types), number_columns(episode)
-    paths = (path for path in value_columns(episode) if path not in cameras)
-    return numbers, [path for path in paths if not _is_number(episode, path)]
+    others = [path for path in value_columns(episode) if path not in numbers]
+    pictures = [path for path in others if _is_number(episode, path)]
+    return numbers, pictures, [path for path in others if path not in pictures + cameras]
+
+
+def lags(episode: StoredEpisode, name: str) -> bool:
+    """Whether a column describes the state after each action, which the next frame shows."""
+    is_state = any(under([name], each) for each in (ROOM, INFOS[:-1], *episode.header.track))
+    return is_state and follows_action(episode, name)
+
+
+def by_frame(
+    episode: StoredEpisode, name: str, first: int = 0, start: int = 0, stop: int | None = None
+) -> tuple[Array, Array]:
+    """A column's components at these frames, and for each frame whether it has a value.
+
+    The frame after the last action has the final observation, and the last row of what `lags`.
+    """
+    lag, stop = lags(episode, name), len(episode) + 1 if stop is None else stop
+    rows = max(start - lag, 0), stop - lag
+    blocks = chain([episode.read(name, 0, 0)], (x[name] for x in episode.blocks(name, *rows)))
+    parts, given = [_components(block, first) for block in blocks], [episode.given(name, *rows)]
+    if lag and not start:
+        parts, given = [parts[1][:1], *parts], [np.array([False]), *given]
+    is_observed = find_column("observations", [name]) and as_final(name) in episode.final_paths
+    if is_observed and start <= len(episode) < stop:
+        parts.append(_components(episode.final_leaves()[as_final(name)][None], first))
+        given.append(np.array([True]))
+    return np.concatenate(parts), np.concatenate(given)
 
 
 def curve(episode: StoredEpisode, name: str, first: int = 0) -> dict[str, Any]:
     """The components of a column from `first` on. A long one is thinned, and keeps its peaks."""
     _check_column(episode, name, numbers=True)
-    blocks = [_components(block[name], first) for block in episode.blocks(name)]
-    values, given = np.concatenate(blocks), episode.given(name)
+    values, given = by_frame(episode, name, first)
     steps = np.arange(len(values))
     if len(values) > _MAX_POINTS or values.size > _MAX_VALUES:
         steps = _telling_steps(np.where(given[:, None], values.astype(float), np.nan))
     return {
         "name": name,
         "first": first,
+        "frames": len(values),
         "shape": episode.types[name].shape,
         "steps": steps.tolist(),
         "values": [_masked(json_numbers(each), given[steps]) for each in values[steps].T],
@@ -50,15 +80,11 @@ def curve(episode: StoredEpisode, name: str, first: int = 0) -> dict[str, Any]:
 
 
 def window(episode: StoredEpisode, name: str, start: int, first: int = 0) -> dict[str, Any]:
-    """The exact rows from `start` on: each a list of numbers or a text, or None if not given."""
+    """The exact values from frame `start` on: lists of numbers, texts, or None if not given."""
     _check_column(episode, name)
-    stop = start + WINDOW_ROWS
-    rows = episode.read(name, start, stop)
-    if _is_number(episode, name):
-        shown: list[Any] = [json_numbers(row) for row in _components(rows, first)]
-    else:
-        shown = [_text(row) for row in rows]
-    return {"start": start, "rows": _masked(shown, episode.given(name, start, stop))}
+    rows, given = by_frame(episode, name, first, start, start + WINDOW_ROWS)
+    shown: list[Any] = [(json_numbers if _is_number(episode, name) else _text)(row) for row in rows]
+    return {"start": start, "rows": _masked(shown, given)}
 
 
 def _is_number(episode: StoredEpisode, name: str) -> bool:
@@ -72,7 +98,7 @@ def _check_column(episode: StoredEpisode, name: str, *, numbers: bool = False) -
 
 def _components(rows: Array, first: int) -> Array:
     flat = rows.reshape(len(rows), math.prod(rows.shape[1:]))
-    return flat[:, first : first + COMPONENTS].copy()
+    return flat[:, first : first + COMPONENTS].copy() if rows.dtype.kind in "biuf" else flat
 
 
 def _masked(values: list[Any], given: Array) -> list[Any]:

@@ -19,7 +19,7 @@ from recorder._viewer.replay_worker import ReplayWorker
 from recorder._viewer.routes import Routes
 
 # Any port: an SSH tunnel may use another on the laptop. A foreign name is a page that has
-# pointed its own DNS at loopback.
+# pointed its own DNS at loopback, or a proxy such as JupyterHub's, which needs the secret.
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
@@ -30,7 +30,7 @@ _HEADERS = {
 
 
 class Server(socketserver.ThreadingMixIn, WSGIServer):
-    """Serves `app` behind the checks of the Host name and the secret.
+    """Serves `app` behind a check of the secret, or without one of the Host name.
 
     The secret is the first level of every path. A cookie would not do: browsers send those to all
     ports of a host, and so to other users' servers.
@@ -59,16 +59,15 @@ class Server(socketserver.ThreadingMixIn, WSGIServer):
             start("403 Forbidden", [("Content-Type", "text/plain")])
             return [refusal.encode()]
         if not request["PATH_INFO"]:  # without its last slash, the page's own links would miss
-            start("302 Found", [("Location", f"/{self._secret}/")])
+            start("302 Found", [("Location", f"{self._secret}/")])
             return []
         return self._app(request, start)
 
     def _refusal(self, request: WSGIEnvironment) -> str | None:
         """Why this request gets no answer, if so. It takes the secret off the request's path."""
-        if not _LOOPBACK.fullmatch(request.get("HTTP_HOST", "")):
-            return "This viewer answers only to localhost."
         if self._secret is None:
-            return None
+            is_local = _LOOPBACK.fullmatch(request.get("HTTP_HOST", ""))
+            return None if is_local else "Without --token, this viewer answers only to localhost."
         given = shift_path_info(request) or ""
         if secrets.compare_digest(given.encode(), self._secret.encode()):
             return None
@@ -84,9 +83,7 @@ class _QuietHandler(WSGIRequestHandler):
 def serving(
     path: Path, port: int, *, allow_import: bool = False, token: bool = False
 ) -> Iterator[Server]:
-    """A server that is bound to loopback, ready for `serve_forever`."""
-    if not path.exists():
-        raise FileNotFoundError(f"{path}: no such run folder or file.")
+    """A server that is bound to loopback, ready for `serve_forever`. `path` may appear later."""
     if not 0 <= port < 2**16:
         raise InputError(f"--port is {port}, expected 0 to 65535.")
     with (

@@ -205,7 +205,7 @@ def test_a_live_run_loses_neither_a_click_nor_the_focus(page, serve, tmp_path):
         link.hover()
         page.mouse.down()
         add_episode(recorder, {"rewards": [1.0]})
-        with page.expect_response(lambda r: "api/run" in r.url and r.json()["seen"] == 3):
+        with page.expect_response(lambda r: "api/run" in r.url and r.json().get("seen") == 3):
             pass
         page.wait_for_timeout(200)
         page.mouse.up()

@@ -51,11 +51,13 @@ export function flush() {
 // Whether the address has changed, but the event that says so has yet to come.
 export const isLeaving = () => location.hash !== seen;
 
+// `show` gets the state that was left.
 export function onNavigation(show) {
   addEventListener("hashchange", () => {
     cancel();
+    const left = state;
     [state, seen] = [parse(location.hash), location.hash];
-    show();
+    show(left);
   });
   addEventListener("click", flush, { capture: true });
 }

@@ -8,6 +8,7 @@ const PALETTE = [
   "#e8739b", "#7d8ba1", "#d4b106", "#56c7a5", "#b5562b", "#79b2f2", "#4c55b8", "#6dbb4a",
 ];
 const WHOLE_STEPS = Array.from({ length: 16 }, (_, power) => [1, 2, 5].map((n) => n * 10 ** power)).flat();
+const DRAG_PIXELS = 6;
 const PIXELS_A_DIGIT = 6.6;
 
 export const paletteColor = (index) => PALETTE[index % PALETTE.length];
@@ -97,15 +98,27 @@ export class Chart {
 
 // Name what the pointer is over, and open it on a click.
 // `find(x, y)` gives null, or `{ x, y, text, open }` with `open` only if there is something to open.
-export function addTips(area, find) {
-  const tip = element("div", { className: "tip", hidden: true });
-  area.append(tip);
-  const under = (event) => {
-    const { left, top } = area.getBoundingClientRect();
-    return find(event.clientX - left, event.clientY - top);
+// A drag calls `choose([left, right], [top, bottom])`, in pixels.
+export function addTips(area, find, choose) {
+  const [tip, box] = ["tip", "drag"].map((className) => element("div", { className, hidden: true }));
+  area.append(tip, box);
+  let start = null;
+  const at = ({ clientX, clientY }) => {
+    const { left, top, width, height } = area.getBoundingClientRect();
+    return [Math.max(0, Math.min(width, clientX - left)), Math.max(0, Math.min(height, clientY - top))];
   };
-  area.onmousemove = (event) => {
-    const found = under(event);
+  const spans = (event) => at(event).map((end, axis) => [Math.min(start[axis], end), Math.max(start[axis], end)]);
+  area.onpointerdown = (event) => {
+    start = event.button ? null : at(event);
+    area.setPointerCapture(event.pointerId);
+  };
+  area.onpointermove = (event) => {
+    if (start && choose) {
+      const [[left, right], [top, bottom]] = spans(event);
+      box.hidden = right - left < DRAG_PIXELS;
+      Object.assign(box.style, { left: `${left}px`, width: `${right - left}px`, top: `${top}px`, height: `${bottom - top}px` });
+    }
+    const found = box.hidden && find(...at(event));
     tip.hidden = !found;
     area.style.cursor = found?.open ? "pointer" : "";
     if (!found) return;
@@ -113,6 +126,10 @@ export function addTips(area, find) {
     const across = (-100 * found.x) / area.clientWidth; // so that it stays inside at both edges
     Object.assign(tip.style, { left: `${found.x}px`, top: `${found.y}px`, translate: `${across}% -140%` });
   };
-  area.onmouseleave = () => { tip.hidden = true; };
-  area.onclick = (event) => under(event)?.open?.();
+  area.onpointerup = (event) => {
+    if (!box.hidden) choose(...spans(event));
+    else if (start) find(...at(event))?.open?.();
+  };
+  area.onlostpointercapture = () => { [start, box.hidden] = [null, true]; };
+  area.onpointerleave = () => { tip.hidden = true; };
 }

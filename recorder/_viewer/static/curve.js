@@ -44,7 +44,7 @@ export class Curve {
   show(step) {
     this.#step = step;
     this.#playhead.style.left = `${(100 * step) / this.#episode.length}%`;
-    const row = step < this.#episode.length ? this.#row(step) : this.#outputs.map(() => "end");
+    const row = step < this.#data.frames ? this.#row(step) : this.#outputs.map(() => "end");
     this.#outputs.forEach((output, index) => {
       output.textContent = row === undefined ? "…" : format(row?.[index]);
     });
@@ -64,7 +64,7 @@ export class Curve {
   #load(data) {
     const { name, first, shape, steps, values } = (this.#data = data);
     this.#rows?.close();
-    const isThinned = steps.length < this.#episode.length;
+    const isThinned = steps.length < data.frames;
     this.#rows = isThinned ? new Rows(this.#episode, { column: name, first }, () => this.show(this.#step)) : null;
     this.#alone = null;
     this.#outputs = values.map(() => element("output", {}));
@@ -105,7 +105,7 @@ export class Curve {
   #draw() {
     const { steps, values } = this.#data;
     const isShown = (index) => this.#alone === null || this.#alone === index;
-    // The last row's value holds until the end.
+    // The last value holds until the end.
     const lists = values.map((each, index) => [...each, each.at(-1)].map((value) => (isShown(index) ? value : null)));
     this.#chart.show([...steps, this.#episode.length], lists, this.#episode.length, new Scale(lists, 0.08));
     [...this.#legend.children].forEach((button, index) => {

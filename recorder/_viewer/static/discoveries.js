@@ -6,26 +6,27 @@ import { CellMap } from "./map.js";
 import { Scale, counted, format } from "./numbers.js";
 import { $, element, reconcile, say, showChips } from "./page.js";
 import { STEPS_LABEL, TOP_HEIGHT } from "./score_chart.js";
-import { insist } from "./server.js";
+import { Offline, follow } from "./server.js";
 import { addThumbnail } from "./thumbnails.js";
 
 const SHORT_STRIP = 24;
 
 let coverage = null;
 let map = null;
-let shown = {}; // the overview, and the names of the coverage and the map that were drawn from it
+let shown = {}; // the overview, the name of its run, and those of its coverage and its map
+const askMap = follow("map");
 
-export function showDiscoveries(run) {
+export async function showDiscoveries(run) {
   const names = run.discoveries.map(({ name }) => name);
   const chosen = (key, among) => (among.includes(state[key]) ? state[key] : among[0]);
-  const wanted = { run, coverage: chosen("coverage", names), map: chosen("map", run.maps) };
-  if (Object.keys(wanted).every((key) => wanted[key] === shown[key])) return;
-  shown = wanted;
+  const before = shown;
+  shown = { run, of: state.run, coverage: chosen("coverage", names), map: chosen("map", run.maps) };
   showChoice("coverage", "Coverage", names);
   showChoice("map", "Map", run.maps);
   if (shown.coverage) showCoverage(run.discoveries[names.indexOf(shown.coverage)], run.last_step);
-  if (shown.map) showMap();
-  showVisits(run.discoveries);
+  if (run !== before.run || shown.of !== before.of) showVisits(run.discoveries);
+  if (shown.map !== before.map || shown.of !== before.of) map?.clear();
+  if (shown.map) await showMap(shown);
 }
 
 // The heading of the card `key`, with a button for each name if there are several.
@@ -47,17 +48,16 @@ function showCoverage({ coverage: { step, count }, total }, lastStep) {
   coverage.show([...step, end], [[...count, total]], end * 1.01, new Scale([[0, total]]));
 }
 
-async function showMap() {
+async function showMap(asked) {
   const action = ({ step, id, frame }) => ({
     text: `first at step ${format(step)}, ${id ? `by ${id}: click to watch` : "by an episode that was not kept"}`,
     open: id && (() => go({ episode: id, frame })),
   });
-  map ??= new CellMap($("map"), { height: TOP_HEIGHT - 20, action });
-  const asked = shown;
-  const answer = await insist("map", { column: asked.map }, () => shown === asked).catch((error) => {
-    $("map-title").textContent = error.message;
+  map ??= new CellMap($("map"), { action });
+  const answer = await askMap({ column: asked.map }).catch((error) => {
+    if (!(error instanceof Offline)) $("map-title").textContent = error.message;
   });
-  if (answer) map.show(answer);
+  if (answer && asked.map === shown.map && asked.of === shown.of) map.show(answer);
 }
 
 function showVisits(groups) {

@@ -4,7 +4,7 @@ import { amend, go, isLeaving, state } from "./address.js";
 import { Curve, sizeOf } from "./curve.js";
 import { Texts, showFacts } from "./facts.js";
 import { format } from "./numbers.js";
-import { $, element, say } from "./page.js";
+import { $, element, say, showChips } from "./page.js";
 import { Path } from "./path.js";
 import { Player } from "./player.js";
 import { Screen } from "./screen.js";
@@ -50,6 +50,7 @@ export async function showEpisode() {
   say($("episode-message"), null);
   $("episode-body").hidden = false;
   $("episode-title").textContent = `Episode ${episode.id}`;
+  say($("download-note"), null);
   showFacts(episode);
   followAddress();
   for (const follower of makeFollowers()) {
@@ -61,10 +62,12 @@ export async function showEpisode() {
 }
 
 function* makeFollowers() {
-  const { curves, paths } = episode;
+  const { curves, paths, pictures, lagging } = episode;
   const seek = (step) => player.seek(step);
   $("paths").hidden = !paths.length;
-  $("curves-card").hidden = !curves.length;
+  $("curves-card").hidden = !curves.length && !pictures.length;
+  say($("lagging"), lagging.length ? `Step n shows row n − 1 of what the last action led to: ${lagging.join(", ")}.` : null);
+  showPictures(pictures, seek);
   yield new Texts(episode);
   for (const path of paths) yield new Path($("paths"), path, seek);
   const across = curves.filter(({ shape }) => sizeOf(shape) <= 4).length > 5 ? 2 : 1;
@@ -74,6 +77,18 @@ function* makeFollowers() {
   for (const [index, curve] of curves.entries()) {
     yield new Curve($("curves"), episode, curve, { height, seek, label: index >= curves.length - across ? "step" : null });
   }
+}
+
+// Whatever is taken for a picture may be a board or a stack of vectors, so a click gives it a curve.
+function showPictures(names, seek) {
+  const place = opened;
+  showChips($("pictures"), names.map((name) => [name, `${name} as numbers`]), null, async (column) => {
+    showPictures(names.filter((name) => name !== column), seek);
+    const data = await insist(episodePath(place.id, "curve"), { column }, () => opened === place).catch((error) => say($("lagging"), error.message));
+    if (!data) return;
+    followers.push(new Curve($("curves"), episode, data, { height: 150, seek, label: "step" }));
+    showStep();
+  });
 }
 
 function followAddress() {
@@ -120,14 +135,17 @@ function goToNext({ next }) {
 }
 
 async function download() {
-  const { id } = episode;
+  const [{ id, run }, { view, camera }] = [opened, screen];
+  const note = (text) => opened?.id === id && say($("download-note"), text);
   Object.assign($("download"), { disabled: true, textContent: "Encoding…" });
   try {
-    const clip = await ask(episodePath(id, screen.view), { camera: screen.camera });
-    const name = `episode_${id.replace(":", "_")}_${clip.view}.${clip.screens ? "cast" : "mp4"}`;
-    element("a", { href: clip.url, download: name }).click();
+    for (let other; (other = (await ask("busy")).busy_with); await sleep(300)) note(`The download is waiting for ${other}.`);
+    note(null);
+    const clip = await ask(episodePath(id, view), { run, camera }, { isSlow: true });
+    const name = ["episode", id, clip.view, camera].filter(Boolean).join("_").replace(/[:/]/g, "_");
+    element("a", { href: clip.url, download: `${name}.${clip.screens ? "cast" : "mp4"}` }).click();
   } catch (error) {
-    if (episode?.id === id) say($("view-note"), error.message);
+    note(error.message);
   }
   Object.assign($("download"), { disabled: false, textContent: "Download" });
 }
@@ -144,7 +162,7 @@ const KEYS = {
 document.addEventListener("keydown", (event) => {
   const key = event.key.toLowerCase();
   if (!opened || !KEYS[key] || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.target.matches(key === " " ? "button, select" : "select")) return; // the key is theirs
+  if (key === " " && event.target.matches("button, select")) return; // the key is theirs
   event.preventDefault();
   if (key === "n" && (!episode || isLeaving())) skips++;
   else if (episode) KEYS[key]();

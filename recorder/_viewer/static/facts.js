@@ -28,12 +28,10 @@ export function showFacts(episode) {
 
 // The text of each such column at the cursor.
 export class Texts {
-  #length;
   #columns;
   #step = 0;
 
   constructor(episode) {
-    this.#length = episode.length;
     this.#columns = episode.texts.map((name) => ({
       name,
       output: element("output", {}),
@@ -46,7 +44,7 @@ export class Texts {
   show(step) {
     this.#step = step;
     for (const { output, rows } of this.#columns) {
-      const text = step < this.#length ? rows.at(step) : null;
+      const text = rows.at(step);
       output.textContent = text === undefined ? "…" : text ?? "–";
     }
   }

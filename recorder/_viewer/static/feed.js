@@ -12,6 +12,7 @@ const POLL_MS = 120;
 export class Feed {
   // The server's last answer, which says of a replay how far it is. Null before the first.
   latest = null;
+  // Why `total`, the number of frames, is less than the episode has.
   failure = null;
   total;
   // Settles with the first answer.
@@ -38,7 +39,7 @@ export class Feed {
   }
 
   get isReplaying() {
-    return this.isReplay && !this.failure && (this.latest?.drawn ?? 0) < this.total;
+    return this.isReplay && (this.latest?.drawn ?? 0) < this.total;
   }
 
   // `{ data, isText }`, or undefined if the frame has not come.
@@ -59,18 +60,18 @@ export class Feed {
 
   async #fetch(path, query, after, onChange) {
     await after;
-    while (!this.#isClosed && !this.failure) {
+    while (!this.#isClosed && this.total) {
       const gap = this.#nearestGap();
       const step = this.#step;
       let hasGained = false;
       if (gap.count || this.isReplaying) {
-        const asking = insist(path, { ...query, ...gap, step }, () => !this.#isClosed);
-        const answer = await asking.catch((error) => ({ failure: error.message }));
+        const asking = insist(path, { ...query, ...gap, step, retry: !this.latest && !this.isThumbnail }, () => !this.#isClosed);
+        const answer = await asking.catch((error) => ({ failure: error.message, total: 0, frames: [] }));
         if (!answer) break;
         hasGained = this.#take(answer);
         onChange();
       }
-      if (hasGained || step !== this.#step || this.#isClosed || this.failure) continue;
+      if (hasGained || step !== this.#step || this.#isClosed || !this.total) continue;
       const moved = new Promise((resolve) => { this.#wake = resolve; });
       await (gap.count || this.isReplaying ? Promise.race([moved, sleep(POLL_MS)]) : moved);
     }
@@ -95,17 +96,11 @@ export class Feed {
 
   // Keep an answer's frames, and say whether it had any.
   #take({ failure, start, frames, ...facts }) {
-    if (failure) {
-      this.failure = failure;
-      this.#frames.clear();
-      return false;
-    }
-    this.latest = facts;
-    this.total = facts.total;
+    [this.failure, this.latest, this.total] = [failure, facts, facts.total];
     frames.forEach((data, index) => {
       if (data !== null) this.#frames.set(start + index, { data, isText: facts.is_text });
     });
-    for (const step of this.#frames.keys()) if (Math.abs(step - this.#step) > KEPT) this.#frames.delete(step);
+    for (const step of this.#frames.keys()) if (step >= this.total || Math.abs(step - this.#step) > KEPT) this.#frames.delete(step);
     return frames.some((data) => data !== null);
   }
 }

@@ -4,6 +4,7 @@ import { colored } from "./ansi.js";
 import { element, say } from "./page.js";
 
 const SHARP_PIXELS = 256 * 256;
+const TERMINAL_COLUMNS = 160;
 
 export class Pane {
   #canvas = element("canvas", { hidden: true });
@@ -33,7 +34,7 @@ export class Pane {
       const { step, frame, caption } = this.#next;
       this.#next = null;
       if (frame && frame !== this.#shown) {
-        if (frame.isText) this.#text.replaceChildren(...colored(frame.data));
+        if (frame.isText) this.#write(frame.data);
         else await this.#paint(frame.data);
         [this.#text.hidden, this.#canvas.hidden] = [!frame.isText, frame.isText];
         this.#shown = frame;
@@ -43,6 +44,15 @@ export class Pane {
       say(this.#caption, caption);
     }
     this.#isDrawing = false;
+  }
+
+  // A terminal's screen keeps its rows, and the style sheet scales it to fit. Prose wraps.
+  #write(screen) {
+    this.#text.replaceChildren(...colored(screen));
+    const rows = this.#text.textContent.split("\n");
+    const columns = Math.max(...rows.map((row) => row.length));
+    this.#text.classList.toggle("terminal", rows.length > 1 && columns <= TERMINAL_COLUMNS);
+    this.#text.style.cssText = `--rows: ${rows.length}; --columns: ${columns || 1}`;
   }
 
   async #paint(url) {

@@ -5,8 +5,6 @@ import { format } from "./numbers.js";
 import { element, themeColor } from "./page.js";
 import { insist } from "./server.js";
 
-const HEIGHT = 260;
-
 export class Path {
   #path;
   #card;
@@ -25,7 +23,7 @@ export class Path {
       const frame = path.frame.find((_, move) => path.x[move] === x && path.y[move] === y);
       return frame === undefined ? { text: "not in this episode" } : { text: `here at step ${format(frame)}`, open: () => seek(frame) };
     };
-    this.#map = new CellMap(this.#card, { height: HEIGHT, action, draw: (context) => this.#draw(context) });
+    this.#map = new CellMap(this.#card, { action, path, draw: (context) => this.#draw(context) });
     this.#map.area.append(this.#here);
     insist("map", { column: path.name }, () => this.#card.isConnected)
       .then((map) => map && this.#map.show(map))
@@ -36,7 +34,7 @@ export class Path {
     this.#step = step;
     const { x, y, frame, cut_at: cutAt } = this.#path;
     const move = frame.findLastIndex((each) => each <= step);
-    this.#here.hidden = !this.#map.isDrawn || move < 0 || step >= (cutAt ?? Infinity);
+    this.#here.hidden = !this.#map.isDrawn || move < 0 || step >= (cutAt ?? Infinity) || !this.#map.isInView(x[move], y[move]);
     if (this.#here.hidden) return;
     [this.#here.style.left, this.#here.style.top] = this.#map.position(x[move], y[move]).map((pixels) => `${pixels}px`);
   }

@@ -20,9 +20,9 @@ export class Rows {
   // A list of numbers or a text; null if the row has no value; undefined while it is on its way.
   at(step) {
     const start = step - (step % WINDOW);
-    const missing = [start, start + WINDOW].find((each) => each < this.#episode.length && !this.#windows.has(each));
+    const missing = [start, start + WINDOW].find((each) => each <= this.#episode.length && !this.#windows.has(each));
     if (missing !== undefined && !this.#isLoading) this.#load(missing);
-    return this.#windows.get(start)?.[step - start];
+    return this.#windows.has(start) ? this.#windows.get(start)[step - start] ?? null : undefined;
   }
 
   close() {

@@ -1,30 +1,29 @@
 // The run's page: totals, scores, discoveries and the table of kept episodes.
 
-import { state } from "./address.js";
 import { showDiscoveries } from "./discoveries.js";
 import { counted, format } from "./numbers.js";
-import { $, listFacts, say } from "./page.js";
+import { $, element, episodeLink, listFacts, say } from "./page.js";
 import { ScoreChart } from "./score_chart.js";
 import { showTable } from "./table.js";
 
+const ALARM_LINES = 3;
+
 let scores = null;
-let drawn = { signature: null, run: null };
+let drawn = null;
 
 export async function showRun(run) {
-  $("empty").hidden = run.seen > 0 || run.is_broken;
-  $("overview").hidden = run.seen === 0;
-  if (run.seen === 0) return;
-  const signature = JSON.stringify([state.run, run]);
-  if (signature !== drawn.signature) {
-    drawn = { signature, run };
+  const isWaiting = !run.seen && !run.notes.length;
+  say($("empty"), isWaiting ? `Waiting for the first episode${run.path ? ` in ${run.path}` : ""}.` : null);
+  $("overview").hidden = !run.seen;
+  if (!run.seen) return;
+  if (run !== drawn) {
+    drawn = run;
     showTotals(run);
-    say($("alarm"), run.not_finite.map((each) => alarm(each, run)).join("\n"));
-    $("alarm-legend").hidden = !run.not_finite.length;
+    showAlarms(run);
     scores ??= new ScoreChart($("scores"));
     scores.show(run);
   }
-  showDiscoveries(drawn.run);
-  await showTable(drawn.run);
+  await Promise.all([showDiscoveries(run), showTable(run)]);
 }
 
 function showTotals(run) {
@@ -39,8 +38,16 @@ function showTotals(run) {
   listFacts($("totals"), totals.filter(Boolean).map(([name, value]) => [name, format(value)]));
 }
 
-function alarm({ name, kind, count, steps }, run) {
-  const [first, last] = [format(steps[0]), format(steps.at(-1))];
-  const when = first === last ? `at step ${first}` : `from step ${first} to step ${last}`;
-  return `The ${name} is ${kind} in ${format(count)} of ${counted(run.seen, "episode")}, ${when}.`;
+function showAlarms({ not_finite: broken, seen }) {
+  const line = ({ name, kind, count, steps, id }) => {
+    const [first, last] = [format(steps[0]), format(steps.at(-1))];
+    const when = first === last ? `at step ${first}` : `from step ${first} to step ${last}`;
+    const text = `The ${name} is ${kind} in ${format(count)} of ${counted(seen, "episode")}, ${when}.`;
+    return element("div", { title: id ? "Watch the first that was kept" : "None of them was kept" }, id ? episodeLink(id, text) : text);
+  };
+  $("alarm").hidden = $("alarm-legend").hidden = !broken.length;
+  $("more-alarms").hidden = broken.length <= ALARM_LINES;
+  $("more-alarms").firstChild.textContent = `${broken.length - ALARM_LINES} more like these`;
+  $("alarm").replaceChildren(...broken.slice(0, ALARM_LINES).map(line));
+  $("more-alarms").lastChild.replaceChildren(...broken.slice(ALARM_LINES).map(line));
 }

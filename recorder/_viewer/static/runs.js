@@ -5,20 +5,20 @@ import { Chart, line, paletteColor } from "./charts.js";
 import { format } from "./numbers.js";
 import { $, element, noClickUnderWay, reconcile } from "./page.js";
 import { STEPS_LABEL } from "./score_chart.js";
-import { ask } from "./server.js";
+import { follow } from "./server.js";
 
 const HEIGHT = 320;
 
 let chart = null;
 let drawn = null;
-let latestRequest = 0;
+const askRuns = follow("runs");
 
 export async function showRuns() {
-  const request = ++latestRequest;
-  const answer = await ask("runs", { group: state.group }).catch(() => null); // the next poll tries again
+  const { group } = state;
+  const answer = await askRuns({ group }).catch(() => null); // the next poll tries again
   await noClickUnderWay();
-  if (!answer || request !== latestRequest || JSON.stringify(answer) === drawn) return;
-  drawn = JSON.stringify(answer);
+  if (!answer || group !== state.group || answer === drawn) return;
+  drawn = answer;
   reconcile($("group"), ["", ...answer.keys], (key) => element("option", { value: key }, key || "nothing"));
   $("group").value = answer.key ?? "";
   $("group").parentElement.hidden = !answer.keys.length;

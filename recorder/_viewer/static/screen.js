@@ -28,22 +28,22 @@ export class Screen {
   // `events` has `changed()`, for new frames, and `choose({ view, camera })`, for a click.
   constructor(episode, { view, camera, frame }, events) {
     [this.#episode, this.#events, this.#step] = [episode, events, frame];
-    if (this.#hasAgentView && (view === "agent" || !episode.has_recipe)) this.#openAgentView(camera);
+    if (this.#hasAgentView && (view === "agent" || camera || !episode.has_recipe)) this.#openAgentView(camera);
     else this.#openGame();
   }
 
   get last() {
-    const totals = this.#working.map(({ feed }) => feed.total);
-    return totals.length ? Math.max(...totals) - 1 : this.#episode.length;
+    const totals = this.#panes.map(({ feed }) => (feed.failure ? this.#episode.length + 1 : feed.total));
+    return Math.max(...totals) - 1;
   }
 
   get hasFrames() {
-    return this.#working.length > 0;
+    return this.#panes.some(({ feed }) => feed.total > 0);
   }
 
   // Whether playing may go on to this step.
   has(step) {
-    return this.#working.every(({ feed }) => step >= feed.total || feed.frame(step) || this.#standInFrame(step));
+    return this.#panes.every(({ feed }) => step >= feed.total || feed.frame(step) || this.#standInFrame(step));
   }
 
   show(step) {
@@ -65,11 +65,7 @@ export class Screen {
   }
 
   get #hasAgentView() {
-    return this.#episode.cameras.length > 0 || this.#episode.has_checksums;
-  }
-
-  get #working() {
-    return this.#panes.filter(({ feed }) => !feed.failure);
+    return this.#episode.cameras.length > 0 || this.#episode.replays_cameras;
   }
 
   // Stored frames stand in for those of the game that the replay has not drawn yet.
@@ -100,7 +96,7 @@ export class Screen {
 
   #openAgentView(camera) {
     const { cameras } = this.#episode;
-    const chosen = cameras.filter(({ name }) => name === camera);
+    const chosen = [cameras.find(({ name }) => name === camera) ?? cameras.find(({ name }) => `/${name}/`.includes(`/${camera}/`))].filter(Boolean);
     [this.view, this.camera] = ["agent", cameras.length ? chosen[0]?.name : camera];
     if (!cameras.length) return this.#setPanes([{ feed: this.#feed({ view: "agent", camera }) }]);
     const shown = chosen.length ? chosen : cameras.slice(0, SIDE_BY_SIDE);
@@ -129,11 +125,10 @@ export class Screen {
   }
 
   #caption(feed, name, isStandIn) {
-    if (feed.failure) return feed.failure;
-    if (this.#step >= feed.total) return "This column has no frame after the last step.";
+    if (this.#step >= feed.total) return feed.failure ?? "This column has no frame after the last step.";
     if (feed.isReplaying) {
-      const { drawn = 0, replayed_to: reached = 0 } = feed.latest ?? {};
-      const progress = `Replaying: at step ${format(reached)}, ${format(drawn)} of ${format(feed.total)} frames drawn`;
+      const { drawn = 0, replayed_to: reached = 0, waiting_for: other } = feed.latest ?? {};
+      const progress = other ? `Waiting for ${other}` : `Replaying: at step ${format(reached)}, ${format(drawn)} of ${format(feed.total)} frames drawn`;
       return isStandIn ? `Stored frame. ${progress}` : progress;
     }
     return name && this.#cameraNames.length > 1 ? shortName(name, this.#cameraNames) : null;
@@ -142,14 +137,14 @@ export class Screen {
   #showControls() {
     $("screen").hidden = $("download").hidden = !this.hasFrames;
     say($("screen-message"), this.hasFrames ? null : this.#panes[0].feed.failure);
-    say($("view-note"), this.#note);
+    say($("view-note"), this.#note ?? (this.hasFrames ? this.#panes[0].feed.failure : null));
     $("views").hidden = !this.#hasAgentView || !this.#episode.has_recipe;
     for (const button of $("views").children) button.ariaPressed = button.dataset.view === this.view;
     const names = this.#cameraNames;
     $("cameras").hidden = this.view !== "agent" || names.length < 2;
     const all = names.length > SIDE_BY_SIDE ? `first ${SIDE_BY_SIDE}` : "all";
     const choices = [...(this.#episode.cameras.length ? [["", all]] : []), ...names.map((name) => [name, shortName(name, names)])];
-    const chosen = this.camera ?? this.#panes[0].feed.latest?.camera ?? "";
+    const chosen = this.#panes[0].feed.latest?.camera ?? this.camera ?? "";
     showChips($("cameras"), choices, chosen, (camera) => this.#events.choose({ view: "agent", camera }));
   }
 }

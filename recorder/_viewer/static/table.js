@@ -23,14 +23,18 @@ const FILTERS = {
   max_score: { read: bound(+1), rule: "A score is a number, such as -0.5." },
 };
 
+// The start of a number, such as "-" or "1,0", is neither a filter nor a mistake yet.
+const isUnfinished = (text) => text.trim() && Number.isNaN(parse(text)) && ["0", "00", "000"].some((rest) => !Number.isNaN(parse(text + rest)));
+
 let run = null;
+let watched = {};
 let shown = null; // the query of the rows that are on the page
 let isCurrent = false;
 let latestRequest = 0;
 
-// "-score" is the highest score first.
+// "-score" is the highest score first. A name that begins with a sign has "+" for the lowest first.
 const order = () => state.sort ?? "-job_step";
-const sortKey = () => order().replace(/^-/, "");
+const sortKey = () => order().replace(/^[-+]/, "");
 const pageNumber = () => Math.max(1, Number.parseInt(state.page, 10) || 1);
 
 function columns() {
@@ -49,6 +53,12 @@ function columns() {
   ].filter(Boolean);
 }
 
+// Mark the row of this `{ run, episode }`, from which the reader comes back.
+export function markWatched(place = watched) {
+  watched = place;
+  for (const row of $("episodes").children) row.ariaCurrent = place.run === state.run && row.firstChild.textContent === place.episode;
+}
+
 // Bring the table up to date with the address, and with `overview` if the run has changed.
 export async function showTable(overview = run) {
   if (overview !== run) [run, isCurrent] = [overview, false];
@@ -58,12 +68,14 @@ export async function showTable(overview = run) {
   const query = filters && { run: state.run, ...filters, sort: sortKey(), reverse: order().startsWith("-"), offset };
   const signature = JSON.stringify(query);
   const request = ++latestRequest;
+  $("listing").classList.toggle("stale", signature !== shown);
   if (signature === shown && isCurrent) return;
+  if (shown && JSON.parse(shown).run !== state.run) clear(null);
   if (!query) return clear(null);
   try {
     const listing = await ask("episodes", query);
     await noClickUnderWay();
-    if (request !== latestRequest || (signature === shown && wouldDropFocus(listing))) return;
+    if (request !== latestRequest) return;
     showRows(listing, Object.keys(filters).length > 0);
     [shown, isCurrent] = [signature, true];
   } catch (error) {
@@ -77,7 +89,8 @@ function readFilters() {
   let problem = "";
   for (const [name, { read, rule }] of Object.entries(FILTERS)) {
     const text = state[name] ?? "";
-    if (boxes[name].value !== text) boxes[name].value = text;
+    const isTyping = document.activeElement === boxes[name] && isUnfinished(boxes[name].value);
+    if (boxes[name].value !== text && !isTyping) boxes[name].value = text;
     if (text.trim()) filters[name] = read(text);
     boxes[name].ariaInvalid = filters[name] === null;
     if (filters[name] === null) problem ||= rule;
@@ -100,11 +113,17 @@ function showHeader() {
   }
 }
 
-function showRows({ total, offset, episodes }, isFiltered) {
+function showRows({ total, offset, episodes, dropped_top: dropped }, isFiltered) {
   const cells = columns();
   const layout = [state.run, ...cells.map(({ title }) => title)];
   const row = ({ episode }) => element("tr", {}, ...cells.map(({ className = "", cell }) => element("td", { className }, cell(episode))));
   reconcile($("episodes"), episodes.map((episode) => ({ episode, layout })), row);
+  markWatched();
+  $("listing").classList.remove("stale");
+  const measure = (episode) => format(episode?.stats[sortKey()] ?? (["score", "length"].includes(sortKey()) ? episode?.[sortKey()] : null));
+  const isMissing = dropped && !offset && total && measure(dropped) !== measure(episodes[0]);
+  const end = order().startsWith("-") ? "highest" : "lowest";
+  say($("dropped-top"), isMissing ? `The episode with the ${end} ${sortKey()}, ${measure(dropped)}, was not kept.` : null);
   const none = isFiltered && run.kept ? "No kept episode passes the filters." : "No episode has been kept.";
   say($("page"), total ? `${format(offset + 1)} to ${format(offset + episodes.length)} of ${format(total)}` : none);
   const page = offset / PAGE_ROWS + 1;
@@ -113,28 +132,24 @@ function showRows({ total, offset, episodes }, isFiltered) {
   Object.assign($("next-page"), { disabled: offset + PAGE_ROWS >= total, onclick: () => change({ page: String(page + 1) }) });
 }
 
-// A live run's new episodes wait while they would push the focused link off the page.
-function wouldDropFocus({ episodes }) {
-  const focused = document.activeElement;
-  return $("episodes").contains(focused) && !episodes.some(({ id }) => id === focused.textContent);
-}
-
 function clear(message) {
   $("episodes").replaceChildren();
-  $("paging").hidden = true;
+  $("listing").classList.remove("stale");
+  $("paging").hidden = $("dropped-top").hidden = true;
   say($("page"), message);
   shown = null;
 }
 
 function change(changes) {
+  $("listing").style.minHeight = `${$("listing").offsetHeight}px`; // or fewer rows would scroll the page
   amend({ page: undefined, ...changes });
   showTable();
 }
 
 function sortBy(key) {
   const isDescending = key === sortKey() ? !order().startsWith("-") : !["id", "rank"].includes(key);
-  change({ sort: isDescending ? `-${key}` : key });
+  change({ sort: isDescending ? `-${key}` : key.replace(/^[-+]/, "+$&") });
 }
 
-$("filters").oninput = ({ target }) => change({ [target.name]: target.value });
+$("filters").oninput = ({ target }) => isUnfinished(target.value) || change({ [target.name]: target.value });
 $("filters").onsubmit = (event) => event.preventDefault();

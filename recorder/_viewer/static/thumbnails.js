@@ -48,7 +48,7 @@ async function fetchPicture(target, view, stopped) {
   let feed;
   const arrived = new Promise((resolve) => {
     feed = new Feed(episodeId, { view, step, total: step + 1, thumbnail: true }, () => {
-      if (feed.failure || feed.frame(step) || step >= feed.total) resolve(feed.frame(step));
+      if (feed.frame(step) || step >= feed.total) resolve(feed.frame(step));
     });
   });
   const frame = await Promise.race([arrived, stopped]);
