@@ -6,8 +6,11 @@ and keeps its traceback.
 
 import importlib
 import logging
+import math
+import numbers
 import operator
 import os
+import re
 import traceback
 from typing import Any
 
@@ -16,6 +19,7 @@ from gymnasium.error import DependencyNotInstalled
 logger = logging.getLogger("recorder")
 
 TRACEBACK_VARIABLE = "RECORDER_TRACEBACK"
+_SIZE = re.compile(r"(\d+\.?\d*(?:e\d+)?|\.\d+)\s*(?:([kmgt])(i)?)?b?")
 
 
 class FormatError(Exception):
@@ -87,3 +91,22 @@ def whole_number(value: Any, name: str) -> int:
         return operator.index(value)
     except TypeError:
         raise TypeError(f"{name} is {value!r}, expected an int.") from None
+
+
+def parse_size(value: Any, name: str) -> int:
+    """A number of bytes, from a number or from a text with a unit.
+
+    >>> parse_size("500MB", "max_size"), parse_size("2 GiB", "max_size"), parse_size(1e6, "size")
+    (500000000, 2147483648, 1000000)
+    """
+    size = value
+    if match := _SIZE.fullmatch(value.strip().lower()) if isinstance(value, str) else None:
+        power = " kmgt".index(match[2] or " ")
+        size = float(match[1]) * (1024 if match[3] else 1000) ** power
+    if (
+        isinstance(size, bool)
+        or not isinstance(size, numbers.Real)
+        or not 0 < float(size) < math.inf
+    ):
+        raise InputError(f'{name} is {value!r}, expected bytes, or a text such as "500MB".')
+    return round(float(size))

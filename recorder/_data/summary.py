@@ -64,11 +64,18 @@ class EpisodeSummary:
     room_steps: Mapping[int, int] = field(default_factory=dict, compare=False, repr=False)
     """For each room, the step of the env at which the episode first stood in it."""
     job_step: int | None = field(default=None, compare=False, repr=False)
-    """The step of the env at the episode's end, times the job's envs. None while it is judged."""
+    """The steps that the job had taken at the episode's end. None while it is judged.
+
+    `wrap` stores it. Under the other hooks it is the step of the env times the job's envs.
+    """
     stats: Mapping[str, float] = field(default_factory=dict, compare=False, repr=False)
     """The recorder's `stats`, by name. One that is unknown for this episode is left out."""
     firsts: Mapping[str, Mapping[Any, int]] = field(default_factory=dict, compare=False, repr=False)
     """By tracked column, the values that it was the first of its rank to reach, with the steps."""
+    cut_short: bool | None = field(default=None, compare=False, repr=False)
+    """Whether a reset, a close or an error ended the episode, and not the env."""
+    job_start: int | None = field(default=None, compare=False, repr=False)
+    """The steps that the job had taken at the episode's start. Only `wrap` knows it."""
 
 
 FIELDS = tuple(each.name for each in fields(EpisodeSummary) if each.compare)

@@ -1,5 +1,6 @@
 """The finished episodes of a rank that are not yet safely on the disk."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from recorder._base.arrays import Array
 from recorder._data.packing import Judged, PackedEpisode
 from recorder._data.places import Visits
 from recorder._data.summary import EpisodeSummary
-from recorder._storage.summaries.datasets import encode_stats, encode_summaries
+from recorder._storage.summaries.datasets import encode_stats, encode_summaries, pack_rows
 from recorder._storage.summaries.table import SummaryTable
 from recorder._storage.summaries.tracks import TrackUpdate, as_lines
 
@@ -48,36 +49,38 @@ class Backlog:
             for column, track in earlier.tracks.items()
         }
         """For each tracked column, in the order of the file, the place of each value in it."""
-        self._open_visits: tuple[Visits, ...] = ()
+        self._open_visits: list[Visits] = []
         self._batches: dict[int, Batch] = {}
         """By the number of summaries before each."""
         self._open: list[Judged] = []
         """The episodes that are in no batch yet."""
+        self._open_rows: list[bytes] = []
 
-    def add(self, judged: Sequence[Judged], num_kept: int, visits: Visits) -> None:
-        """Queue episodes, `num_kept` of which have data."""
-        if judged and len(self._open) >= _BATCH_SUMMARIES:
+    def add(self, judged: Sequence[Judged], visits: Visits) -> bytes:
+        """Queue episodes, and return what `pack_rows` gives for them."""
+        if len(self._open) >= _BATCH_SUMMARIES:
             self.close_batch()
+        count = itertools.count(self.kept)
+        numbers = [next(count) if episode else -1 for _, episode in judged]
+        rows = pack_rows([summary for summary, _ in judged], numbers)
         self._open += judged
-        self._open_visits += (visits,) if visits else ()
-        self.total += len(judged)
-        self.kept += num_kept
+        self._open_rows.append(rows)
+        self._open_visits += [visits] if visits else []
+        self.total, self.kept = self.total + len(judged), next(count)
+        return rows
 
     def close_batch(self) -> None:
         """Turn the episodes that are in no batch into one."""
         if not self._open:
             return
         summaries = [summary for summary, _ in self._open]
-        whole = [(row, episode) for row, (_, episode) in enumerate(self._open) if episode]
-        numbers, kept = [-1] * len(summaries), []
-        for number, (row, episode) in enumerate(whole, self.kept - len(whole)):
-            numbers[row] = number
-            kept.append(Kept(number, summaries[row], episode))
+        whole = [(summary, episode) for summary, episode in self._open if episode]
+        kept = [Kept(number, *each) for number, each in enumerate(whole, self.kept - len(whole))]
         start = self.total - len(summaries)
-        rows, stats = encode_summaries(summaries, numbers), encode_stats(summaries, self.stats)
-        tracks = self._track_updates(summaries, start)
+        rows = encode_summaries(summaries, b"".join(self._open_rows))
+        stats, tracks = encode_stats(summaries, self.stats), self._track_updates(summaries, start)
         self._batches[start] = Batch(len(summaries), kept, rows, stats, tracks)
-        self._open, self._open_visits = [], ()
+        self._open, self._open_rows, self._open_visits = [], [], []
 
     def batches(self, start: int) -> Iterator[Batch]:
         """The batches that follow the file's first `start` summaries."""

@@ -10,7 +10,7 @@ from recorder._data.packing import PackedEpisode
 from recorder._data.summary import EpisodeSummary
 from recorder._storage import hdf5
 from recorder._storage.columns import write_column
-from recorder._storage.file_format import group_name
+from recorder._storage.file_format import OPTIONAL_COLUMNS, group_name
 from recorder._storage.summaries.tracks import as_values
 
 
@@ -49,6 +49,9 @@ def write_group(
         "terminated": summary.terminated,
         "truncated": summary.truncated,
         "seed": None if summary.seed is None else np.uint64(summary.seed),
+        "cut_short": summary.cut_short,
+        "job_start": summary.job_start,
+        "job_step": None if summary.job_start is None else summary.job_step,
         "reason": summary.reason,
         "info": episode.info,
         "adler32": json.dumps(checksums, separators=(",", ":")),
@@ -74,7 +77,7 @@ def read_summary(group: Any, rank: int) -> EpisodeSummary:
     """The summary that an open group carries, with no id. Format 1 lacks its `room_steps`."""
     names = ("env", "length", "score", "start_step", "end_time")
     facts = {name: hdf5.read_attribute(group, name) for name in names}
-    for name in ("terminated", "truncated", "seed"):
+    for name in ("terminated", "truncated", "seed", *OPTIONAL_COLUMNS):
         facts[name] = hdf5.optional_attribute(group, name)
     rooms = hdf5.read_attribute(group, "rooms").tolist()
     steps = hdf5.optional_attribute(group, "room_steps", np.zeros(0)).tolist()

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 FORMAT = "episode-recorder"
-VERSION = 2
+VERSION = 3
 
 LIBVER = ("v110", "v110")
 """HDF5 1.10's structures have checksums, and cost a small episode a quarter of the older ones."""
@@ -26,6 +26,8 @@ SUMMARY_COLUMNS = {
     "num_rooms": "<i4",
     "reason_bytes": "<i4",
 }
+OPTIONAL_COLUMNS = {"job_step": "<i8", "job_start": "<i8", "cut_short": "i1"}
+"""More columns of the summaries. -1 is unknown, and a file that knows no row lacks the dataset."""
 ROOM_ENTRIES = "room_entries"
 REASONS = "reasons"
 SUMMARY_DATASETS = {
@@ -38,6 +40,9 @@ SUMMARY_DATASETS = {
 STATS = "stats"
 TRACKS = "tracks"
 
+EVALUATION = "evaluation"
+"""The folder, inside that of a run, for the run of its evaluation envs."""
+
 _RANK_FILE = re.compile(r"episodes_(\d+)\.hdf5")
 
 
@@ -49,6 +54,11 @@ def rank_path(directory: Path, rank: int) -> Path:
 def journal_path(path: Path) -> Path:
     """The journal beside a rank file."""
     return path.with_name(path.name + ".journal")
+
+
+def log_path(path: Path) -> Path:
+    """The log of the newest summaries beside a rank file."""
+    return path.with_name(path.name + ".log")
 
 
 def group_name(number: int) -> str:

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -23,6 +23,31 @@ _LIBRARIES = (
     *("ale-py", "minigrid", "mujoco", "opencv-python-headless", "opencv-python"),
 )
 _NO_RECIPE: dict[str, Any] = {}
+
+OWN_CLOCK, TRAINING_CLOCK = "own", "training"
+
+
+class Gap(NamedTuple):
+    """Something that a file misses, for one cause."""
+
+    what: str
+    """The words that follow the count, such as "steps were not recorded"."""
+    cause: str
+    number: int
+    first_step: int
+    last_step: int
+
+    def plus(self, other: "Gap") -> "Gap":
+        """One gap that covers both."""
+        return self._replace(
+            number=self.number + other.number,
+            first_step=min(self.first_step, other.first_step),
+            last_step=max(self.last_step, other.last_step),
+        )
+
+    def __str__(self) -> str:
+        span = f"From step {self.first_step:,} to {self.last_step:,}"
+        return f"{span}, {self.number:,} {self.what}: {self.cause}"
 
 
 @functools.cache
@@ -56,6 +81,11 @@ class Header:
     """The columns, or groups of columns, that were to be tracked."""
     job_envs: int = 0
     """In a copy, the envs of the job that the episodes came from. 0 if its ranks tell that."""
+    clock: str = ""
+    """Whose steps the stored `job_step` counts: `OWN_CLOCK` or `TRAINING_CLOCK`, if any."""
+    steps: int = 0
+    """With a clock, the steps that the envs of this file have taken."""
+    gaps: list[Gap] = field(default_factory=list)
 
     def recipe(self, env: int, number: int) -> dict[str, Any]:
         """The description of the env that played kept episode `number`; empty if there is none."""
@@ -75,23 +105,27 @@ class Header:
             recipe = self.metadata.get("env_recipe")
         return recipe if isinstance(recipe, dict) else _NO_RECIPE
 
-    def write(self, file: h5py.File, encoder: json_values.ValueEncoder) -> None:
-        """Set the file's attributes."""
-        attributes = {
-            "format": FORMAT,
-            "format_version": self.version,
-            "rank": self.rank,
-            "num_envs": self.num_envs,
-            "num_ranks": self.num_ranks,
-            "start_time": self.start_time,
-            "metadata": encoder.dumps(self.metadata, "metadata"),
-            "envs": encoder.dumps({"lumps": self.lumps}, "envs"),
-            "versions": encoder.dumps(self.versions, "versions"),
-            "keeping": json.dumps({"stats": self.stats, "track": self.track}),
-            "job_envs": self.job_envs,
-        }
+    def write(
+        self, file: h5py.File, encoder: json_values.ValueEncoder, stored: "Header | None" = None
+    ) -> None:
+        """Set the file's attributes, short of those that are as in the `stored` header."""
+        same = {n for n, value in vars(self).items() if stored and getattr(stored, n) is value}
+        plain = ("rank", "num_envs", "num_ranks", "start_time", "job_envs", "clock", "steps")
+        attributes = {name: getattr(self, name) for name in plain if name not in same}
+        if "version" not in same:
+            attributes |= {"format": FORMAT, "format_version": self.version}
+        for name in ("metadata", "versions"):
+            if name not in same:
+                attributes[name] = encoder.dumps(getattr(self, name), name)
+        if "lumps" not in same:
+            attributes["envs"] = encoder.dumps({"lumps": self.lumps}, "envs")
+        if not same >= {"stats", "track"}:
+            attributes["keeping"] = json.dumps({"stats": self.stats, "track": self.track})
+        if "gaps" not in same:
+            attributes["gaps"] = json.dumps([gap._asdict() for gap in self.gaps])
         for name, value in attributes.items():
-            replace_attribute(file.id, name, value)
+            if value != "":
+                replace_attribute(file.id, name, value)
 
     @classmethod
     def read(cls, file: h5py.File, path: Path) -> "Header":
@@ -120,4 +154,7 @@ class Header:
             stats=dict(keeping.get("stats", {})),
             track=list(keeping.get("track", [])),
             job_envs=int(attrs.get("job_envs", 0)),
+            clock=optional_attribute(file.id, "clock", b"").decode(),
+            steps=int(attrs.get("steps", 0)),
+            gaps=[Gap(**each) for each in json.loads(optional_attribute(file.id, "gaps", "[]"))],
         )

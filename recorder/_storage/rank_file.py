@@ -1,11 +1,12 @@
 """One rank's file as of one commit: its header and its summaries."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
 
-from recorder._storage.file_format import journal_path
+from recorder._storage.file_format import journal_path, log_path
 from recorder._storage.header import Header
 from recorder._storage.journal.claim import Claim
 from recorder._storage.journal.file import JournalledFile
@@ -38,6 +39,21 @@ class RankFile:
         """Read a file that is open already."""
         header = Header.read(file, path)
         return cls(path.absolute(), header, SummaryTable.read(file, header), leftover)
+
+
+def read_header(path: Path) -> Header:
+    """The header of a rank file, without its summaries."""
+    return read_file(path, lambda session: Header.read(session.file, path), fresh=True)
+
+
+def change_stamp(path: Path) -> tuple[tuple[int, int, int], ...]:
+    """A value that changes when a rank file, its journal or its log does."""
+    stamps, path = [], path.resolve()
+    for each in (path, journal_path(path), log_path(path)):
+        with suppress(OSError):
+            status = each.stat()
+            stamps.append((status.st_ino, status.st_size, status.st_mtime_ns))
+    return tuple(stamps)
 
 
 def recover(path: Path) -> bool:

@@ -16,17 +16,17 @@ from recorder._base.arrays import Array
 from recorder._base.errors import FormatError, InputError, NotFound, logger
 from recorder._data import places
 from recorder._data.names import ROOM, under
-from recorder._storage.file_format import files_in, rank_files, rank_path
-from recorder._storage.header import Header
+from recorder._storage.file_format import EVALUATION, files_in, rank_files, rank_path
+from recorder._storage.header import TRAINING_CLOCK, Gap, Header
 from recorder._storage.journal.pending import Leftover
-from recorder._storage.journal.sessions import read_file
 from recorder._storage.json_values import exact_json
-from recorder._storage.rank_file import RankFile
+from recorder._storage.rank_file import RankFile, read_header
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries.table import SummaryTable
 from recorder._storage.summaries.visits import FirstVisits
 
 _IF_A_SWEEP = " If each task records a run of its own, give its recorder rank=0, num_ranks=1."
+_PROBE_STEPS = 100
 _EPISODE_ID = re.compile(r"\s*(\d{1,9}):(\d{1,18})\s*")
 
 
@@ -40,6 +40,9 @@ class RunIndex:
         self.files = {file.header.rank: file for file in in_order}
         headers = [file.header for file in in_order]
         self._is_whole_task = len(files) == 1 and _is_task_of_sweep(files[0].path, headers[0])
+        self.has_clock = any(header.clock for header in headers)
+        """Whether `wrap` has recorded here, and so has stored the steps of the job."""
+        headers = [header for header in headers if not header.clock] or headers
         size = 1 if self._is_whole_task else max(header.num_ranks for header in headers)
         unread = size - len(headers)
         self.job_envs = sum(h.num_envs for h in headers) + max(unread, 0) * headers[0].num_envs
@@ -72,6 +75,8 @@ class RunIndex:
             return None
         if copied := {header.job_envs for header in headers} - {0}:
             return copied.pop() if len(copied) == 1 else None
+        if self.has_clock:
+            return _count_busy_envs(list(self.files.values()))
         size = max(max(header.num_ranks, header.rank + 1) for header in headers)
         return self.job_envs if size == len(headers) or self._is_whole_task else None
 
@@ -152,7 +157,7 @@ class RunIndex:
 
     def missing_ranks(self) -> list[int]:
         """The ranks of the job for which the folder has no file, damaged or whole."""
-        if self._is_whole_task or not self.path.is_dir():
+        if self._is_whole_task or self.has_clock or not self.path.is_dir():
             return []
         size = max(file.header.num_ranks for file in self.files.values())
         if not size and len(self.files) > 1 and "imported_from" not in self.metadata:
@@ -160,6 +165,22 @@ class RunIndex:
         present = set(rank_files(self.path))
         unread = (rank for rank in range(size) if rank not in self.files)
         return [rank for rank in unread if rank_path(self.path, rank) not in present]
+
+    @property
+    def evaluation_path(self) -> Path | None:
+        """The folder of the run that `wrap(..., evaluation=True)` recorded beside this one."""
+        folder = self.path / EVALUATION
+        for path in files_in(folder).values():
+            with suppress(OSError, FormatError):
+                return folder if read_header(path).clock == TRAINING_CLOCK else None
+        return None
+
+    def gaps(self) -> list[str]:
+        """A sentence for each thing that the run misses, by a fault or to stay within its size."""
+        gaps: dict[tuple[str, str], Gap] = {}
+        for gap in (gap for file in self.files.values() for gap in file.header.gaps):
+            gaps[gap[:2]] = gap.plus(gaps[gap[:2]]) if gap[:2] in gaps else gap
+        return [str(gap) for gap in sorted(gaps.values(), key=lambda gap: gap.first_step)]
 
     def notes(self) -> list[str]:
         """What a reader should know before trusting that this is one whole run."""
@@ -185,7 +206,7 @@ class RunIndex:
                     f"{self.path}: the ranks' metadata differ, so the files may be of different "
                     "runs. Give all ranks of a run the same metadata['run_id'] to settle that."
                 )
-        return notes
+        return notes + self.gaps()
 
 
 def open_index(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> RunIndex:
@@ -212,6 +233,18 @@ def read_files(path: Path) -> tuple[list[RankFile], list[Exception]]:
         except (FormatError, OSError) as error:
             errors.append(error)
     return files, errors
+
+
+def _count_busy_envs(files: Sequence[RankFile]) -> int:
+    """The envs that `wrap` recorded, short of those that were only probed for a few steps."""
+    steps, has_ended = [], []
+    for file in files:
+        columns, size = file.table.columns, file.header.num_envs
+        recorded = np.bincount(columns["env"], columns["length"], size)[:size]
+        steps.append(recorded + max(file.header.steps - recorded.sum(), 0) / size)
+        has_ended.append(np.bincount(columns["env"], columns["cut_short"] != 1, size)[:size] > 0)
+    taken = np.concatenate(steps)
+    return int((np.concatenate(has_ended) | (taken >= min(_PROBE_STEPS, taken.max() / 2))).sum())
 
 
 def _check_one_run(files: Sequence[RankFile]) -> None:
@@ -267,4 +300,4 @@ def _is_other_task(path: Path, header: Header) -> bool:
 
 @functools.lru_cache(maxsize=4096)  # each run of a sweep asks about all the others
 def _header_of(path: Path, modified: int) -> Header:
-    return read_file(path, lambda session: Header.read(session.file, path))
+    return read_header(path)

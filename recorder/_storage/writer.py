@@ -19,7 +19,7 @@ from recorder._data.places import Visits
 from recorder._data.spill import ChunkStore
 from recorder._storage.backlog import Backlog, Batch
 from recorder._storage.episode_group import write_group
-from recorder._storage.file_format import LIBVER, VERSION, rank_path
+from recorder._storage.file_format import LIBVER, STATS, VERSION, rank_path
 from recorder._storage.header import Header
 from recorder._storage.journal.claim import Claim
 from recorder._storage.journal.file import JournalledFile
@@ -29,7 +29,7 @@ from recorder._storage.journal.pages import PAGE
 from recorder._storage.json_values import ValueEncoder, exact_json
 from recorder._storage.rank_file import RankFile
 from recorder._storage.summaries.datasets import (
-    append_stat,
+    append_checked,
     append_summaries,
     create_stats,
     create_summaries,
@@ -115,7 +115,7 @@ class RankWriter:
             if not isinstance(episode.info, str):
                 info = self._encoder.dumps(episode.info, "info")
                 judged[row] = judged[row][0], replace(episode, info=info)
-        self._backlog.add(judged, len(whole), visits or {})
+        self._backlog.add(judged, visits or {})
 
     def commit(self) -> None:
         """Store all that is queued, so that it survives a kill.
@@ -161,8 +161,9 @@ class RankWriter:
 
     def _write(self, file: h5py.File, stored: _Stored, limit: int | None) -> _Stored:
         if stored.header is not self.header:
-            self.header.write(file, self._encoder)
-            create_stats(file, self.header.stats, stored.total)
+            self.header.write(file, self._encoder, stored.header)
+            if stored.header.stats is not self.header.stats:
+                create_stats(file, self.header.stats, stored.total)
         total, kept = stored.total, stored.kept
         batches = list(itertools.islice(self._backlog.batches(total), limit))
         for batch in batches:
@@ -170,14 +171,14 @@ class RankWriter:
                 write_group(file.id, number, summary, episode)
             total, kept = total + batch.size, kept + len(batch.kept)
         if batches:
-            self._write_summaries(file, batches)
+            self._write_summaries(file, batches, stored.total)
         return _Stored(total, kept, self.header)
 
-    def _write_summaries(self, file: h5py.File, batches: list[Batch]) -> None:
-        append_summaries(file, joined([batch.rows for batch in batches]))
+    def _write_summaries(self, file: h5py.File, batches: list[Batch], num_rows: int) -> None:
+        append_summaries(file, joined([batch.rows for batch in batches]), num_rows)
         no_rows = (0, dict.fromkeys(self.header.stats, np.zeros(0)))  # so that each stat grows
         for name, values in join_stats([no_rows, *((b.size, b.stats) for b in batches)]).items():
-            append_stat(file, name, values)
+            append_checked(file, f"{STATS}/{name}", values)
         for index, column in enumerate(self._backlog.numbers):
             if updates := [batch.tracks[column] for batch in batches if column in batch.tracks]:
                 update_track(file, index, column, updates)

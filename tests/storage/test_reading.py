@@ -175,7 +175,7 @@ def test_running_episodes_at_close(tmp_path, caplog, keep_unfinished):
 
 def newer(path):
     with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 3
+        file.attrs["format_version"] = 4
 
 
 @pytest.mark.parametrize(
@@ -186,7 +186,7 @@ def newer(path):
         (lambda path: path.write_bytes(b""), "not a recorder file"),
         (lambda path: path.write_bytes(path.read_bytes()[:9000]), "damaged"),
         (lambda path: h5py.File(path, "w").close(), "not a recorder file"),
-        (newer, "version 3 is newer"),
+        (newer, "version 4 is newer"),
     ],
 )
 def test_a_bad_file_gets_one_line_with_its_name(tmp_path, cli, spoil, message):

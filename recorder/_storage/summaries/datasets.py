@@ -1,7 +1,7 @@
 """Write and read the datasets that hold a row for each finished episode."""
 
+import struct
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import h5py
 import numpy as np
@@ -10,6 +10,7 @@ from recorder._base.arrays import Array
 from recorder._data.codecs import EMPTY_CHECKSUM, checksum
 from recorder._data.summary import EpisodeSummary
 from recorder._storage.file_format import (
+    OPTIONAL_COLUMNS,
     REASONS,
     ROOM_ENTRIES,
     STATS,
@@ -21,6 +22,12 @@ from recorder._storage.hdf5 import append_columns, append_rows, create_growing, 
 
 _CHUNK_ROWS = 256
 
+ROW = np.dtype(list((SUMMARY_COLUMNS | OPTIONAL_COLUMNS).items()))
+"""The fixed part of one summary."""
+_pack_row = struct.Struct("<qiqdqdbbQBiiqqb").pack
+FLAGS = (False, True, None)
+"""What a stored 0, 1 and -1 stand for."""
+_STORED = {False: 0, True: 1, None: -1}
 
 _UNKNOWN_BITS = 0x7FF8_0000_554E_4B4E
 
@@ -29,27 +36,39 @@ UNKNOWN: float = np.array(_UNKNOWN_BITS, np.uint64).view(float).item()
 """A NaN that no computation gives. It stands where an episode lacks the stat."""
 
 
-def encode_summaries(summaries: Sequence[EpisodeSummary], numbers: list[int]) -> dict[str, Array]:
-    """The rows to append to each of `SUMMARY_DATASETS`. A dropped episode has number -1."""
-    reasons = [s.reason.encode(errors="replace") if s.reason else b"" for s in summaries]
-    columns: dict[str, Any] = {
-        "number": numbers,
-        "env": [s.env for s in summaries],
-        "length": [s.length for s in summaries],
-        "score": [s.score for s in summaries],
-        "start_step": [s.start_step for s in summaries],
-        "end_time": [s.end_time for s in summaries],
-        "terminated": [-1 if s.terminated is None else s.terminated for s in summaries],
-        "truncated": [-1 if s.truncated is None else s.truncated for s in summaries],
-        "seed": [s.seed or 0 for s in summaries],
-        "has_seed": [s.seed is not None for s in summaries],
-        "num_rooms": [len(s.room_steps) for s in summaries],
-        "reason_bytes": list(map(len, reasons)),
-    }
-    rows = {f"{SUMMARIES}/{n}": np.array(v, SUMMARY_COLUMNS[n]) for n, v in columns.items()}
+def pack_rows(summaries: Sequence[EpisodeSummary], numbers: Iterable[int]) -> bytes:
+    """A `ROW` for each summary. A dropped episode has number -1."""
+    rows = [
+        _pack_row(
+            number,
+            s.env,
+            s.length,
+            s.score,
+            s.start_step,
+            s.end_time,
+            _STORED[s.terminated],
+            _STORED[s.truncated],
+            s.seed or 0,
+            s.seed is not None,
+            len(s.room_steps),
+            len(s.reason.encode(errors="replace")) if s.reason else 0,
+            -1 if s.job_start is None else s.job_step,
+            -1 if s.job_start is None else s.job_start,
+            _STORED[s.cut_short],
+        )
+        for s, number in zip(summaries, numbers, strict=True)
+    ]
+    return b"".join(rows)
+
+
+def encode_summaries(summaries: Sequence[EpisodeSummary], packed: bytes) -> dict[str, Array]:
+    """The rows to append to each dataset. `packed` is what `pack_rows` gave for the summaries."""
+    fixed = np.frombuffer(packed, ROW)
+    rows = {f"{SUMMARIES}/{name}": fixed[name].copy() for name in ROW.names or ()}
     entries = [entry for s in summaries if s.room_steps for entry in sorted(s.room_steps.items())]
     rows[ROOM_ENTRIES] = np.array(entries, SUMMARY_DATASETS[ROOM_ENTRIES]).reshape(-1, 2)
-    rows[REASONS] = np.frombuffer(b"".join(reasons), np.uint8)
+    reasons = "".join([s.reason for s in summaries if s.reason])
+    rows[REASONS] = np.frombuffer(reasons.encode(errors="replace"), np.uint8)
     return rows
 
 
@@ -58,8 +77,8 @@ def read_checksums(file: h5py.File) -> dict[str, int]:
     return dict(zip(SUMMARY_DATASETS, file[SUMMARIES].attrs["adler32"].tolist(), strict=True))
 
 
-def append_summaries(file: h5py.File, rows: Mapping[str, Array]) -> None:
-    """Append what `encode_summaries` gave, and carry on the checksums."""
+def append_summaries(file: h5py.File, rows: Mapping[str, Array], num_rows: int) -> None:
+    """Append what `encode_summaries` gave to the file's `num_rows`, and carry on the checksums."""
     group = h5py.h5g.open(file.id, SUMMARIES.encode())
     attribute = h5py.h5a.open(group, b"adler32")
     checksums = np.empty(len(SUMMARY_DATASETS), "<u4")
@@ -71,6 +90,13 @@ def append_summaries(file: h5py.File, rows: Mapping[str, Array]) -> None:
     for index, path in enumerate(SUMMARY_DATASETS):
         checksums[index] = checksum(rows[path], int(checksums[index]))
     attribute.write(checksums)
+    for name, dtype in OPTIONAL_COLUMNS.items():
+        path = f"{SUMMARIES}/{name}"
+        if not group.links.exists(name.encode()):
+            if rows[path].max() < 0:
+                continue
+            _create_checked(file, path, np.full(num_rows, -1, dtype))
+        append_checked(file, path, rows[path])
 
 
 def create_summaries(file: h5py.File) -> None:
@@ -93,6 +119,10 @@ def read_summaries(file: h5py.File) -> tuple[dict[str, Array], Array, Array]:
     number = columns["number"]
     if any(column.shape != (len(number),) for column in columns.values()):
         raise ValueError("its summary columns differ in length")
+    for name, dtype in OPTIONAL_COLUMNS.items():
+        columns[name] = np.broadcast_to(np.array(-1, dtype), len(number))
+        if name in file[SUMMARIES]:
+            columns[name] = _read_checked(file, f"{SUMMARIES}/{name}", dtype, len(number))
     kept = number[number != -1]
     if (
         not np.array_equal(kept, np.arange(len(kept)))
@@ -132,26 +162,31 @@ def create_stats(file: h5py.File, names: Iterable[str], num_rows: int) -> None:
     """Make the datasets that the file lacks. Its `num_rows` earlier episodes read as unknown."""
     for name in names:
         if f"{STATS}/{name}" not in file:
-            dataset = create_growing(file, f"{STATS}/{name}", "<f8", (), _CHUNK_ROWS)
-            dataset.attrs["adler32"] = np.uint32(EMPTY_CHECKSUM)
-            if num_rows:
-                append_stat(file, name, np.full(num_rows, UNKNOWN))
+            _create_checked(file, f"{STATS}/{name}", np.full(num_rows, UNKNOWN, "<f8"))
 
 
-def append_stat(file: h5py.File, name: str, values: Array) -> None:
-    """Append to one stat, and carry on its checksum."""
-    dataset = append_rows(file.id, f"{STATS}/{name}", values)
+def read_stats(file: h5py.File, names: Iterable[str], num_rows: int) -> dict[str, Array]:
+    """The named stats, or ValueError if they are not as written."""
+    return {name: _read_checked(file, f"{STATS}/{name}", "<f8", num_rows) for name in names}
+
+
+def append_checked(file: h5py.File, path: str, values: Array) -> None:
+    """Append to a stat or an optional column, and carry on the checksum that it has of its own."""
+    dataset = append_rows(file.id, path, values)
     attribute, running = h5py.h5a.open(dataset, b"adler32"), np.empty((), "<u4")
     attribute.read(running)
     attribute.write(np.array(checksum(values, int(running)), "<u4"))
 
 
-def read_stats(file: h5py.File, names: Iterable[str], num_rows: int) -> dict[str, Array]:
-    """The named stats, or ValueError if they are not as written."""
-    stats = {}
-    for name in names:
-        dataset = file[f"{STATS}/{name}"]
-        stats[name] = values = read_whole(dataset, "<f8")
-        if values.shape != (num_rows,) or checksum(values) != dataset.attrs["adler32"]:
-            raise ValueError(f"{STATS}/{name} does not match its checksum")
-    return stats
+def _create_checked(file: h5py.File, path: str, earlier: Array) -> None:
+    dataset = create_growing(file, path, earlier.dtype.str, (), _CHUNK_ROWS)
+    dataset.attrs["adler32"] = np.uint32(EMPTY_CHECKSUM)
+    if len(earlier):
+        append_checked(file, path, earlier)
+
+
+def _read_checked(file: h5py.File, path: str, dtype: str, num_rows: int) -> Array:
+    values = read_whole(file[path], dtype)
+    if values.shape != (num_rows,) or checksum(values) != file[path].attrs["adler32"]:
+        raise ValueError(f"{path} does not match its checksum")
+    return values

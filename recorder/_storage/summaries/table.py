@@ -13,12 +13,17 @@ from recorder._base.arrays import Array, joined
 from recorder._base.cached import cached
 from recorder._data.summary import FIELDS, UNFINISHED, EpisodeSummary, by_episode, make_summaries
 from recorder._storage.header import Header
-from recorder._storage.summaries.datasets import is_unknown, join_stats, read_stats, read_summaries
+from recorder._storage.summaries.datasets import (
+    FLAGS,
+    is_unknown,
+    join_stats,
+    read_stats,
+    read_summaries,
+)
 from recorder._storage.summaries.tracks import Track, read_tracks
 
 JOB_STEP = "job_step"
 
-_FLAGS = (False, True, None)  # -1 is unknown
 _BATCH = 4096
 
 
@@ -106,7 +111,7 @@ class SummaryTable:
             fields = self._fields(np.arange(start, min(start + _BATCH, len(self))))
             ends = zip(fields.pop("reason"), fields["terminated"], fields["truncated"], strict=True)
             was_judged = [end != (UNFINISHED, False, False) for end in ends]
-            del fields["id"], fields[JOB_STEP]
+            del fields["id"], fields[JOB_STEP], fields["job_start"]
             yield from itertools.compress(make_summaries(len(was_judged), **fields), was_judged)
 
     def table(self, rows: Array) -> dict[str, Array]:
@@ -115,25 +120,53 @@ class SummaryTable:
         One that holds a None is an object array, as pandas would make it.
         """
         facts = {**self._facts(rows), "rooms": self._room_sets(rows)}
-        later = {JOB_STEP: self.job_steps[rows], **self._stats(rows)}
-        return {name: facts[name] for name in FIELDS} | later
+        later = {JOB_STEP: self.job_steps[rows]}
+        if self.has_clock:
+            later["cut_short"] = _flags(self.columns["cut_short"][rows])
+        return {name: facts[name] for name in FIELDS} | later | self._stats(rows)
+
+    @cached
+    def has_clock(self) -> bool:
+        """Whether any episode has a stored `job_step`."""
+        return bool(self.columns[JOB_STEP].max(initial=-1) >= 0)
 
     @cached
     def job_steps(self) -> Array:
-        """For each row, its env's step at the episode's end, times the envs of its job."""
+        """For each row, the stored step of the job, or else its env's times the envs of its job."""
         columns = self.columns
-        return np.asarray((columns["start_step"] + columns["length"]) * columns["job_envs"])
+        implied = (columns["start_step"] + columns["length"]) * columns["job_envs"]
+        return np.where(columns[JOB_STEP] < 0, implied, columns[JOB_STEP])
+
+    @cached
+    def whole(self) -> Array:
+        """For each row, whether means and best scores count it.
+
+        Episodes that were cut short are left out, unless most are, as under an outer time limit.
+        """
+        is_whole = np.asarray(self.columns["cut_short"] != 1)
+        return is_whole if 2 * is_whole.sum() >= len(self) else np.ones(len(self), bool)
 
     def job_steps_at(self, rows: Array, steps: Array) -> Array:
-        """The step of the job at which each of these episodes stood at a step of its env."""
-        return np.asarray(steps * self.columns["job_envs"][rows])
+        """The step of the job at which each of these episodes stood at a step of its env.
+
+        With a stored clock, the job is taken to have gone at an even pace during the episode.
+        """
+        first, last, start, length, envs = (
+            self.columns[name][rows]
+            for name in ("job_start", JOB_STEP, "start_step", "length", "job_envs")
+        )
+        passed = np.rint((last - first) / np.maximum(length, 1) * (steps - start)).astype(np.int64)
+        return np.where(last < 0, steps * envs, first + passed)
 
     def _fields(self, rows: Array) -> dict[str, Any]:
         """The arguments of `make_summaries`."""
         stats = {name: column.tolist() for name, column in self._stats(rows).items()}
+        starts = self.columns["job_start"][rows]
         return {
             **{name: column.tolist() for name, column in self._facts(rows).items()},
             JOB_STEP: self.job_steps[rows].tolist(),
+            "job_start": np.where(starts < 0, np.array(None), starts).tolist(),
+            "cut_short": _flags(self.columns["cut_short"][rows]).tolist(),
             "room_steps": self._room_steps(rows),
             "stats": by_episode(stats),
             "firsts": self._firsts(rows),
@@ -150,8 +183,7 @@ class SummaryTable:
             reason = self.reasons[start:stop].tobytes().decode(errors="replace")
             table["reason"][at] = reason or None
         for name in ("terminated", "truncated"):
-            known = raw[name].min(initial=0) >= 0
-            table[name] = raw[name] == 1 if known else np.array(_FLAGS)[raw[name]]
+            table[name] = _flags(raw[name])
         if not raw["has_seed"].all():
             table["seed"] = np.where(raw["has_seed"], raw["seed"].astype(object), np.array(None))
         return {name: table[name] for name in FIELDS if name != "rooms"}
@@ -206,6 +238,11 @@ class SummaryTable:
     @cached
     def _reason_offsets(self) -> Array:
         return np.concatenate([[0], np.cumsum(self.columns["reason_bytes"], dtype=np.int64)])
+
+
+def _flags(stored: Array) -> Array:
+    """Stored flags as booleans, or as objects if any is unknown."""
+    return np.asarray(stored == 1 if stored.min(initial=0) >= 0 else np.array(FLAGS)[stored])
 
 
 def summary_json(summary: EpisodeSummary) -> dict[str, Any]:

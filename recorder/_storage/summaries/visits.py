@@ -37,7 +37,11 @@ class FirstVisits:
             groups = np.array([numbers.setdefault(v, len(numbers)) for v in track.values], np.int64)
             values, rows, steps, counts = list(numbers), track.rows, track.steps, track.episodes
         order = np.argsort(steps, kind="stable")
+        if table.has_clock:  # the first to end is the one that the run's filter has kept
+            order = np.lexsort((steps, ~table.is_kept(rows), table.job_steps[rows]))
         first = order[np.sort(np.unique(groups[order], return_index=True)[1])]
+        if table.has_clock:
+            first = first[table.job_steps_at(rows[first], steps[first]).argsort(kind="stable")]
         rows, steps, found = rows[first], steps[first], groups[first]
         episodes = np.bincount(groups, counts).astype(np.int64)[found]
         values = [values[index] for index in found.tolist()]
