@@ -19,7 +19,7 @@ import h5py
 import numpy as np
 
 from recorder import EpisodeEnd, Recorder, open_run
-from recorder._storage.rank_file import recover
+from recorder._storage.writer import recover
 
 TRIALS_PER_RUN = 25
 INTERRUPTED, DISK_FULL = 10, 11

@@ -8,7 +8,8 @@ from tyro.conf import Positional
 
 from recorder._base.errors import FormatError
 from recorder._storage.file_format import rank_files
-from recorder._storage.rank_file import RankFile, recover
+from recorder._storage.rank_file import RankFile
+from recorder._storage.writer import recover
 
 
 @dataclass(frozen=True, kw_only=True)

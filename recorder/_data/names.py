@@ -109,7 +109,7 @@ def check_storable(dtype: np.dtype[Any], row_shape: tuple[int, ...], where: str)
     if dtype.kind not in STORABLE_KINDS:
         fix = {
             "V": "pass a dict with one array per field",
-            "O": "stack the items into one array, or put them in EpisodeEnd.info",
+            "O": "stack the items into one array",
         }.get(dtype.kind, "convert it with astype")
         raise TypeError(f"{where} has dtype {dtype}, expected numbers, booleans or text: {fix}.")
     if 0 in row_shape or len(row_shape) >= MAX_AXES:

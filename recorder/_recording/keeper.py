@@ -180,15 +180,16 @@ class Keeper:
                 self.tracker.add(summary.firsts)
 
     def store(self) -> None:
-        """Commit if a kept episode waits or it is time, and sync if it is time."""
+        """Make the queued episodes survive a kill, and sync if it is time."""
+        self.check_open()
         writer, now = self.writer, time.monotonic()
         self.due_at = now + _LOOK_SECONDS
         errors, self.errors[:] = self.errors[:1], []
         try:
-            is_due = self.commits_every_episode or now - self._committed_at >= SUMMARY_SECONDS
-            if is_due or writer.has_episodes:
+            if writer.needs_commit or now - self._committed_at >= SUMMARY_SECONDS:
                 writer.commit()
                 self._committed_at = time.monotonic()
+            writer.log()
             writer.sync_if_due()
             writer.store.check()
             if errors:

@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,11 @@ from recorder._base.arrays import Array
 from recorder._data.packing import Judged, PackedEpisode
 from recorder._data.places import Visits
 from recorder._data.summary import EpisodeSummary
-from recorder._storage.summaries.datasets import encode_stats, encode_summaries, pack_rows
+from recorder._storage.file_format import REASONS, ROOM_ENTRIES, SUMMARIES
+from recorder._storage.header import Header
+from recorder._storage.summaries.datasets import ROW, encode_stats, encode_summaries, pack_rows
 from recorder._storage.summaries.table import SummaryTable
-from recorder._storage.summaries.tracks import TrackUpdate, as_lines
+from recorder._storage.summaries.tracks import NO_TRACK, TrackUpdate, as_lines
 
 _BATCH_SUMMARIES = 256
 """So many summaries wait as objects at most. As arrays they take a sixth of the memory."""
@@ -36,6 +39,15 @@ class Batch(NamedTuple):
     """What to append to each dataset of the summaries."""
     stats: dict[str, Array]
     tracks: dict[str, TrackUpdate]
+
+
+def extended(table: SummaryTable, batch: Batch, header: Header) -> SummaryTable:
+    """The table of one file, as it would be with a batch of dropped episodes appended."""
+    columns = {name: batch.rows[f"{SUMMARIES}/{name}"] for name in ROW.names or ()}
+    new = SummaryTable.of(header, columns, batch.rows[ROOM_ENTRIES], batch.rows[REASONS])
+    tracks = {c: table.tracks.get(c, NO_TRACK).updated(each) for c, each in batch.tracks.items()}
+    joined = SummaryTable.join([table, replace(new, stats=batch.stats)])
+    return replace(joined, tracks=table.tracks | tracks)
 
 
 class Backlog:

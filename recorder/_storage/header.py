@@ -5,6 +5,7 @@ import importlib.metadata
 import json
 import platform
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from recorder._base.errors import FormatError
+from recorder._base.errors import FormatError, InputError
 from recorder._storage import json_values
 from recorder._storage.file_format import FORMAT, VERSION
 from recorder._storage.hdf5 import optional_attribute, read_attribute, replace_attribute
@@ -104,6 +105,15 @@ class Header:
         else:
             recipe = self.metadata.get("env_recipe")
         return recipe if isinstance(recipe, dict) else _NO_RECIPE
+
+    def check_stats(self, stats: Mapping[str, list[str]], path: Path) -> None:
+        """Raise if the file at `path`, which has this header, means something else by a name."""
+        for name, stat in stats.items():
+            if self.stats.get(name) not in (stat, None, []):
+                raise InputError(
+                    f"{path} has the stat {name!r} as {tuple(self.stats[name])}, "
+                    f"not {tuple(stat)}: give the new one another name."
+                )
 
     def write(
         self, file: h5py.File, encoder: json_values.ValueEncoder, stored: "Header | None" = None

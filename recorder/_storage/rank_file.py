@@ -1,17 +1,21 @@
 """One rank's file as of one commit: its header and its summaries."""
 
+from collections import Counter, defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import h5py
 
+from recorder._data.packing import Judged
+from recorder._data.places import Visits
+from recorder._storage.backlog import Backlog, extended
 from recorder._storage.file_format import journal_path, log_path
 from recorder._storage.header import Header
-from recorder._storage.journal.claim import Claim
-from recorder._storage.journal.file import JournalledFile
 from recorder._storage.journal.pending import Leftover
-from recorder._storage.journal.sessions import ReadSession, read_file
+from recorder._storage.journal.sessions import ReadSession, read_file, read_journal
+from recorder._storage.summaries.log import read_records
 from recorder._storage.summaries.table import SummaryTable
 
 
@@ -27,18 +31,45 @@ class RankFile:
 
     @classmethod
     def read(cls, path: Path) -> "RankFile":
-        """Read the file as of its last commit."""
+        """Read the file as of its last commit, with the summaries that wait in its log."""
 
         def read(session: ReadSession) -> RankFile:
             return cls.of(session.file, path, session.leftover)
 
-        return read_file(path, read, fresh=True)
+        log = read_journal(log_path(path.resolve()))  # first, since a commit may then empty it
+        return read_file(path, read, fresh=True).with_log(log)
 
     @classmethod
     def of(cls, file: h5py.File, path: Path, leftover: Leftover = Leftover.NOTHING) -> "RankFile":
         """Read a file that is open already."""
         header = Header.read(file, path)
         return cls(path.absolute(), header, SummaryTable.read(file, header), leftover)
+
+    def logged(self, log: bytes) -> tuple[list[Judged], Visits]:
+        """The episodes of the file's log from where the table ends, and the values they reached."""
+        judged: list[Judged] = []
+        visits = defaultdict[str, Counter[Any]](Counter)
+        for record, _ in read_records(log, self.header):
+            if record.first_row == len(self.table) + len(judged):
+                summaries, reached = record.episodes(self.header.rank)
+                judged += [(summary, None) for summary in summaries]
+                for column, counts in reached.items():
+                    visits[column].update(counts)
+        return judged, visits
+
+    def with_log(self, log: bytes) -> "RankFile":
+        """This file with the summaries and the steps that its log adds."""
+        table, header = self.table, self.header
+        if header.clock:
+            steps = [record.steps for record, _ in read_records(log, header)]
+            header = replace(header, steps=max([header.steps, *steps]))
+        judged, visits = self.logged(log)
+        if judged:
+            backlog = Backlog(table, list(header.stats))
+            backlog.add(judged, visits)
+            backlog.close_batch()
+            table = extended(table, next(backlog.batches(len(table))), header)
+        return replace(self, header=header, table=table)
 
 
 def read_header(path: Path) -> Header:
@@ -54,14 +85,3 @@ def change_stamp(path: Path) -> tuple[tuple[int, int, int], ...]:
             status = each.stat()
             stamps.append((status.st_ino, status.st_size, status.st_mtime_ns))
     return tuple(stamps)
-
-
-def recover(path: Path) -> bool:
-    """Apply and remove the journal of one rank file. False if it has none."""
-    path = path.resolve()
-    if not journal_path(path).exists():
-        return False
-    claim = Claim(path, create=None, resume=True)
-    if not JournalledFile(claim, lambda file: Header.read(file, path)).close():
-        raise BlockingIOError(f"{path} is open in a reader: close it there, and try again.")
-    return True

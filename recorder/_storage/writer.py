@@ -13,21 +13,22 @@ import numpy as np
 
 from recorder._base.arrays import joined
 from recorder._base.errors import InputError, logger
-from recorder._base.files import make_folder, with_filename
+from recorder._base.files import make_folder, sync_path, with_filename
 from recorder._data.packing import Judged
 from recorder._data.places import Visits
 from recorder._data.spill import ChunkStore
 from recorder._storage.backlog import Backlog, Batch
 from recorder._storage.episode_group import write_group
-from recorder._storage.file_format import LIBVER, STATS, VERSION, rank_path
+from recorder._storage.file_format import LIBVER, STATS, VERSION, journal_path, log_path, rank_path
 from recorder._storage.header import Header
 from recorder._storage.journal.claim import Claim
 from recorder._storage.journal.file import JournalledFile
 from recorder._storage.journal.interrupts import InsideHDF5, Uninterrupted
 from recorder._storage.journal.pace import SyncPace
 from recorder._storage.journal.pages import PAGE
+from recorder._storage.journal.sessions import read_journal
 from recorder._storage.json_values import ValueEncoder, exact_json
-from recorder._storage.rank_file import RankFile
+from recorder._storage.rank_file import RankFile, read_header
 from recorder._storage.summaries.datasets import (
     append_checked,
     append_summaries,
@@ -35,6 +36,7 @@ from recorder._storage.summaries.datasets import (
     create_summaries,
     join_stats,
 )
+from recorder._storage.summaries.log import LogWriter
 from recorder._storage.summaries.tracks import update_track
 
 
@@ -49,32 +51,49 @@ class _Stored(NamedTuple):
 class RankWriter:
     """Appends episodes to one rank's file. No failed write or sync loses one."""
 
+    earlier: RankFile
+    """What the file held when this writer opened it."""
+    log_bytes = 2**18
+    """A log that has grown past this is emptied by a commit."""
+
     def __init__(
-        self, directory: Path, header: Header, *, resume: bool, fsync: bool = False
+        self,
+        directory: Path,
+        header: Header,
+        *,
+        resume: bool,
+        fsync: bool = False,
+        if_free: bool = False,
     ) -> None:
+        """With `if_free`, a file whose writer may be alive is refused even where locks fail."""
         path = rank_path(directory, header.rank)
-        if path.exists() and not resume:
+        if not resume and path.exists():
             raise FileExistsError(
-                f"{path} exists already: pass resume=True to append to it, or use another folder."
+                f"{path} exists already: pass resume=True to append to it, or use another folder. "
+                "If several processes record into this folder, give each its own rank=."
             )
         self._encoder = ValueEncoder()
         self._limit: int | None = None
         """After a failure, how many batches the next commit may try to store."""
         self._always_sync, self._pace = fsync, SyncPace()
         self.store = ChunkStore(directory)
-        image = self._empty_file(header)
         try:
             make_folder(directory)
-            claim = Claim(path.resolve(), lambda: image, resume=resume)
+            image = functools.partial(self._empty_file, header)
+            claim = Claim(path.resolve(), image, resume=resume, if_free=if_free)
             self._file = JournalledFile(claim, lambda file: self._read_earlier(file, path))
         except OSError as error:
             raise with_filename(error, path) from None
         try:
             self.header = self._resumed(header)
+            self._backlog = Backlog(self.earlier.table, list(self.header.stats))
+            self._log, self._must_commit = LogWriter(self.header), False
+            self.steps = self._logged_steps = self.header.steps
+            """With a clock, the steps that the envs of this file have taken."""
+            self._take_over_log()
         except BaseException:
             self._file.close()
             raise
-        self._backlog = Backlog(self.earlier.table, list(self.header.stats))
 
     @property
     def total(self) -> int:
@@ -87,9 +106,10 @@ class RankWriter:
         return self._backlog.kept
 
     @property
-    def has_episodes(self) -> bool:
-        """Whether a kept episode waits for a commit."""
-        return self.kept > self._file.note.kept
+    def needs_commit(self) -> bool:
+        """Whether something waits that the log cannot take, such as a kept episode."""
+        stored = self._file.note
+        return self.kept > stored.kept or stored.header is not self.header or self._must_commit
 
     def describe_lump(self, first_env: int, num_envs: int, recipe: dict[str, Any]) -> None:
         """Say, with the next commit, what plays in these envs from now on."""
@@ -109,13 +129,26 @@ class RankWriter:
 
         `visits` adds to the counts of values that are in these or in earlier `firsts`.
         """
-        judged = list(judged)
-        whole = [(row, episode) for row, (_, episode) in enumerate(judged) if episode]
-        for row, episode in whole:
-            if not isinstance(episode.info, str):
+        judged, first_row, visits = list(judged), self.total, visits or {}
+        for row, (summary, episode) in enumerate(judged):
+            if episode and not isinstance(episode.info, str):
                 info = self._encoder.dumps(episode.info, "info")
-                judged[row] = judged[row][0], replace(episode, info=info)
-        self._backlog.add(judged, visits or {})
+                judged[row] = summary, replace(episode, info=info)
+        rows = self._backlog.add(judged, visits)
+        self._log.waiting.append((first_row, rows, [summary for summary, _ in judged], visits))
+
+    def log(self) -> None:
+        """Make the queued summaries survive a kill, at the cost of one write if that will do."""
+        if self.steps != self._logged_steps and not self._log.waiting:
+            self._log.waiting.append((self.total, b"", [], {}))
+        if not self._log.waiting:
+            return
+        try:
+            self._file.check_place()
+            self._log.write(log_path(self._file.path), self.steps)
+            self._logged_steps, self._must_commit = self.steps, self._log.size > self.log_bytes
+        except OSError:
+            self.commit()
 
     def commit(self) -> None:
         """Store all that is queued, so that it survives a kill.
@@ -125,6 +158,9 @@ class RankWriter:
         """
         with Uninterrupted():
             self._backlog.close_batch()
+        unlogged, self._log.waiting, self._must_commit = self._log.waiting, [], True
+        if self.steps != self.header.steps:
+            self.amend_header(steps=self.steps)
         while self._file.note.total < self.total or self._file.note.header is not self.header:
             limit, self._limit = self._limit, 1
             try:
@@ -133,7 +169,11 @@ class RankWriter:
                 self.sync_if_due()  # earlier commits must not wait for as long as the disk is full
                 raise
             self._limit = limit and 2 * limit
-        self._limit = None
+        self._limit, self._must_commit = None, False
+        if self.header.clock:  # the other processes of the run follow the log
+            self._log.waiting = unlogged
+        if not self.header.clock or self._log.size > self.log_bytes:
+            self._log.size = 0
 
     def sync_if_due(self) -> None:
         """Make the commits survive power loss and show to plain h5py, if it is time."""
@@ -149,6 +189,7 @@ class RankWriter:
                 self.commit()
                 self._file.sync()
                 self.commit()  # again, if the sync found that a commit had been cut off the file
+                log_path(self._file.path).unlink(missing_ok=True)
             finally:
                 self.store.close()
                 self._backlog.release(self.total)
@@ -158,6 +199,18 @@ class RankWriter:
                         "sees them; for plain h5py, close that reader and run `recorder recover`.",
                         self._file.path,
                     )
+
+    def _take_over_log(self) -> None:
+        """Commit the summaries that a killed writer left in the log, and remove that."""
+        path = log_path(self._file.path)
+        if path.exists():
+            log = path.read_bytes()
+            self._backlog.add(*self.earlier.logged(log))
+            self.earlier = self.earlier.with_log(log)
+            self.steps = self.earlier.header.steps
+            self.commit()
+            path.unlink()
+            sync_path(path.parent)  # or power loss could bring it back beside later episodes
 
     def _write(self, file: h5py.File, stored: _Stored, limit: int | None) -> _Stored:
         if stored.header is not self.header:
@@ -193,7 +246,6 @@ class RankWriter:
 
     def _read_earlier(self, file: h5py.File, path: Path) -> _Stored:
         self.earlier = RankFile.of(file, path)
-        """What the file held when this writer opened it."""
         return _Stored(len(self.earlier.table), len(self.earlier.table.kept), self.earlier.header)
 
     def _resumed(self, given: Header) -> Header:
@@ -208,12 +260,12 @@ class RankWriter:
                     f"{self.earlier.path} has {what} {found!r}, expected {expected!r}: "
                     "use another folder."
                 )
-        for name, stat in given.stats.items():
-            if stored.stats.get(name) not in (stat, None, []):
-                raise InputError(
-                    f"{self.earlier.path} has the stat {name!r} as {tuple(stored.stats[name])}, "
-                    f"not {tuple(stat)}: give the new one another name."
-                )
+        if stored.clock != given.clock:
+            raise FileExistsError(
+                f"{self.earlier.path} counts its steps in another way, since only one of the two "
+                "recorders is recorder.wrap: use another folder or rank."
+            )
+        stored.check_stats(given.stats, self.earlier.path)
         metadata = {**stored.metadata, **given.metadata}
         texts = {self._encoder.dumps(each, "metadata") for each in (metadata, stored.metadata)}
         resumed = replace(
@@ -226,3 +278,19 @@ class RankWriter:
         if len(texts) > 1:
             return replace(resumed, metadata=metadata)
         return stored if resumed == stored else resumed
+
+
+def recover(path: Path) -> bool:
+    """Apply and remove the journal and the log of one rank file. False if it has neither."""
+    path = path.resolve()
+    if log_path(path).exists() and path == rank_path(
+        path.parent, (header := read_header(path)).rank
+    ):
+        RankWriter(path.parent, header, resume=True).close()
+    elif journal_path(path).exists():
+        JournalledFile(Claim(path, None, resume=True), lambda file: Header.read(file, path)).close()
+    else:
+        return False
+    if read_journal(journal_path(path)):
+        raise BlockingIOError(f"{path} is open in a reader: close it there, and try again.")
+    return True

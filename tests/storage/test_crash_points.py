@@ -9,7 +9,7 @@ import pytest
 
 from recorder import FormatError, Recorder, open_run
 from recorder._storage.journal import pages
-from recorder._storage.rank_file import recover
+from recorder._storage.writer import recover
 from support import add_episode, count_numbered, keep_all, numbered
 
 pytestmark = pytest.mark.slow
@@ -35,7 +35,7 @@ def history(tmp_path_factory):
         log.append((name_of(fd), size, None, acknowledged))
         real_truncate(fd, size)
 
-    with Recorder(folder, 1, keep=keep_all) as recorder:
+    with Recorder(folder, 1, keep=keep_all, fsync=True) as recorder:
         first = (folder / FILE).read_bytes()
         with (
             mock.patch.multiple(os, pwrite=write, ftruncate=truncate),

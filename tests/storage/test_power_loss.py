@@ -11,7 +11,7 @@ import pytest
 from recorder import FormatError, Recorder, open_run
 from recorder._storage.journal import file as journal
 from recorder._storage.journal import pace
-from recorder._storage.rank_file import recover
+from recorder._storage.writer import recover
 from support import add_episode, count_numbered, keep_all, numbered, write_numbered
 
 FILE, JOURNAL = "episodes_0.hdf5", "episodes_0.hdf5.journal"

@@ -202,11 +202,15 @@ def test_fsync_comes_in_the_order_data_journal_data(tmp_path):
         ]
 
 
-def test_dropped_summaries_are_stored_within_seconds(tmp_path, monkeypatch):
+def test_dropped_summaries_are_logged_at_once_and_committed_within_seconds(tmp_path, monkeypatch):
+    def committed():
+        with h5py.File(tmp_path / "episodes_0.hdf5") as file:
+            return len(file["summaries/score"])
+
     monkeypatch.setattr(keeper, "SUMMARY_SECONDS", 1000)
-    with Recorder(tmp_path, 1, keep=lambda summary: False) as recorder:
+    with Recorder(tmp_path, 1, keep=lambda summary: False, fsync=True) as recorder:
         recorder.record_step({"x": [0]}, ends=[True])
-        assert open_run(tmp_path).summaries == []
+        assert (len(open_run(tmp_path).summaries), committed()) == (1, 0)
         monkeypatch.setattr(keeper, "SUMMARY_SECONDS", 0)
         recorder.record_step({"x": [0]})
-        assert len(open_run(tmp_path).summaries) == 1
+        assert (len(open_run(tmp_path).summaries), committed()) == (1, 1)

@@ -20,11 +20,20 @@ class Claim:
     since SMB refuses any other on a locked file.
     """
 
-    def __init__(self, path: Path, create: Callable[[], bytes] | None, *, resume: bool) -> None:
-        """If there is no such file, `create` gives its bytes, with an empty user block."""
+    def __init__(
+        self, path: Path, create: Callable[[], bytes] | None, *, resume: bool, if_free: bool = False
+    ) -> None:
+        """If there is no such file, `create` gives its bytes, with an empty user block.
+
+        With `if_free`, a journal counts as a live writer's unless a lock that works says otherwise
+        and we are to `resume`. Making a file is atomic over all hosts, also where locks are not.
+        """
         self.path, self._journal_path = path, journal_path(path)
         had_journal = self._journal_path.exists()
-        self.journal = locks.claim(self._journal_path, path)
+        if if_free and not (resume and had_journal):
+            self.journal = locks.claim(self._journal_path, path, flags=os.O_EXCL)
+        else:
+            self.journal = locks.claim(self._journal_path, path, needs_lock=if_free)
         self.fd = -1
         self._is_shared = False
         try:

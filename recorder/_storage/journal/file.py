@@ -11,7 +11,7 @@ import h5py
 from recorder._base.errors import FormatError, logger
 from recorder._base.files import size_of, sync, with_filename, write_at
 from recorder._storage.file_format import LIBVER
-from recorder._storage.journal import records
+from recorder._storage.journal import locks, records
 from recorder._storage.journal.claim import Claim
 from recorder._storage.journal.interrupts import InsideHDF5, Uninterrupted
 from recorder._storage.journal.pages import PAGE, ForeignWrite, PagedFile, allow_overwriting, append
@@ -70,6 +70,11 @@ class JournalledFile(Generic[Note]):
     def is_synced(self) -> bool:
         """Whether every commit would survive power loss."""
         return self._token == self._safe_token
+
+    def check_place(self) -> None:
+        """Raise unless the file is still this writer's, and still has its name."""
+        if self._is_ousted or not locks.is_at(self._claim.fd, self.path):
+            raise FileNotFoundError(self.path)
 
     def commit(self, write: Callable[[h5py.File, Note], Note]) -> None:
         """Call `write` with the open file and its note. It returns the note of the new commit."""

@@ -9,8 +9,8 @@ from pathlib import Path
 _writer_descriptors: set[int] = set()
 
 
-def try_lock(fd: int, *, exclusive: bool, seconds: float = 0) -> bool:
-    """Take the lock within `seconds`. A file system whose `flock` fails grants every one.
+def try_lock(fd: int, *, exclusive: bool, seconds: float = 0, strict: bool = False) -> bool:
+    """Take the lock within `seconds`. A file system whose `flock` fails grants it, unless `strict`.
 
     NFS may report a failed write here instead, so call this only with no unsynced bytes in `fd`.
     """
@@ -23,7 +23,7 @@ def try_lock(fd: int, *, exclusive: bool, seconds: float = 0) -> bool:
                 return False
             time.sleep(0.001)
         except OSError:
-            return True
+            return not strict
         else:
             return True
 
@@ -47,12 +47,12 @@ def release(fd: int) -> None:
     os.close(fd)
 
 
-def claim(path: Path, guarded: Path) -> int:
+def claim(path: Path, guarded: Path, *, flags: int = 0, needs_lock: bool = False) -> int:
     """Open or create `path` and lock it, as the one writer of `guarded`."""
     while True:
-        fd = open_for_writing(path, os.O_CREAT)
+        fd = open_for_writing(path, os.O_CREAT | flags)
         try:
-            if not try_lock(fd, exclusive=True):
+            if not try_lock(fd, exclusive=True, strict=needs_lock):
                 raise another_writer(guarded)
             # The last writer may have removed or replaced the file between our open and our lock.
             if is_at(fd, path):

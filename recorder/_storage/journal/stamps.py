@@ -10,6 +10,8 @@ TOKEN_BYTES = 16
 _PREFIX = b"episode-recorder commit "
 _SUPERBLOCK = b"\x89HDF\r\n\x1a\n\x03"  # the signature, and version 3
 _FLAGS_AT, _END_AT = 11, 28
+_WRITING = (1, 5)
+"""The flags of a file that is open for writing, plainly or in SWMR mode."""
 
 
 class FileStart(NamedTuple):
@@ -30,7 +32,7 @@ class FileStart(NamedTuple):
         if len(block) < PAGE or not block.startswith(_SUPERBLOCK):
             return cls(token_of(data), False, 0)
         end = int.from_bytes(block[_END_AT : _END_AT + 8], "little")
-        return cls(token_of(data), block[_FLAGS_AT] == 1, end)
+        return cls(token_of(data), block[_FLAGS_AT] in _WRITING, end)
 
 
 def new_stamp() -> bytes:

@@ -1,7 +1,9 @@
 """Write and read the datasets that hold a row for each finished episode."""
 
+import itertools
 import struct
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import h5py
 import numpy as np
@@ -24,7 +26,7 @@ _CHUNK_ROWS = 256
 
 ROW = np.dtype(list((SUMMARY_COLUMNS | OPTIONAL_COLUMNS).items()))
 """The fixed part of one summary."""
-_pack_row = struct.Struct("<qiqdqdbbQBiiqqb").pack
+_ROW = struct.Struct("<qiqdqdbbQBiiqqb")
 FLAGS = (False, True, None)
 """What a stored 0, 1 and -1 stand for."""
 _STORED = {False: 0, True: 1, None: -1}
@@ -39,7 +41,7 @@ UNKNOWN: float = np.array(_UNKNOWN_BITS, np.uint64).view(float).item()
 def pack_rows(summaries: Sequence[EpisodeSummary], numbers: Iterable[int]) -> bytes:
     """A `ROW` for each summary. A dropped episode has number -1."""
     rows = [
-        _pack_row(
+        _ROW.pack(
             number,
             s.env,
             s.length,
@@ -59,6 +61,34 @@ def pack_rows(summaries: Sequence[EpisodeSummary], numbers: Iterable[int]) -> by
         for s, number in zip(summaries, numbers, strict=True)
     ]
     return b"".join(rows)
+
+
+def unpack_rows(packed: bytes, rank: int, more: list[dict[str, Any]]) -> list[EpisodeSummary]:
+    """The summaries of `pack_rows` as dropped ones. `more` may have their other fields."""
+    summaries = []
+    for row, fields in itertools.zip_longest(_ROW.iter_unpack(packed), more):
+        _, env, length, score, start_step, end_time, terminated, truncated, seed, has_seed = row[
+            :10
+        ]
+        job_step, job_start, cut_short = row[12:]
+        summary = EpisodeSummary(
+            rank=rank,
+            env=env,
+            length=length,
+            score=score,
+            rooms=frozenset(fields["room_steps"] if fields else ()),
+            start_step=start_step,
+            end_time=end_time,
+            terminated=FLAGS[terminated],
+            truncated=FLAGS[truncated],
+            seed=seed if has_seed else None,
+            job_step=None if job_step < 0 else job_step,
+            job_start=None if job_start < 0 else job_start,
+            cut_short=FLAGS[cut_short],
+            **(fields or {}),
+        )
+        summaries.append(summary)
+    return summaries
 
 
 def encode_summaries(summaries: Sequence[EpisodeSummary], packed: bytes) -> dict[str, Array]:

@@ -38,16 +38,26 @@ class SummaryTable:
     reasons: Array
     stats: dict[str, Array]
     tracks: dict[str, Track]
+    has_steps: bool = True
+    """False for an import. Its `job_steps` give an order, but are not the job's."""
 
     @classmethod
     def read(cls, file: h5py.File, header: Header) -> Self:
         """Read one file's summaries, and raise ValueError if they are not as written."""
-        columns, entries, reasons = read_summaries(file)
-        size = len(columns["number"])
-        columns["rank"] = np.full(size, header.rank, np.int32)
-        stats, tracks = read_stats(file, header.stats, size), read_tracks(file, size)
+        table = cls.of(header, *read_summaries(file))
+        size = len(table)
+        return replace(
+            table, stats=read_stats(file, header.stats, size), tracks=read_tracks(file, size)
+        )
+
+    @classmethod
+    def of(cls, header: Header, columns: dict[str, Array], entries: Array, reasons: Array) -> Self:
+        """Some rows of the file that has this header, without stats and tracks."""
+        ranks = np.full(len(columns["number"]), header.rank, np.int32)
         job_envs = header.job_envs or header.num_envs * max(header.num_ranks, 1)
-        return cls(columns, entries, reasons, stats, tracks).in_job_of(job_envs)
+        has_steps = "imported_from" not in header.metadata
+        table = cls({**columns, "rank": ranks}, entries, reasons, {}, {}, has_steps)
+        return table.in_job_of(job_envs)
 
     @classmethod
     def join(cls, tables: Sequence["SummaryTable"]) -> Self:
@@ -63,6 +73,7 @@ class SummaryTable:
             np.concatenate([table.reasons for table in tables]),
             join_stats([(len(table), table.stats) for table in tables]),
             {column: Track.join(parts) for column, parts in tracks.items()},
+            all(table.has_steps for table in tables),
         )
 
     def in_job_of(self, envs: int) -> Self:
@@ -120,7 +131,7 @@ class SummaryTable:
         One that holds a None is an object array, as pandas would make it.
         """
         facts = {**self._facts(rows), "rooms": self._room_sets(rows)}
-        later = {JOB_STEP: self.job_steps[rows]}
+        later = {JOB_STEP: self._known_steps(rows)}
         if self.has_clock:
             later["cut_short"] = _flags(self.columns["cut_short"][rows])
         return {name: facts[name] for name in FIELDS} | later | self._stats(rows)
@@ -158,13 +169,16 @@ class SummaryTable:
         passed = np.rint((last - first) / np.maximum(length, 1) * (steps - start)).astype(np.int64)
         return np.where(last < 0, steps * envs, first + passed)
 
+    def _known_steps(self, rows: Array) -> Array:
+        return self.job_steps[rows] if self.has_steps else np.full(len(rows), None)
+
     def _fields(self, rows: Array) -> dict[str, Any]:
         """The arguments of `make_summaries`."""
         stats = {name: column.tolist() for name, column in self._stats(rows).items()}
         starts = self.columns["job_start"][rows]
         return {
             **{name: column.tolist() for name, column in self._facts(rows).items()},
-            JOB_STEP: self.job_steps[rows].tolist(),
+            JOB_STEP: self._known_steps(rows).tolist(),
             "job_start": np.where(starts < 0, np.array(None), starts).tolist(),
             "cut_short": _flags(self.columns["cut_short"][rows]).tolist(),
             "room_steps": self._room_steps(rows),

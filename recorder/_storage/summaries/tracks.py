@@ -55,6 +55,14 @@ class Track:
             np.concatenate([track.episodes for _, track in tracks]),
         )
 
+    def updated(self, update: TrackUpdate) -> "Track":
+        """This track as `update_track` would leave it in a file."""
+        rows, steps = update.firsts.T
+        episodes = np.append(self.episodes, np.zeros(len(rows), np.int64))
+        np.add.at(episodes, update.numbers, update.counts)
+        firsts = np.append(self.rows, rows), np.append(self.steps, steps)
+        return Track(self.text + update.text, *firsts, episodes)
+
 
 NO_TRACK = Track(b"", *np.zeros((3, 0), np.int64))
 

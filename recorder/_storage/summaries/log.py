@@ -1,0 +1,101 @@
+"""The log beside a rank file, which has the newest summaries until a commit takes them.
+
+Appending to it is one plain write, so a killed worker loses no summary, and a dropped episode
+costs no commit. Other processes of the run read it to share one filter and one clock.
+"""
+
+import json
+import os
+import struct
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from isal import isal_zlib
+
+from recorder._base.files import write_at
+from recorder._data.places import Visits
+from recorder._data.summary import EpisodeSummary
+from recorder._storage.header import Header
+from recorder._storage.summaries.datasets import ROW, unpack_rows
+from recorder._storage.summaries.tracks import as_values
+
+_CHECKSUM = struct.Struct("<I")
+_COUNTS = struct.Struct("<IIqq")
+"""The rows and the bytes of JSON that follow, the rows of the file before them, and its steps."""
+HEAD_BYTES = _CHECKSUM.size + _COUNTS.size
+
+
+class Record(NamedTuple):
+    """The episodes that ended in one call. One without any only tells the steps."""
+
+    first_row: int
+    steps: int
+    rows: bytes
+    text: bytes
+    """JSON of the rooms, stats, first visits and visit counts. It is empty if there are none."""
+
+    def episodes(self, rank: int) -> tuple[list[EpisodeSummary], Visits]:
+        """The summaries, all as dropped ones, and how many of them reached each tracked value."""
+        more, visits = json.loads(self.text) if self.text else (None, {})
+        fields = [
+            {"room_steps": dict(rooms), "stats": stats, "firsts": _from_json(firsts)}
+            for rooms, stats, firsts in more or ()
+        ]
+        return unpack_rows(self.rows, rank, fields), _from_json(visits)
+
+
+def read_records(data: bytes, header: Header) -> Iterator[tuple[Record, int]]:
+    """The whole records at the start of `data`, each with the offset after it."""
+    start, seed = 0, _seed(header)
+    while start + HEAD_BYTES <= len(data):
+        count, text_bytes, first_row, steps = _COUNTS.unpack_from(data, start + _CHECKSUM.size)
+        middle = start + HEAD_BYTES + count * ROW.itemsize
+        stop = middle + text_bytes
+        found = isal_zlib.crc32(data[start + _CHECKSUM.size : stop], seed)
+        if stop > len(data) or (found,) != _CHECKSUM.unpack_from(data, start):
+            return
+        yield Record(first_row, steps, data[start + HEAD_BYTES : middle], data[middle:stop]), stop
+        start = stop
+
+
+class LogWriter:
+    """Appends records to one log. It holds no file descriptor between two writes."""
+
+    def __init__(self, header: Header) -> None:
+        self.size = 0
+        """The next write empties the log first if this is 0."""
+        self.waiting: list[tuple[int, bytes, Sequence[EpisodeSummary], Visits]] = []
+        """For each call: the rows of the file before it, its packed rows, summaries and visits."""
+        self._seed = _seed(header)
+
+    def write(self, path: Path, steps: int) -> None:
+        """Append the waiting records. If this fails, they are gone from the log for good."""
+        waiting, self.waiting, parts = self.waiting, [], []
+        for first_row, rows, summaries, visits in waiting:
+            text = b""
+            if visits or any(s.room_steps or s.stats or s.firsts for s in summaries):
+                more = [([*s.room_steps.items()], s.stats, _to_json(s.firsts)) for s in summaries]
+                text = json.dumps([more, _to_json(visits)]).encode()
+            body = _COUNTS.pack(len(summaries), len(text), first_row, steps) + rows + text
+            parts += [_CHECKSUM.pack(isal_zlib.crc32(body, self._seed)), body]
+        data = b"".join(parts)
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | (0 if self.size else os.O_TRUNC), 0o666)
+        try:
+            write_at(fd, data, self.size)
+        finally:
+            os.close(fd)
+        self.size += len(data)
+
+
+def _seed(header: Header) -> int:
+    """Where the checksums start, so that the log of an earlier file of this name is void."""
+    return isal_zlib.crc32(struct.pack("<d", header.start_time))
+
+
+def _to_json(columns: Visits) -> dict[str, Any]:
+    return {column: (list(each), list(each.values())) for column, each in columns.items()}
+
+
+def _from_json(columns: dict[str, Any]) -> Visits:
+    return {c: dict(zip(as_values(keys), ns, strict=True)) for c, (keys, ns) in columns.items()}
