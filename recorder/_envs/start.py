@@ -52,7 +52,7 @@ class Start(NamedTuple):
         if self.state and self.seed is None:
             stored["random_state" if self.state.is_legacy else "generator"] = self.state.generator
             if self.state.emulator is not None:
-                stored["emulator"] = zlib.compress(self.state.emulator.__getstate__(), 1)
+                stored["emulator"] = zlib.compress(_bytes_of(self.state.emulator), 1)
         return exact_json(stored) if stored else None
 
 
@@ -105,12 +105,18 @@ def _restore_emulator(unwrapped: Any, packed: bytes) -> None:
     """The emulator trusts what it is given, so first compare that with a state of its own."""
     own = unwrapped.clone_state(include_rng=True)
     data = zlib.decompressobj().decompress(packed, _MAX_EMULATOR_BYTES)
-    if len(data) < _EMULATOR_HEAD.size or _outline(data) != _outline(own.__getstate__()):
+    if len(data) < _EMULATOR_HEAD.size or _outline(data) != _outline(_bytes_of(own)):
         raise ValueError("the stored emulator state is not one of this game and version")
     kind: Any = type(own)
     state = kind.__new__(kind)
-    state.__setstate__(data)
+    state.__setstate__((data,) if isinstance(own.__getstate__(), tuple) else data)
     unwrapped.restore_state(state)
+
+
+def _bytes_of(emulator: Any) -> bytes:
+    """The bytes of an `ALEState`, which ale-py before 0.12 puts into a tuple."""
+    state = emulator.__getstate__()
+    return bytes(state[0] if isinstance(state, tuple) else state)
 
 
 def _outline(data: bytes) -> tuple[int, bytes]:
