@@ -1,6 +1,7 @@
 """The trainer's envs by Gymnasium id: Atari and MiniGrid with rooms, any other as it is."""
 
 import difflib
+import functools
 import importlib
 import importlib.util
 import os
@@ -109,6 +110,8 @@ def entry_point_name(spec: EnvSpec) -> str:
     point: Any = spec.entry_point
     if isinstance(point, str):
         return point
+    while isinstance(point, functools.partial):  # as Shimmy registers dm_control
+        point = point.func
     return f"{point.__module__}:{getattr(point, '__qualname__', type(point).__name__)}"
 
 

@@ -30,6 +30,27 @@ def layers(env: Any) -> Iterator[Any]:
     yield env
 
 
+def comes_from(env: Any, package: str) -> bool:
+    """Whether the env beneath all wrappers has a class of this package, without importing it."""
+    classes = type(getattr(env, "unwrapped", env)).__mro__
+    return any(cls.__module__.partition(".")[0] == package for cls in classes)
+
+
+def refuse_outdated(env: Any) -> None:
+    """Raise TypeError, with the way out, for an env whose API is older than Gymnasium's."""
+    if comes_from(env, "envpool"):
+        if not hasattr(env.unwrapped, "single_action_space"):
+            raise TypeError(
+                "env is of an old EnvPool, or of its gym or dm API: upgrade EnvPool to 1.0 or "
+                'later, and use envpool.make(..., "gymnasium").'
+            )
+    elif hasattr(env, "step") and not (isinstance(env, gymnasium.Env) or hasattr(env, "num_envs")):
+        raise TypeError(
+            f"env is a {type(env).__name__}, expected a Gymnasium env. If it has the old gym API, "
+            "as Crafter does, convert it with Shimmy: shimmy.GymV21CompatibilityV0(env=env)."
+        )
+
+
 def recipe_of(env: AnyEnv | str) -> GymnasiumRecipe:
     """The recipe of a single env. An id is made once, to learn its spaces.
 
@@ -67,7 +88,7 @@ def recipes_of(env: Any) -> list[GymnasiumRecipe]:
 
 
 def _outline(
-    observations: AnySpace, actions: AnySpace, metadata: dict[str, Any]
+    observations: AnySpace, actions: AnySpace, metadata: dict[str, Any] | None
 ) -> GymnasiumRecipe:
     """All of a recipe but how to make the env."""
     action_columns = SpaceColumns(actions, "actions")
@@ -75,7 +96,7 @@ def _outline(
         observation_space=_describe_stored(SpaceColumns(observations, "observations")),
         action_space=_describe_stored(action_columns),
         missing="a part of its actions could not be stored" if action_columns.left_out else None,
-        fps=metadata.get("render_fps"),
+        fps=(metadata or {}).get("render_fps"),
         room_follows_action=True,
     )
 
@@ -85,7 +106,7 @@ def _describe_stored(columns: SpaceColumns) -> dict[str, Any] | None:
 
 
 def _with_spec(outline: GymnasiumRecipe, spec: EnvSpec | None) -> GymnasiumRecipe:
-    if spec is None:
+    if not isinstance(spec, EnvSpec):  # Shimmy passes on that of the old gym
         missing = "the env has no spec that can be stored; make it with gymnasium.make"
         return replace(outline, missing=missing)
     recipe = replace(

@@ -238,7 +238,8 @@ def trusted_spec(named: EnvSpec, wrappers: list[dict[str, Any]], *, allow_import
         spec = find_spec(named.id)
     except ValueError:
         spec = None
-    if spec is None or entry_point_name(spec) != entry_point:
+    # Older files do not name the function inside a partial.
+    if spec is None or entry_point not in (entry_point_name(spec), "functools:partial"):
         if not allow_import:
             raise not_trusted(entry_point)
         spec = named

@@ -18,7 +18,7 @@ from recorder._base.errors import FormatError, WarnOnce, logger
 from recorder._base.files import make_folder
 from recorder._data.names import ROOM
 from recorder._data.summary import KeepRule
-from recorder._envs.describe import layers, recipe_of
+from recorder._envs.describe import layers, recipe_of, refuse_outdated
 from recorder._envs.seeding import SeedEachEpisode
 from recorder._envs.start import Start, note_options, note_state
 from recorder._recording.columns import (
@@ -73,6 +73,7 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         observations: bool = True,
         **recorder_options: Any,
     ) -> None:
+        refuse_outdated(env)
         if not isinstance(env, gymnasium.Env) or getattr(env.unwrapped, "is_vector_env", False):
             raise TypeError(
                 f"env is a {type(env).__name__}, expected a single Gymnasium env: wrap each env "

@@ -81,7 +81,6 @@ class RecordEpisodes(VectorWrapper):
         first_env = whole_number(first_env, "first_env")
         envs, self._keeper = range(first_env, first_env + env.num_envs), slicer.keeper
         earlier = _earlier_lumps(slicer, envs)
-        super().__init__(env)
         self._mode = autoreset_of(env, autoreset_mode)
         is_same_step = self._mode == SAME_STEP
         self._dialect = dialect_of(env, is_same_step=is_same_step)
@@ -105,6 +104,7 @@ class RecordEpisodes(VectorWrapper):
             self._keeper.sources.remove(lump)
         self._keeper.describe(envs.start, recipes)
         self._episodes = VectorBuffer(slicer, envs, self._columns, self._dialect)
+        super().__init__(env)  # last, or Gymnasium 1.2.0 closes an env that was refused
 
     def annotate(self, **columns: Any) -> None:
         """Add `[envs, ...]` arrays, such as the learner's values, to the row of the next step."""

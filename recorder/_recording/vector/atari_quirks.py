@@ -11,6 +11,7 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger
+from recorder._envs.describe import comes_from
 
 Outcome = tuple[Array, Array]
 
@@ -116,7 +117,7 @@ class NativeAtari(Dialect):
 def dialect_of(env: Any, *, is_same_step: bool) -> Dialect:
     """How to read the steps of `env`. Raises if it steps only some of its envs at a time."""
     base = env.unwrapped
-    is_envpool = any(cls.__module__.startswith("envpool") for cls in type(base).__mro__)
+    is_envpool = comes_from(env, "envpool")
     options = base.config if is_envpool else vars(base)
     if options.get("batch_size", 0) not in (0, env.num_envs):
         raise InputError("The env steps only some of its envs at a time: set batch_size=num_envs.")

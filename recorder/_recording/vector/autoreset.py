@@ -11,7 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from recorder._base.arrays import Array, to_array
 from recorder._base.errors import InputError
-from recorder._envs.describe import layers
+from recorder._envs.describe import layers, refuse_outdated
 from recorder._envs.start import EnvState, Start, note_options, note_state, state_of
 
 _NAME_ENVS = ("reset_mask", "env_idx")
@@ -50,7 +50,7 @@ def _stated_mode(env: Any) -> Any:
         if isinstance(resets := vars(layer).get("auto_reset"), bool):  # ManiSkill
             return "same_step" if resets else "disabled"
     is_shared = env.metadata is VectorEnv.metadata or env.metadata is Env.metadata
-    if not is_shared and "autoreset_mode" in env.metadata:
+    if not is_shared and "autoreset_mode" in (env.metadata or {}):
         return env.metadata["autoreset_mode"]
     return "same_step" if getattr(env.unwrapped, "is_vector_env", False) else None  # Isaac Lab
 
@@ -135,6 +135,9 @@ class _Foreign(VectorEnv):
         self.closed = True
         self.env.close(**options)
 
+    def __del__(self) -> None:
+        """Leave the env open. Gymnasium 1.2.0 would close it, even after it was refused."""
+
 
 def as_vector_env(env: Any) -> Any:
     """`env` itself or an adapter, or an error that says what to use instead."""
@@ -143,6 +146,7 @@ def as_vector_env(env: Any) -> Any:
             f"RecordEpisodes needs Gymnasium 1.2 or later, and this is {gymnasium.__version__}. "
             "RecordEnv, around each single env, works with it."
         )
+    refuse_outdated(env)
     if isinstance(env, VectorEnv):
         return env
     if all(hasattr(getattr(env, "unwrapped", None), name) for name in _NEEDED):
