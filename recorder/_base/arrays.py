@@ -47,6 +47,15 @@ def to_array(value: Any) -> Array:
     return array
 
 
+def check_is_array(array: Array, where: str) -> None:
+    """Raise TypeError if `array` only holds some object, such as a dataclass of arrays."""
+    if array.dtype.hasobject and not array.ndim:
+        raise TypeError(
+            f"{where} is a {type(array.item()).__name__}, expected an array or a dict of arrays. "
+            "For a dataclass, pass dataclasses.asdict(value)."
+        )
+
+
 def stack_exactly(items: Sequence[Any]) -> Array:
     """`numpy.array(items)`, or ValueError where that would change a value."""
     stacked = np.array(items)

@@ -105,6 +105,7 @@ class SpaceColumns:
         self.left_out: dict[str, str] = {}
         """For each part that cannot be stored, why."""
         self._keys: dict[str, tuple[Any, ...]] = {}
+        self._shapes: dict[str, tuple[int, ...] | None] = {}
         self.stored_space = self._walk(space, name, ())
         """The space without those parts; None if nothing is left."""
         self.is_as_declared = True
@@ -137,6 +138,10 @@ class SpaceColumns:
             return {self.name: to_array(np.array(value))}
         return {path: leaf.copy() for path, leaf in self.split(value).items()}
 
+    def as_batch(self, leaves: dict[str, Array]) -> dict[str, Array]:
+        """`leaves`, with each single value among them as a batch of one."""
+        return {path: a[None] if a.shape == self._shapes[path] else a for path, a in leaves.items()}
+
     def nest(self, leaves: dict[str, Array]) -> Any:
         """Undo `split`."""
         return unflatten(leaves, self.tuples, self.name)
@@ -154,6 +159,7 @@ class SpaceColumns:
             self.left_out[path] = str(error).partition(", expected")[0]
             return None
         self._keys[path], self.dtypes[path] = keys, np.dtype(space.dtype)
+        self._shapes[path] = space.shape
         return space
 
     def _walk_parts(self, space: Any, path: str, keys: tuple[Any, ...]) -> AnySpace | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from recorder._base.arrays import Array, to_array
+from recorder._base.arrays import Array, check_is_array, to_array
 from recorder._base.errors import InputError, logger
 from recorder._data import names
 from recorder._data.codecs import DIGEST_DTYPES, observation_digest
@@ -109,6 +109,19 @@ class WrapperColumns:
         return observation_digest({p: a.astype(dtypes[p], copy=False) for p, a in leaves.items()})
 
 
+def as_flag(value: Any, name: str, step: int) -> bool:
+    """A single env's `terminated` or `truncated`. Python would take `(False, False)` for true."""
+    if type(value) is bool or type(value) is np.bool_:
+        return bool(value)
+    flags = to_array(value)
+    if flags.size != 1 or isinstance(value, Mapping):
+        raise InputError(
+            f"{name} is {value!r:.60} at step {step}, expected one flag. If the env has one for "
+            "each agent, combine them in a wrapper beneath the recorder, with any() or all()."
+        )
+    return bool(flags.item())
+
+
 def row_of(batches: dict[str, Array], env: int) -> dict[str, Array]:
     """One env's part of some batches."""
     return {path: batch[env, ...] for path, batch in batches.items()}
@@ -121,6 +134,7 @@ def _own_columns(given: Any, label: str, envs: int | None) -> dict[str, Array]:
     for path, array in columns.items():
         if path.partition("/")[0] in _RESERVED or path.rpartition("/")[2].startswith("_"):
             raise InputError(f"{label} has the name {path!r}, which the wrapper uses: rename it.")
+        check_is_array(array, f"{label}[{path!r}]")
         if envs is not None and array.shape[:1] != (envs,):
             raise InputError(
                 f"{label}[{path!r}] has shape {array.shape}, expected ({envs}, ...): "

@@ -131,9 +131,13 @@ class EpisodeBuffer:
             if types.get(path) != (array.dtype, array.shape) or self._spoiled:
                 self._admit(row)
                 break
+        try:
+            places = [(path, as_place(path, row[path])) for path in self._places if path in row]
+        except InputError as error:
+            raise InputError(f"At step {self.length}, {error}") from None
         self._rows.append(row)
-        for path in self._places:
-            if path in row and (place := as_place(path, row[path])) is not None:
+        for path, place in places:
+            if place is not None:
                 self._reached[path].setdefault(place, self._start_step + self.length)
         terms = [reward] if type(reward) is float else row["rewards"].ravel().tolist()
         return float(functools.reduce(operator.add, terms, self._score))
@@ -176,11 +180,13 @@ class EpisodeBuffer:
     def _admit(self, row: Row) -> None:
         """Check a row whose columns differ from the last. An optional one that is unfit goes."""
         types = dict(self._types)
+        if "rewards" in types:
+            row["rewards"] = schema_drift.reshaped(row["rewards"], types["rewards"].shape)
         for path, array in list(row.items()):
             known = types.get(path)
             why = schema_drift.misfit(path, array.dtype, array.shape, types)
             if path.partition("/")[0] in schema_drift.REQUIRED:
-                if why:
+                if why := why or schema_drift.not_numbers(path, array):
                     raise InputError(f"{path} cannot be stored at step {self.length}: {why}.")
             elif why or path in self._spoiled:
                 schema_drift.warn_absent(self._warn, path, str(why))

@@ -25,6 +25,7 @@ from recorder._recording.columns import (
     LOST_STEP,
     ColumnMaker,
     WrapperColumns,
+    as_flag,
     warn_of_preprocessing,
 )
 from recorder._recording.episode_buffer import EpisodeBuffer
@@ -130,9 +131,12 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         taken = self._columns.actions.copy(action)
         self._state = STEPPING
         result = observation, reward, terminated, truncated, info = self.env.step(action)
+        if type(terminated) is not bool or type(truncated) is not bool:
+            terminated = as_flag(terminated, "terminated", episode.length)
+            truncated = as_flag(truncated, "truncated", episode.length)
         episode.add(taken, observation, reward, info)
         if terminated or truncated:
-            self._end(episode, bool(terminated), bool(truncated))
+            self._end(episode, terminated, truncated)
         else:
             self._state = RECORDING
             if time.monotonic() >= episode.keeper.due_at:

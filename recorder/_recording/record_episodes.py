@@ -89,7 +89,9 @@ class RecordEpisodes(VectorWrapper):
             *spaces, info_keys, columns, stores_observations=observations
         )
         self._results = StepResults(env, self._columns, is_same_step=is_same_step)
-        self._resets = Resets(env.unwrapped)
+        self._resets, self._shape = Resets(env.unwrapped), (env.num_envs,)
+        self._takes_one_action = env.num_envs == 1 and not self._resets.has_single_envs
+        """Whether an action may come without the axis of the envs, as under ManiSkill."""
         self._between: list[int] = []
         """The envs whose episode has ended and whose next has not begun."""
         self._skipped: set[int] = set()
@@ -140,6 +142,8 @@ class RecordEpisodes(VectorWrapper):
             )
         self._catch_up()
         taken = self._columns.actions.copy(actions)
+        if self._takes_one_action:
+            taken = self._columns.actions.as_batch(taken)
         noted = self._resets.before_autoreset(self._between) if self._mode == NEXT_STEP else {}
         self._is_stepping = True
         result = self.env.step(actions)
@@ -157,8 +161,9 @@ class RecordEpisodes(VectorWrapper):
         columns, dialect = self._columns, self._dialect
         observation, rewards, terminated, truncated, info = result
         observations, info = columns.observations.copy(observation), batched(info)
-        truncated = _flags(truncated)
-        rewards, terminated = dialect.read(to_array(rewards), _flags(terminated), truncated, info)
+        terminated = _flags(terminated, "terminated", self._shape)
+        truncated = _flags(truncated, "truncated", self._shape)
+        rewards, terminated = dialect.read(to_array(rewards), terminated, truncated, info)
         arrays["rewards"] = rewards.copy()
         if (late := dialect.ended_before) is not None and late.any():
             self._between = [*self._between, *np.flatnonzero(late).tolist()]
@@ -232,6 +237,10 @@ def _earlier_lumps(slicer: Slicer, envs: range) -> list[VectorBuffer]:
     return lumps
 
 
-def _flags(value: Any) -> Array:
+def _flags(value: Any, name: str, shape: tuple[int]) -> Array:
     flags = to_array(value)
-    return flags if flags.dtype == bool and flags.ndim == 1 else flags.ravel() != 0
+    if flags.dtype == bool and flags.shape == shape:
+        return flags
+    if flags.size != shape[0] or flags.dtype.hasobject:
+        raise InputError(f"{name} is {value!r:.60}, expected one flag for each of {shape[0]} envs.")
+    return np.asarray(flags.ravel() != 0)

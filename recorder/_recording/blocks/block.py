@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recorder._base.arrays import Array, to_array
+from recorder._base.arrays import Array, check_is_array, to_array
 from recorder._base.errors import InputError, whole_number
 from recorder._data.names import ROOM, Flat, flatten
 from recorder._data.packing import Details
@@ -61,6 +61,7 @@ def make_block(buffers: Any, layout: str | None, first_env: int, num_envs: int) 
     lead = first.shape[:axes]
     for path, array in leaves.items():
         if array.ndim < axes:
+            check_is_array(array, f"buffers[{path!r}]")
             form = LAYOUTS[layout] if layout else "[envs, ...]"
             fix = "use record_step for a single step" if layout else "add an env axis"
             raise InputError(f"buffers[{path!r}] has shape {array.shape}, expected {form}: {fix}.")

@@ -1,10 +1,11 @@
 """Fit a wrapper's block to the recorder's columns: an env's keys come and go, and dtypes drift."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from recorder._base.arrays import Array
+from recorder._base.arrays import STORABLE_KINDS, Array
 from recorder._base.errors import WarnOnce
 from recorder._data.names import (
     ACTION_DTYPES,
@@ -150,6 +151,18 @@ def misfit(
     elif column.shape != shape or family(column.dtype) != family(dtype):
         return f"it changed from {column.dtype} of shape {column.shape}"
     return None
+
+
+def not_numbers(path: str, array: Array) -> str | None:
+    """Why the values of a required column can never be stored, or None if they can."""
+    if array.dtype.kind in ("biuf" if path == "rewards" else STORABLE_KINDS):
+        return None
+    return f"it is {array.tolist()!r:.60}, expected numbers"
+
+
+def reshaped(rewards: Array, shape: tuple[int, ...]) -> Array:
+    """`rewards` in `shape` if they fit it: envs often give a number now, and an array then."""
+    return rewards.reshape(shape) if rewards.size == math.prod(shape) else rewards
 
 
 def warn_absent(warn: WarnOnce, path: str, why: str) -> None:

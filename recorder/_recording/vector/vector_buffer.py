@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._data.names import ROOM, Flat
 from recorder._data.packing import CHUNK_BYTES, Details, PackedEpisode, rows_that_fit
 from recorder._data.summary import EpisodeSummary
 from recorder._envs.start import Start
+from recorder._recording.blocks import schema_drift
 from recorder._recording.blocks.block import NO_ENDS, Block, Ends, no_rows
 from recorder._recording.blocks.slicer import Slicer
 from recorder._recording.columns import WrapperColumns, row_of
@@ -96,6 +98,8 @@ class VectorBuffer:
     def add(self, step: Step, judge: Judge) -> None:
         """Take in one step. If it is refused, the episodes stay as they were before it."""
         before, self.observations = self.observations, {}
+        if not before and len(step.idle) == len(self.envs):  # after a step that was lost
+            return
         row = self._columns.stored(before, len(self.envs)) | step.arrays
         types = [(array.dtype, array.shape) for array in row.values()]
         if self._may_wait and types == self._types and not step.sparse:
@@ -103,6 +107,7 @@ class VectorBuffer:
             return
         try:
             self._hand_over()
+            self._check(row)
             leaves, given = {path: batch[None] for path, batch in row.items()}, {}
             for path, (values, flags) in step.sparse.items():
                 leaves[path], given[path] = values[None], flags[None]
@@ -130,6 +135,18 @@ class VectorBuffer:
         """End every running episode, as neither terminated nor truncated."""
         neither = np.zeros(len(self.envs), bool)
         self._end(range(len(self.envs)), judge, neither, neither)
+
+    def _check(self, row: dict[str, Array]) -> None:
+        """Refuse a step that does not fit the columns. Its rewards take the shape of theirs."""
+        types, size = self.slicer.schema.types, len(self.envs)
+        if "rewards" in types:
+            row["rewards"] = schema_drift.reshaped(row["rewards"], (size, *types["rewards"].shape))
+        for path, batch in row.items():
+            why = schema_drift.not_numbers(path, batch)
+            if batch.shape[:1] != (size,):
+                why = f"it has shape {batch.shape}, expected ({size}, ...), a row for each env"
+            if why := why or schema_drift.misfit(path, batch.dtype, batch.shape[1:], types):
+                raise InputError(f"{path} cannot be stored: {why}.")
 
     def _wait(self, row: dict[str, Array], step: Step, judge: Judge) -> None:
         """Add a step to the list, and judge the episodes that end with it."""
