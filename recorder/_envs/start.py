@@ -15,6 +15,7 @@ from recorder._envs.recipe import CannotReplay
 from recorder._storage.json_values import exact_json, generator_from, loads
 
 _MAX_EMULATOR_BYTES = 2**20
+_MAX_INFO_BYTES = 2**16
 _EMULATOR_HEAD = struct.Struct("<24xI36s")
 """ALE's state begins with six counters, the length of the machine's state, and the ROM's hash."""
 
@@ -35,13 +36,17 @@ class Start(NamedTuple):
     seed: int | None = None
     room: int | None = None
     options: Mapping[str, Any] | None = None
-    """As `note_options` gives them."""
+    """As `note_options` gives them, and a `seed` that is too large for a summary."""
     state: EnvState | None = None
+    infos: Mapping[str, Any] | None = None
+    """By column, what the reset's info had for the wrapper's `info_keys`."""
 
     def with_reported(self, seed: int | None, room: int | None) -> "Start":
         """This start, with the seed and room of the reset's info, as far as they can be stored."""
         seed = self.seed if seed is None else seed
+        is_large = seed is not None and seed >= 2**64 and seed.bit_length() <= 4096
         return self._replace(
+            options={**(self.options or {}), "seed": seed} if is_large else self.options,
             seed=seed if seed is not None and 0 <= seed < 2**64 else None,
             room=room if room is not None and abs(room) < 2**63 else None,
         )
@@ -49,6 +54,8 @@ class Start(NamedTuple):
     def as_json(self) -> str | None:
         """The `reset` attribute of the episode's group, or None if the seed says all."""
         stored = dict(self.options or {})
+        if infos := {p: v for p, v in (self.infos or {}).items() if v.nbytes <= _MAX_INFO_BYTES}:
+            stored["infos"] = infos
         if self.state and self.seed is None:
             stored["random_state" if self.state.is_legacy else "generator"] = self.state.generator
             if self.state.emulator is not None:
@@ -86,19 +93,19 @@ def has_state(reset: Mapping[str, Any]) -> bool:
     """Whether a stored `reset` stands in for a seed. Raises CannotReplay if it is incomplete."""
     if "missing" in reset:
         raise CannotReplay(reset["missing"])
-    return "generator" in reset or "random_state" in reset
+    return not {"generator", "random_state", "seed"}.isdisjoint(reset)
 
 
 def reset_again(env: AnyEnv, seed: int | None, reset: Mapping[str, Any]) -> Any:
     """Reset `env` as an episode's was, and return the first observation."""
     unwrapped: Any = env.unwrapped
-    if has_state(reset):
+    if has_state(reset) and "seed" not in reset:
         is_legacy = "random_state" in reset
         state = reset["random_state" if is_legacy else "generator"]
         unwrapped.np_random = generator_from(state, legacy=is_legacy)
     if "emulator" in reset:
         _restore_emulator(unwrapped, reset["emulator"])
-    return env.reset(seed=seed, options=reset.get("options"))[0]
+    return env.reset(seed=reset.get("seed", seed), options=reset.get("options"))[0]
 
 
 def _restore_emulator(unwrapped: Any, packed: bytes) -> None:

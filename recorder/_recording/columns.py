@@ -8,12 +8,13 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from recorder._base.arrays import Array, check_is_array, to_array
-from recorder._base.errors import InputError, logger
+from recorder._base.errors import InputError, WarnOnce, logger
 from recorder._data import names
 from recorder._data.codecs import DIGEST_DTYPES, observation_digest
 from recorder._data.names import Flat, check_storable, flatten
 from recorder._data.packing import Details
 from recorder._envs.describe import layers
+from recorder._envs.recipe import Recipe
 from recorder._envs.spaces import PLAIN_TYPES, AnySpace, SpaceColumns
 from recorder._envs.start import Start
 from recorder._recording.infos import InfoColumns, whole_rooms
@@ -51,8 +52,6 @@ class WrapperColumns:
                 f"columns is {maker!r}, expected a function: "
                 'lambda observation, info: {"cell": observation // 0.5}.'
             )
-        self.observations = SpaceColumns(observation_space, "observations")
-        self.actions = SpaceColumns(action_space, "actions")
         self.infos = InfoColumns(info_keys)
         self.maker = maker
         self.annotations: dict[str, Array] = {}
@@ -61,12 +60,29 @@ class WrapperColumns:
         """The columns that come once an info has them."""
         self._checked: set[str] = set()
         self.stores_observations = stores_observations
-        self.tuples = self.observations.tuples * stores_observations + self.actions.tuples
+        self._warn = WarnOnce()
+        self.use_spaces(observation_space, action_space)
+
+    def use_spaces(self, observation_space: AnySpace, action_space: AnySpace) -> None:
+        """Expect values of these spaces from now on."""
+        self.observations = SpaceColumns(observation_space, "observations")
+        self.actions = SpaceColumns(action_space, "actions")
+        self.tuples = self.observations.tuples * self.stores_observations + self.actions.tuples
         if left_out := self.observations.left_out | self.actions.left_out:
             parts = "; ".join(f"{path}, as {why}" for path, why in left_out.items())
             if not (self.observations.dtypes or self.actions.dtypes):
                 raise TypeError(f"Nothing but rewards could be recorded: {parts}. {_FIXED_SHAPES}")
-            logger.warning("These are left out of the recording: %s. %s", parts, _FIXED_SHAPES)
+            self._warn(parts, f"These are left out of the recording: {parts}. {_FIXED_SHAPES}")
+
+    def warn_if_lost(self, recipes: Sequence[Recipe]) -> None:
+        """Warn if the observations are not stored, although no replay can bring them back."""
+        why = next((recipe.missing for recipe in recipes if recipe.missing), None)
+        if why and not self.stores_observations:
+            self._warn(
+                "lost",
+                "With observations=False, only a replay can show these episodes, and they cannot "
+                f"be replayed: {why}. To watch them later, store the observations.",
+            )
 
     def stored(self, observations: dict[str, Array], envs: int | None = None) -> dict[str, Array]:
         """What is stored of one observation, or of those of so many `envs`: it, or a checksum."""

@@ -23,6 +23,7 @@ from recorder._data.packing import (
 from recorder._data.places import Reached, as_place
 from recorder._data.schema import ColumnType, Schema
 from recorder._data.summary import EpisodeSummary
+from recorder._envs.recipe import Recipe
 from recorder._envs.start import Start
 from recorder._recording.blocks import schema_drift
 from recorder._recording.blocks.block import Block
@@ -74,6 +75,12 @@ class EpisodeBuffer:
     def count_running(self) -> int:
         """1 in the middle of an episode, and else 0."""
         return min(self.length, 1)
+
+    def describe(self, recipe: Recipe) -> None:
+        """Say what plays from the next episode on. Only tracked columns must keep their shapes."""
+        self.keeper.describe(self.env, [recipe])
+        self._schema, self._is_plain = Schema({}, ()), False
+        self._types = {path: self._types[path] for path in self._tracked}
 
     def begin(self, observation: Row, start: Start) -> None:
         """Begin an episode at our own copy of its first observation."""

@@ -29,6 +29,7 @@ class InfoColumns:
         for key in keys:
             for part in key.split("/") if isinstance(key, str) else [key]:
                 check_name(part, "info_keys")
+        self.keys = frozenset(keys)
         self.paths = {ROOM: [ROOM]}
         """For each key of an info, the columns that it goes to."""
         for key in dict.fromkeys(keys):
@@ -40,6 +41,20 @@ class InfoColumns:
         for key, paths in self.paths.items():
             for path in paths if key in info else ():
                 self._add(row, path, info[key])
+
+    def of_reset(self, info: Mapping[str, Any]) -> dict[str, Array]:
+        """By column, copies of what a single env's first info has for `keys`."""
+        row: dict[str, Array] = {}
+        self.pick_row(info, row)
+        row.pop(ROOM, None)
+        return row
+
+    def of_resets(self, info: Mapping[str, Any], envs: list[int], size: int) -> list[Any]:
+        """`of_reset` for each of `envs`, from the info of a vector env that has `size` envs."""
+        columns: Sparse = {}
+        self.pick(info, np.bincount(envs, minlength=size) > 0, columns)
+        columns.pop(ROOM, None)
+        return [{p: a[env, ...] for p, (a, has) in columns.items() if has[env]} for env in envs]
 
     def _add(self, row: dict[str, Array], path: str, value: Any) -> None:
         if isinstance(value, Mapping) and path != ROOM:

@@ -88,6 +88,8 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         )
         self._folder = Path(directory).expanduser().absolute()
         self._episode: EpisodeBuffer | None = None
+        self._spaces: Any = None
+        """The spaces that the file says the env has."""
         self._judge = Judge([])
         self._state = NEW
         self._warn = WarnOnce()
@@ -119,6 +121,10 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         result = observation, info = self.env.reset(seed=seed, options=options)
         if info or seed is not None:
             start = start.with_reported(self._seed_in(info), as_whole(info.get(ROOM)))
+        if info and self._columns.infos.keys:
+            start = start._replace(infos=self._columns.infos.of_reset(info))
+        if (spaces := (self.observation_space, self.action_space)) != self._spaces:
+            self._describe(self._episode, spaces)
         self._episode.begin(self._columns.observations.copy(observation), start)
         self._state = RECORDING
         return result
@@ -153,15 +159,22 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
             super().close()
 
     def _open(self) -> EpisodeBuffer:
-        recipe = recipe_of(self.env)
         rules = [_own_copy(rule) for rule in self._options.rules()]
         keeper = _claim_file(self._folder, self._options)
         keeper.serve(self, rules)
-        keeper.describe(0, [recipe])
+        self._spaces = None
         # A worker ends without running any exit handler, so nothing may wait in its memory.
         keeper.commits_every_episode = multiprocessing.parent_process() is not None
         self._judge = Judge(rules, keeper.errors.append)
         return EpisodeBuffer(keeper, self._columns, 0)
+
+    def _describe(self, episode: EpisodeBuffer, spaces: tuple[Any, Any]) -> None:
+        """Note the env after a reset, which is when a new configuration takes effect."""
+        recipe = recipe_of(self.env)
+        self._columns.use_spaces(*spaces)
+        self._columns.warn_if_lost([recipe])
+        episode.describe(recipe)
+        self._spaces = spaces
 
     def _end(self, episode: EpisodeBuffer, terminated: bool, truncated: bool) -> None:
         episode.keeper.check_open()

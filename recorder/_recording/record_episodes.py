@@ -101,6 +101,7 @@ class RecordEpisodes(VectorWrapper):
         self._was_reset, self._warn = False, WarnOnce()
         warn_of_preprocessing(env)
         recipes = recipes_of(env)
+        self._columns.warn_if_lost(recipes)
         for lump in earlier:
             lump.cut_short(range(len(lump.envs)), self._judge)
             self._keeper.sources.remove(lump)
@@ -182,6 +183,9 @@ class RecordEpisodes(VectorWrapper):
             sparse, finals = self._results.read(observation, observations, info, idle, ended)
             step = Step(arrays, sparse, idle, ended, terminated, truncated, finals)
             self._episodes.add(step, self._judge)
+            if ended and self._mode == SAME_STEP and "final_info" not in info:
+                # These may be the last step's values, so they do not count as the reset's.
+                info = {key: info[key] for key in info.keys() - columns.infos.keys}
         except Exception:
             self._lose_step()
             self._move_on(observations, started, info, noted)

@@ -94,6 +94,9 @@ class VectorBuffer:
             for env, seed, room in zip(envs, seeds, rooms, strict=True):
                 self._starts[env] = self._starts[env].with_reported(seed, room)
             self._may_wait &= ROOM not in info
+        if envs and not (infos := self._columns.infos).keys.isdisjoint(info):
+            for env, row in zip(envs, infos.of_resets(info, envs, len(self.envs)), strict=True):
+                self._starts[env] = self._starts[env]._replace(infos=row)
 
     def add(self, step: Step, judge: Judge) -> None:
         """Take in one step. If it is refused, the episodes stay as they were before it."""
