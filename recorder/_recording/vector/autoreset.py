@@ -11,7 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from recorder._base.arrays import Array, to_array
 from recorder._base.errors import InputError
-from recorder._envs.describe import layers, refuse_outdated
+from recorder._envs.describe import comes_from, layers, refuse_outdated
 from recorder._envs.start import EnvState, Start, note_options, note_state, state_of
 
 _NAME_ENVS = ("reset_mask", "env_idx")
@@ -49,6 +49,10 @@ def _stated_mode(env: Any) -> Any:
     for layer in layers(env):
         if isinstance(resets := vars(layer).get("auto_reset"), bool):  # ManiSkill
             return "same_step" if resets else "disabled"
+    if comes_from(env, "mani_skill"):  # its vector wrapper writes into the metadata of all envs
+        return "disabled"
+    if comes_from(env, "supersuit"):
+        return "same_step"
     is_shared = env.metadata is VectorEnv.metadata or env.metadata is Env.metadata
     if not is_shared and "autoreset_mode" in (env.metadata or {}):
         return env.metadata["autoreset_mode"]
@@ -113,8 +117,9 @@ class _Foreign(VectorEnv):
 
     def __init__(self, env: Any) -> None:
         self.env = env
-        for name in _NEEDED:
-            setattr(self, name, getattr(env.unwrapped, name))
+        for name in _NEEDED:  # SuperSuit's spaces are those of a single env, under the plain names
+            found = name if hasattr(env.unwrapped, name) else name.removeprefix("single_")
+            setattr(self, name, getattr(env.unwrapped, found))
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.metadata, self.render_mode = env.metadata, getattr(env, "render_mode", None)
 
@@ -147,11 +152,13 @@ def as_vector_env(env: Any) -> Any:
             "RecordEnv, around each single env, works with it."
         )
     refuse_outdated(env)
-    if isinstance(env, VectorEnv):
+    if isinstance(env, VectorEnv) and hasattr(env, "single_action_space"):
         return env
-    if all(hasattr(getattr(env, "unwrapped", None), name) for name in _NEEDED):
+    is_supersuit = isinstance(env, VectorEnv) and comes_from(env, "supersuit")
+    if is_supersuit or all(hasattr(getattr(env, "unwrapped", None), name) for name in _NEEDED):
         return _Foreign(env)
     raise TypeError(
-        f"env is a {type(env).__name__}, expected a gymnasium.vector.VectorEnv, such as "
-        "SyncVectorEnv. For a single env, or under Stable-Baselines3, use RecordEnv."
+        f"env is a {type(env).__name__}, expected a gymnasium.vector.VectorEnv with a "
+        "single_action_space, such as SyncVectorEnv. For a single env, or under "
+        "Stable-Baselines3, use RecordEnv or wrap on each env where it is made."
     )

@@ -41,7 +41,8 @@ class SameStepFinals:
             self._warn(
                 "none",
                 "The env resets within its step and gives no final observation, so none is "
-                "stored. The last row of each episode has no info either.",
+                "stored. The last row of each episode has no info either. In Isaac Lab, set "
+                "cfg.compute_final_obs = True.",
             )
             return {}
         if self._is_overwritten(leaves, index, firsts):
@@ -60,6 +61,15 @@ class SameStepFinals:
         self, info: Mapping[str, Any], ended: list[int], *, is_used: bool
     ) -> Mapping[str, Any]:
         """The batched last infos of the envs that have `ended`; empty if they are unknown."""
+        if "final_info" not in info and not _OF_THE_END.isdisjoint(info):
+            if getattr(self._base, "is_vector_env", False):  # Isaac Lab keeps the step's info
+                return info
+            if is_used and not _OF_THE_END.issuperset(info):
+                self._warn(
+                    "last",
+                    "The env resets within its step and gives no final_info, so the last row of "
+                    "each episode lacks the values of info_keys and columns.",
+                )
         final = batched(info.get("final_info", {}))
         if self._doubts_infos and final and is_used:
             first = {key: value for key, value in info.items() if key not in _OF_THE_END}
@@ -114,7 +124,12 @@ def lacks_last_info(info: Mapping[str, Any], last_info: Mapping[str, Any]) -> bo
     """True if the autoreset may have overwritten the last step's info."""
     if "final_info" in info:
         return len(info["final_info"]) > 0 and not last_info
-    return not _OF_THE_END.issuperset(info)
+    return not (last_info or _OF_THE_END.issuperset(info))
+
+
+def _is_for_all_envs(last_info: Mapping[str, Any]) -> bool:
+    """ManiSkill's `final_info` has no masks. It is the step's info, and `info` is the reset's."""
+    return bool(last_info) and not any(f"_{key}" in last_info for key in last_info)
 
 
 def with_finals(batch: Any, finals: Any, ended: Array) -> Any:
@@ -177,11 +192,14 @@ class StepResults:
         has_ended[ended] = True
         is_used = columns.maker or any(key in info for key in columns.infos.paths)
         last_info = self._finals.info(info, ended, is_used=bool(is_used))
+        is_lacking = lacks_last_info(info, last_info)
+        if _is_for_all_envs(last_info):
+            info = last_info
         columns.infos.pick(info, valid & ~has_ended, sparse)
         columns.infos.pick(last_info, valid & has_ended, sparse)
         if columns.maker:
             batches, is_known = _with_final_observations(batches, finals, ended)
-            if columns.observations.left_out or lacks_last_info(info, last_info):
+            if columns.observations.left_out or is_lacking:
                 is_known = ~has_ended
             merged = with_finals(snapshot(info), last_info, has_ended)
             self._add_own(raw, batches, merged, valid & is_known, sparse)
