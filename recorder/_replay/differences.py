@@ -109,7 +109,10 @@ NOT_DETERMINISTIC = (
     "two replays differ from each other too, so the env draws on something that a reset does not "
     "set, such as a global generator or the clock"
 )
-_REMEMBERS = "the env or a wrapper remembers earlier episodes, which a replay does not play"
+_REMEMBERS = (
+    "the env or a wrapper remembers earlier episodes, which a replay does not play; or a setting "
+    "was changed after the env was made, as a curriculum does with set_attr"
+)
 
 
 def likely_cause(difference: Difference) -> str:
@@ -126,7 +129,7 @@ def likely_cause(difference: Difference) -> str:
             return "the rewards were clipped, scaled or shaped outside the env before recording"
     if difference.step == 0:
         return f"{_REMEMBERS}; or the observations were changed outside the env before recording"
-    return f"{_REMEMBERS}; or the env got other actions than the stored ones"
+    return f"{_REMEMBERS}; or the env is not repeatable, or got other actions than those stored"
 
 
 def version_drift(episode: StoredEpisode) -> list[str]:

@@ -78,6 +78,9 @@ class Replayer:
                 f"step is {step}, expected 0 to {len(episode)}, "
                 f"the length of episode {episode.summary.id}."
             )
+        if step == 0 and len(episode):  # a first observation shows nothing of the env's dynamics
+            with self.env_for(episode) as spare:
+                deque(itertools.islice(play(episode, spare), 2), maxlen=0)
         env = self._env(episode, render_mode)
         try:
             _verify_actions(episode)
@@ -171,6 +174,11 @@ def _play(episode: StoredEpisode, env: AnyEnv) -> Iterator[Any]:
             reward = np.sign(float(reward))
         if stored is not None and not is_equal(reward, stored):
             what = f"the reward is {reward}, but {stored} is stored"
+            try:
+                if is_raw:
+                    observations.compare(step + 1, observation)
+            except Difference:
+                raise Difference(step, f"{what}, and the next observation differs too") from None
             raise RewardDifference(step, what, found=reward, stored=stored)
     if is_raw:
         observations.compare(length, observation)
