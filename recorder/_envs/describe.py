@@ -41,8 +41,8 @@ def refuse_outdated(env: Any) -> None:
     if comes_from(env, "envpool"):
         if not hasattr(env.unwrapped, "single_action_space"):
             raise TypeError(
-                "env is of an old EnvPool, or of its gym or dm API: upgrade EnvPool to 1.0 or "
-                'later, and use envpool.make(..., "gymnasium").'
+                "env is of an old EnvPool, or of its gym or dm API: upgrade EnvPool (1.2 works), "
+                'and use envpool.make(..., "gymnasium").'
             )
     elif hasattr(env, "step") and not (isinstance(env, gymnasium.Env) or hasattr(env, "num_envs")):
         raise TypeError(

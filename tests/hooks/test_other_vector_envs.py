@@ -111,6 +111,64 @@ def test_maniskills_conventions(tmp_path, auto_reset, caplog):
     assert not caplog.messages
 
 
+def test_maniskills_final_info_is_the_steps_info_for_all_envs(tmp_path):
+    class Timed(LikeManiSkill):
+        def step(self, actions):
+            elapsed = self.t[:, 0] + 1
+            *values, info = super().step(actions)
+            info["elapsed"] = torch.full((2,), -1.0) if "final_info" in info else elapsed
+            info.get("final_info", {})["elapsed"] = elapsed
+            return *values, info
+
+    def columns(observation, info):
+        return {"twice": 2 * info["elapsed"]}
+
+    episode = simulate(tmp_path, Timed(True), info_keys=["elapsed"], columns=columns)[1]
+    assert (episode["infos/elapsed"].tolist(), episode["twice"].tolist()) == ([1, 2, 3], [2, 4, 6])
+
+
+def test_a_bare_maniskill_env_never_resets_itself_whatever_its_metadata_says(tmp_path):
+    class Bare(Simulator, gymnasium.Env):
+        __module__ = "mani_skill.envs"
+        metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
+
+        def step(self, actions):
+            self.advance(actions)
+            return {"policy": self.t}, self.rewards, self.t[:, 0] >= 2, torch.zeros(2), {}
+
+    with Recorder(tmp_path, 2) as recorder:
+        envs = RecordEpisodes(Bare(), recorder)
+        envs.reset()
+        for _ in range(5):
+            envs.step(torch.zeros(2, 1))
+    assert [summary.length for summary in open_run(tmp_path).summaries] == [2, 2]
+
+
+@pytest.mark.parametrize("is_isaac_lab", [True, False])
+def test_a_final_observation_without_a_final_info(tmp_path, caplog, is_isaac_lab):
+    class WithFinals(LikeIsaacLab):
+        is_vector_env = is_isaac_lab
+
+        def step(self, actions):
+            final = {"policy": self.t + 1}
+            *values, info = super().step(actions)
+            return *values, info | {"final_obs": final, "success": values[2]}
+
+    def columns(observation, info):
+        return {"cell": observation["policy"][:, 0]}
+
+    options = {"info_keys": ["success"], "columns": columns, "autoreset_mode": "same_step"}
+    episode = simulate(tmp_path, WithFinals(), **options)[1]
+    assert episode.final_observation["policy"].item() == 3
+    if is_isaac_lab:
+        assert episode["cell"].tolist() == [1, 2, 3]
+        assert (episode["infos/success"].tolist(), caplog.messages) == ([False, False, True], [])
+    else:
+        assert episode["_cell"].tolist() == episode["infos/_success"].tolist() == [1, 1, 0]
+        assert ["no final_info" in message for message in caplog.messages] == [True]
+    assert "infos" not in episode._stored.reset
+
+
 def random_play(envs, steps):
     """All that a vector env returns for seeded random actions."""
     random = np.random.default_rng(0)
