@@ -14,7 +14,8 @@ def working_device(name: str, local_rank: int) -> torch.device:
     """The device that the setting `name` means, after a trial on it.
 
     torch also counts GPUs that it cannot use, for an old driver or a card that its wheel has no
-    code for. Then "auto" takes the CPU, and the first rank on that GPU says so.
+    code for. Then "auto" takes the CPU, and says so. Each rank speaks for itself: those that
+    share a GPU can fail one by one, when it is full or in exclusive mode.
     """
     device = choose_device(name, local_rank)
     if device == _CPU:
@@ -26,8 +27,7 @@ def working_device(name: str, local_rank: int) -> torch.device:
         problem = f"{device} on {os.uname().nodename} does not run ({cause})"
         if name != "auto":
             raise InputError(f"device is {name!r}, but {problem}. Use auto or cpu.") from None
-        if local_rank == device.index:
-            print(f"note: {problem}, so its ranks use the CPU.", file=sys.stderr, flush=True)
+        sys.stderr.write(f"note: {problem}, so local rank {local_rank} uses the CPU.\n")
         return _CPU
     return device
 

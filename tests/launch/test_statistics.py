@@ -83,8 +83,15 @@ def test_a_gpu_that_is_counted_but_does_not_run_is_not_used(tmp_path, job, monke
     result = job(*flags)
     (note,) = result.err.splitlines()
     assert note.startswith("note: cuda:0 on")
-    assert note.endswith("so its ranks use the CPU.")
+    assert note.endswith("so local rank 0 uses the CPU.")
     assert "(cpu)" in result.out
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch whose GPUs do not run")
+def test_each_rank_that_falls_back_to_the_cpu_says_so(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert working_device("auto", 5).type == "cpu"
+    assert capsys.readouterr().err.endswith("so local rank 5 uses the CPU.\n")
 
 
 def test_a_device_that_passes_the_trial_is_used(monkeypatch):
