@@ -98,7 +98,7 @@ class RecordEpisodes(VectorWrapper):
         """The envs whose running episode has lost a step, and is not recorded any further."""
         self._is_stepping = False
         """This stays true if an error or Ctrl-C comes before a step is recorded."""
-        self._was_reset, self._warn = False, WarnOnce()
+        self._was_reset, self._num_steps, self._warn = False, 0, WarnOnce()
         warn_of_preprocessing(env)
         recipes = recipes_of(env)
         self._columns.warn_if_lost(recipes)
@@ -148,7 +148,11 @@ class RecordEpisodes(VectorWrapper):
         noted = self._resets.before_autoreset(self._between) if self._mode == NEXT_STEP else {}
         self._is_stepping = True
         result = self.env.step(actions)
-        self._record(taken, result, noted)
+        self._num_steps += 1
+        try:
+            self._record(taken, result, noted)
+        except InputError as error:
+            raise InputError(f"At step {self._num_steps - 1} of the vector env, {error}") from None
         self._keeper.store()
         return result
 

@@ -115,7 +115,7 @@ def test_a_fraction_in_a_tracked_column_names_its_step(tmp_path):
     [
         (1, np.ones(3), r"rewards cannot be stored.*expected \(2, \.\.\.\)"),
         (1, np.array([None, 1.0]), "rewards cannot be stored.*expected numbers"),
-        (2, np.zeros((2, 2), bool), "(?s)terminated is .* one flag for each of 2 envs"),
+        (2, np.zeros((2, 2), bool), "terminated is .* one flag for each of 2 envs"),
         (3, False, "truncated is False"),
     ],
 )
@@ -127,7 +127,7 @@ def test_a_vector_envs_bad_step_is_refused_and_the_rows_before_are_stored(
 
     with Recorder(tmp_path, 2, keep=keep_all) as recorder:
         envs = RecordEpisodes(Batched(2, change), recorder)
-        with pytest.raises(ValueError, match=message):
+        with pytest.raises(ValueError, match=f"(?s)At step 2 of the vector env, {message}"):
             play(envs, 3, np.zeros((2, 2)))
         envs.reset()
     assert [episode["rewards"].tolist() for episode in open_run(tmp_path)] == [[1, 1]] * 2
@@ -148,7 +148,10 @@ def test_an_action_without_the_axis_of_the_envs_is_stored_only_for_one_env(tmp_p
         play(envs, 2, np.float32([0.5, 1]))
         envs.step(np.float32([[0, -1]]))
     assert open_run(tmp_path / "one")[0]["actions"].tolist() == [[0.5, 1], [0.5, 1], [0, -1]]
-    with Recorder(tmp_path / "three", 3) as recorder, pytest.raises(ValueError, match=r"^actions"):
+    with (
+        Recorder(tmp_path / "three", 3) as recorder,
+        pytest.raises(ValueError, match="step 0.*actions"),
+    ):
         play(RecordEpisodes(Batched(3), recorder), 1, np.float32([0.5, 1]))
 
 
