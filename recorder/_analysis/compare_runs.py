@@ -12,13 +12,15 @@ import numpy as np
 from recorder._analysis.discoveries import discoveries_of, watches
 from recorder._analysis.figures import label_job_steps, new_figure, save_figure
 from recorder._analysis.run_groups import group_curve
+from recorder._analysis.scores import scores_of
 from recorder._storage.run_index import RunIndex
 
 Groups = Mapping[str, Mapping[str, RunIndex]]
 """By the label of each group, its runs by name."""
 
-FINAL_SHARE = 0.1
-"""The final score is the mean of the episodes that ended in this last share of a run's steps."""
+Event = tuple[str, Any]
+"""A column, and a value that some run discovered in it."""
+
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 """Okabe and Ito's, which colour-blind readers can tell apart."""
 
@@ -48,7 +50,7 @@ class GroupResult:
     least_steps: int
     most_steps: int
     final_score: float
-    """The mean over its runs."""
+    """The mean over its runs of the mean score, or stat, in a run's last tenth."""
     lowest_final: float
     highest_final: float
     best_score: float
@@ -56,26 +58,36 @@ class GroupResult:
     events: list[Reaching]
 
 
-def compare(groups: Groups) -> list[GroupResult]:
-    """The result of each group, all with the same events. Every run needs a finished episode."""
-    found = {name: _first_steps(run) for runs in groups.values() for name, run in runs.items()}
-    earliest: dict[tuple[str, Any], int] = {}
-    for event, step in itertools.chain.from_iterable(steps.items() for steps in found.values()):
-        earliest[event] = min(step, earliest.get(event, step))
+def events_of(groups: Groups) -> list[Event]:
+    """All that any run discovered, by column and then by the earliest step."""
+    earliest: dict[Event, int] = {}
+    for runs in groups.values():
+        for run in runs.values():
+            for event, step in _first_steps(run).items():
+                earliest[event] = min(step, earliest.get(event, step))
     columns = list(dict.fromkeys(column for column, _ in earliest))
-    events = sorted(earliest, key=lambda event: (columns.index(event[0]), earliest[event]))
+    return sorted(earliest, key=lambda event: (columns.index(event[0]), earliest[event]))
+
+
+def compare(
+    groups: Groups, stat: str | None = None, events: Sequence[Event] | None = None
+) -> list[GroupResult]:
+    """The result of each group, with these events or all. Every run needs a finished episode."""
+    events = events_of(groups) if events is None else events
+    columns = {column for column, _ in events}
     results = []
     for label, runs in groups.items():
+        found = {name: _first_steps(run) for name, run in runs.items()}
         watching = {c: [name for name, run in runs.items() if watches(run, c)] for c in columns}
         reachings = [
             _reaching(*event, {name: found[name].get(event) for name in watching[event[0]]})
             for event in events
         ]
-        results.append(_result(label, runs, reachings))
+        results.append(_result(label, runs, stat, reachings))
     return results
 
 
-def _first_steps(run: RunIndex) -> dict[tuple[str, Any], int]:
+def _first_steps(run: RunIndex) -> dict[Event, int]:
     found = itertools.chain.from_iterable(discoveries_of(run).values())
     return {(each.column, each.value): each.job_step for each in found}
 
@@ -94,40 +106,36 @@ def _reaching(column: str, value: Any, steps: dict[str, int | None]) -> Reaching
     )
 
 
-def _result(label: str, runs: Mapping[str, RunIndex], events: list[Reaching]) -> GroupResult:
+def _result(
+    label: str, runs: Mapping[str, RunIndex], stat: str | None, events: list[Reaching]
+) -> GroupResult:
     """A NaN among the last scores spreads to the final ones, so that a diverged run shows."""
-    tables = [run.table for run in runs.values()]
-    lengths = [int(table.job_steps.max()) for table in tables]
-    with np.errstate(invalid="ignore"):
-        finals = [
-            table.columns["score"][table.job_steps >= (1 - FINAL_SHARE) * length].mean()
-            for table, length in zip(tables, lengths, strict=True)
-        ]
-        final_score = float(np.mean(finals))
-    scores = np.concatenate([table.columns["score"] for table in tables])
+    lengths = [int(run.table.job_steps.max()) for run in runs.values()]
+    scores = [scores_of(run, stat) for run in runs.values()]
+    finals = [each.last_tenth() for each in scores]
     return GroupResult(
         group=label,
         runs=list(runs),
         least_steps=min(lengths),
         most_steps=max(lengths),
-        final_score=final_score,
+        final_score=sum(finals) / len(finals),
         lowest_final=float(np.min(finals)),
         highest_final=float(np.max(finals)),
-        best_score=float(np.fmax.reduce(scores)),
+        best_score=float(np.fmax.reduce([each.best() for each in scores])),
         events=events,
     )
 
 
-def plot_groups(groups: Groups, key: str | None, path: Path) -> None:
+def plot_groups(groups: Groups, key: str | None, path: Path, stat: str | None = None) -> None:
     """Each group's mean score and range over its runs, sized for the width of a paper."""
     with new_figure(550, max(340, 60 + 19 * len(groups))) as figure:
         axes = figure.subplots()
         lines, labels = [], []
         for index, (label, runs) in enumerate(groups.items()):
-            lines.append(_draw_group(axes, list(runs.values()), index))
+            lines.append(_draw_group(axes, list(runs.values()), index, stat))
             labels.append(label[:40] + (f" (n = {len(runs)})" if key else ""))
         label_job_steps(axes)
-        axes.set_ylabel("mean score")
+        axes.set_ylabel(f"mean {stat or 'score'}")
         axes.set_xlim(left=0)
         names = {run.env_id() for runs in groups.values() for run in runs.values()}
         if len(names) == 1:
@@ -137,9 +145,9 @@ def plot_groups(groups: Groups, key: str | None, path: Path) -> None:
         save_figure(figure, path, dpi=300)
 
 
-def _draw_group(axes: Any, runs: Sequence[RunIndex], index: int) -> Any:
+def _draw_group(axes: Any, runs: Sequence[RunIndex], index: int, stat: str | None) -> Any:
     """Return the solid line. It goes on dotted where some of the group's runs have ended."""
-    curve = group_curve(runs)
+    curve = group_curve(runs, stat)
     lap, place = divmod(index, len(_COLOURS))
     colour = _COLOURS[place]
     style = {"color": colour, "marker": ["", "o", "s", "^"][lap % 4], "markevery": 0.1, "ms": 3}

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recorder._analysis.series import trend
+from recorder._analysis.scores import Scores, check_stat, scores_of
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError
+from recorder._base.errors import FormatError, InputError, logger
 from recorder._storage.file_format import run_folders
-from recorder._storage.run_index import RunIndex
+from recorder._storage.run_index import RunIndex, open_index
 
 UNSET = "(not set)"
 _GRID_POINTS = 200
@@ -30,6 +30,30 @@ def find_runs(paths: Sequence[Path]) -> dict[str, Path]:
         found |= {run.resolve(): Path(os.path.abspath(run)) for run in below}
     root = os.path.commonpath([run.parent for run in found.values()])
     return {run.relative_to(root).as_posix(): run for run in found.values()}
+
+
+def open_runs(paths: Sequence[Path], stat: str | None = None) -> dict[str, RunIndex]:
+    """Those of `find_runs` that can be compared. A warning names each of the others."""
+    runs, found = {}, find_runs(paths)
+    for name, path in found.items():
+        try:
+            run = open_index(path)
+        except (FormatError, InputError, OSError) as error:
+            if len(found) == 1:
+                raise
+            logger.warning("Skipped the run %s: %s", name, error)
+            continue
+        if len(run.table):
+            runs[name] = run
+        else:
+            logger.warning("Skipped %s, which has no finished episode yet.", path)
+    if not runs:
+        raise InputError("None of the runs has a finished episode yet.")
+    if stat is not None:
+        check_stat(stat, list(runs.values()))
+        for name in [name for name, run in runs.items() if stat not in run.table.stats]:
+            logger.warning("Skipped %s, which has no stat %r.", runs.pop(name).path, stat)
+    return runs
 
 
 def settings_of(run: RunIndex) -> dict[str, Any]:
@@ -88,9 +112,9 @@ class GroupCurve(NamedTuple):
     """How many runs lasted until each step. The other arrays are of those alone."""
 
 
-def group_curve(runs: Sequence[RunIndex]) -> GroupCurve:
-    """The mean and range, over runs, of each run's mean score. No run is extended past its end."""
-    lines = [line for line in map(_score_line, runs) if line]
+def group_curve(runs: Sequence[RunIndex], stat: str | None = None) -> GroupCurve:
+    """The mean and range, over runs, of each one's mean score or stat, up to that run's end."""
+    lines = [line for run in runs if (line := _score_line(scores_of(run, stat)))]
     if not lines:
         return GroupCurve(*[np.zeros(0)] * 5)
     starts, ends = ([steps[at] for steps, _ in lines] for at in (0, -1))
@@ -105,9 +129,9 @@ def group_curve(runs: Sequence[RunIndex]) -> GroupCurve:
     return GroupCurve(grid, np.nanmean(scores, axis=0), low, high, counts)
 
 
-def _score_line(run: RunIndex) -> tuple[Array, Array] | None:
+def _score_line(scores: Scores) -> tuple[Array, Array] | None:
     """Steps of the job and mean scores. The last stretch's mean holds until the run's end."""
-    line = trend(run.table.job_steps, run.table.columns["score"])
+    line = scores.trend()
     if not len(line.step):
         return None
-    return np.append(line.step, run.table.job_steps.max()), np.append(line.mean, line.mean[-1])
+    return np.append(line.step, scores.steps.max()), np.append(line.mean, line.mean[-1])

@@ -17,6 +17,7 @@ from recorder._analysis.figures import (
     save_figure,
     short_numbers,
 )
+from recorder._analysis.scores import scores_of
 from recorder._analysis.series import Trend, marked_rows, non_finite_episodes, spread, trend
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger, require
@@ -30,8 +31,8 @@ _MAP_SIDE = 256
 """A map that spans more cells than this gathers neighbours into one square."""
 
 
-def plot_run(run: RunIndex, path: Path) -> None:
-    """The score, and how many rooms and tracked values had been found, over the job's steps."""
+def plot_run(run: RunIndex, path: Path, stat: str | None = None) -> None:
+    """The score or a stat, and how many rooms and tracked values were found, over the steps."""
     table = run.table
     if not len(table):
         raise InputError(f"{run.path} has no finished episode yet, so there is nothing to plot.")
@@ -42,7 +43,7 @@ def plot_run(run: RunIndex, path: Path) -> None:
         panels = panels[:_MOST_PANELS]
     with new_figure(1000, 420 + 200 * len(panels)) as figure:
         axes = figure.subplots(1 + len(panels), sharex=True, squeeze=False)[:, 0]
-        _draw_scores(axes[0], run)
+        _draw_scores(axes[0], run, stat)
         for each, (name, found) in zip(axes[1:], panels, strict=True):
             if name == ROOM:
                 _draw_trend(
@@ -60,12 +61,13 @@ def plot_run(run: RunIndex, path: Path) -> None:
         save_figure(figure, path)
 
 
-def _draw_scores(axes: Any, run: RunIndex) -> None:
-    table = run.table
-    scores, kept = table.columns["score"], marked_rows(table, _MOST_POINTS)
-    _draw_trend(axes, trend(table.job_steps, scores), "mean of all episodes")
-    axes.scatter(table.job_steps[kept], scores[kept], 9, ORANGE, lw=0, label="kept")
-    axes.set_ylabel("score")
+def _draw_scores(axes: Any, run: RunIndex, stat: str | None) -> None:
+    table, scores = run.table, scores_of(run, stat)
+    _draw_trend(axes, scores.trend(), "mean of all episodes")
+    kept = marked_rows(table, _MOST_POINTS, stat)
+    values = table.columns["score"] if stat is None else table.stats[stat]
+    axes.scatter(table.job_steps[kept], values[kept], 9, ORANGE, lw=0, label="kept")
+    axes.set_ylabel(stat or "score")
     if broken := list(non_finite_episodes(table).values()):
         bad = np.sort(table.job_steps[np.unique(np.concatenate(broken))])
         shown = bad[spread(len(bad), _MOST_POINTS)]

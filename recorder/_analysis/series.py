@@ -126,9 +126,9 @@ def _merged(counts: Array, least: int) -> Array:
     return np.array(numbers, int)
 
 
-def marked_rows(table: SummaryTable, most: int) -> Array:
+def marked_rows(table: SummaryTable, most: int, stat: str | None = None) -> Array:
     """Kept episodes to mark on a plot, by step: all, or the best and worst of each stretch."""
-    scores = table.columns["score"]
+    scores = table.columns["score"] if stat is None else table.stats[stat]
     rows = table.kept[np.isfinite(scores[table.kept])]
     rows = rows[np.argsort(table.job_steps[rows], kind="stable")]
     return np.asarray(rows[extremes(scores[rows], most)])

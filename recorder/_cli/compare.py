@@ -10,12 +10,19 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from recorder._analysis.compare_runs import GroupResult, Reaching, compare, plot_groups
+from recorder._analysis.compare_runs import (
+    Event,
+    GroupResult,
+    Groups,
+    Reaching,
+    compare,
+    events_of,
+    plot_groups,
+)
 from recorder._analysis.discoveries import label_of
-from recorder._analysis.run_groups import find_runs, group_runs
-from recorder._base.errors import InputError, logger
+from recorder._analysis.run_groups import group_runs, open_runs
+from recorder._base.errors import InputError
 from recorder._cli.output import as_text, cell, print_table
-from recorder._storage.run_index import open_index
 
 _SCORES = ("final_score", "lowest_final", "highest_final", "best_score")
 _TOTALS = ("least_steps", "most_steps", *_SCORES)
@@ -30,6 +37,8 @@ class Command:
     """Runs, or folders of runs."""
     group: str | None = None
     """Gather the runs that agree in this key of their config or metadata."""
+    stat: str | None = None
+    """Take this stat or outcome, such as final.is_success, in the place of the score."""
     out: Path | None = None
     """Also draw the scores into this .pdf, .svg, .png or .jpg file."""
     json: bool = False
@@ -42,31 +51,25 @@ class Command:
             raise InputError("--json and --csv are both given: choose one.")
         if not self.run:
             raise InputError("No run is given: name runs, or a folder of runs.")
-        runs = {}
-        for name, path in find_runs(self.run).items():
-            run = open_index(path)
-            if len(run.table):
-                runs[name] = run
-            else:
-                logger.warning("Skipped %s, which has no finished episode yet.", path)
-        if not runs:
-            raise InputError("None of the runs has a finished episode yet.")
-        groups = group_runs(runs, self.group)
+        groups = group_runs(open_runs(self.run, self.stat), self.group)
         if self.out:
-            plot_groups(groups, self.group, self.out)
+            plot_groups(groups, self.group, self.out, self.stat)
             print(f"Wrote {self.out}.", file=sys.stderr)
         if self.json:
-            _print_json(compare(groups))
+            _print_json(compare(groups, self.stat))
         elif self.csv:
-            _print_csv(compare(groups))
+            _print_csv(compare(groups, self.stat))
         else:
-            _print_plain(compare(groups), self.group or "run")
+            _print_plain(groups, self.stat, self.group or "run")
 
 
-def _print_plain(results: list[GroupResult], heading: str) -> None:
+def _print_plain(groups: Groups, stat: str | None, heading: str) -> None:
+    events = events_of(groups)
+    results = compare(groups, stat, _latest_of_each_column(events))
     rows = ([r.group, len(r.runs), *(getattr(r, name) for name in _TOTALS)] for r in results)
     print_table([cell(heading), "runs", *_TOTALS], rows)
-    events = list(zip(*(result.events for result in results), strict=True))
+    if stat is not None:
+        print(f"The score here is the stat {cell(stat)}.")
     if not events:
         return
     print("\nSteps of the job until the first visit: the median, and how many runs got there.")
@@ -74,18 +77,18 @@ def _print_plain(results: list[GroupResult], heading: str) -> None:
         print(f"These are {_MOST_EVENTS} of {len(events):,}; --json and --csv have all.")
     rows = (
         [label_of(each[0].column, each[0].value), *map(_in_words, each)]
-        for each in _latest_of_each_column(events)
+        for each in zip(*(result.events for result in results), strict=True)
     )
     print_table(["event", *(cell(result.group) for result in results)], rows)
 
 
-def _latest_of_each_column(events: list[tuple[Reaching, ...]]) -> list[tuple[Reaching, ...]]:
+def _latest_of_each_column(events: list[Event]) -> list[Event]:
     """At most `_MOST_EVENTS`, shared among the columns. The hardest to reach say the most."""
-    later = Counter(each[0].column for each in events)
+    later = Counter(column for column, _ in events)
     from_end = []
-    for each in events:
-        later[each[0].column] -= 1
-        from_end.append(later[each[0].column])
+    for column, _ in events:
+        later[column] -= 1
+        from_end.append(later[column])
     chosen = sorted(range(len(events)), key=from_end.__getitem__)[:_MOST_EVENTS]
     return [events[at] for at in sorted(chosen)]
 

@@ -25,9 +25,13 @@ class Command:
     """The episode's columns to draw. The default is all that are numbers."""
     map: str | None = None
     """Draw where the agent went, from this tracked column of pairs."""
+    stat: str | None = None
+    """Draw this stat or outcome, such as final.is_success, in the place of the score."""
 
     def __call__(self) -> None:
         run = open_index(self.run, skip_damaged=True)
+        if self.stat is not None and (self.id is not None or self.map is not None):
+            raise InputError("--stat draws the run's curve: leave out the id and --map.")
         if self.map is not None:
             if self.id is not None or self.curves:
                 raise InputError("--map draws the whole run: leave out the id and --curves.")
@@ -37,5 +41,5 @@ class Command:
         elif self.curves:
             raise InputError("--curves needs an episode id, such as 3:12.")
         else:
-            plot_run(run, self.out)
+            plot_run(run, self.out, self.stat)
         print(f"Wrote {self.out}.")

@@ -10,12 +10,12 @@ from rich.filesize import decimal
 from tyro.conf import Positional
 
 from recorder._analysis.discoveries import Discovery, discoveries_of, label_of
+from recorder._analysis.scores import best_row, outcomes_of, scores_of
 from recorder._cli.output import cell, counted, print_facts, print_table
 from recorder._data.names import ROOM
-from recorder._data.summary import FIELDS, EpisodeSummary
+from recorder._data.summary import FIELDS
 from recorder._storage.run_index import RunIndex, open_index
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._storage.summaries.table import SummaryTable
 
 _MOST_VALUES = 500
 
@@ -39,7 +39,8 @@ class Command:
 
 def _show_run(run: RunIndex) -> None:
     table = run.table
-    lengths, best = table.columns["length"], _best(table)
+    lengths, row = table.columns["length"], best_row(run)
+    best = None if row is None else table.summary(row)
     size = sum(file.path.stat().st_size for file in run.files.values())
     kept_steps = lengths[table.kept].sum()
     print_facts(
@@ -54,17 +55,12 @@ def _show_run(run: RunIndex) -> None:
             "best episode": best and (best.id or "dropped; keep=Best() would have kept it"),
         }
     )
+    if outcomes := {name: scores_of(run, name) for name in outcomes_of(run)}:
+        print()
+        means = ([name, each.first_tenth(), each.last_tenth()] for name, each in outcomes.items())
+        print_table(["mean outcome", "first tenth", "last tenth"], means)
     for name, found in discoveries_of(run).items():
         _show_discoveries(run, name, found)
-
-
-def _best(table: SummaryTable) -> EpisodeSummary | None:
-    """An episode with the highest score: a kept one, if there is such a one."""
-    scores = table.columns["score"]
-    if np.isnan(scores).all():
-        return None
-    rows = np.flatnonzero(scores == np.nanmax(scores))
-    return table.summary(rows[np.argmax(table.is_kept(rows))])
 
 
 def _show_discoveries(run: RunIndex, name: str, found: list[Discovery]) -> None:

@@ -8,9 +8,10 @@ from typing import Any, Self, overload
 
 import numpy as np
 
+from recorder._analysis.scores import typical
 from recorder._base.arrays import Array
 from recorder._base.cached import cached
-from recorder._base.errors import NotFound
+from recorder._base.errors import InputError, NotFound, logger
 from recorder._data.names import ROOM
 from recorder._data.summary import EpisodeSummary
 from recorder._envs.recipe import read_recipe
@@ -128,6 +129,8 @@ class Run(Sequence[Episode]):
         room: int | None = None,
         min_score: float | None = None,
         max_score: float | None = None,
+        min_step: float | None = None,
+        max_step: float | None = None,
         sort: str | None = None,
         reverse: bool = False,
         limit: int | None = None,
@@ -140,12 +143,32 @@ class Run(Sequence[Episode]):
         """
         table = self._index.table
         rows = self._kept if ids is None else self._rows_of([ids] if isinstance(ids, str) else ids)
-        filters = Selection(rank=rank, room=room, min_score=min_score, max_score=max_score)
+        filters = Selection(
+            rank=rank,
+            room=room,
+            min_score=min_score,
+            max_score=max_score,
+            min_step=min_step,
+            max_step=max_step,
+        )
         rows = filters.among(table, np.sort(rows) if sort and sort.lower() == "id" else rows)
         if where is not None:
             rows = rows[[bool(where(summary)) for summary in table.summaries(rows)]]
         order = Selection(sort=sort or "id", reverse=reverse, limit=limit)
         return Run(self._index, order.among(table, rows))
+
+    def typical(self, step: float | None = None) -> Episode:
+        """The kept episode near a step of the job whose score is closest to the median there.
+
+        The median is that of all episodes, dropped ones too, that ended within a twentieth of the
+        run from `step`, by default its end. A warning says if no kept episode comes close.
+        """
+        found = typical(self._index, step, self._kept)
+        if found is None:
+            raise InputError(f"{self!r} has no whole kept episode to choose from.")
+        if found.caveat:
+            logger.warning("%s", found.caveat)
+        return Episode(next(self._index.episodes(np.array([found.row]))))
 
     def batches(
         self,

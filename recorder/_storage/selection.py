@@ -23,6 +23,10 @@ class Selection:
     """Only episodes with at least this score."""
     max_score: float | None = None
     """Only episodes with at most this score."""
+    min_step: float | None = None
+    """Only episodes that ended at this step of the job or later, such as 3e6."""
+    max_step: float | None = None
+    """Only episodes that ended at this step of the job or earlier."""
     sort: str = "id"
     """id, rank, env, length, score, rooms (how many), start_step, end_time, job_step or a stat."""
     reverse: bool = False
@@ -45,10 +49,14 @@ class Selection:
         chosen = np.ones(len(table), bool)
         if self.rank is not None:
             chosen &= columns["rank"] == self.rank
-        if self.min_score is not None:
-            chosen &= columns["score"] >= self.min_score
-        if self.max_score is not None:
-            chosen &= columns["score"] <= self.max_score
+        for values, low, high in (
+            (columns["score"], self.min_score, self.max_score),
+            (table.job_steps, self.min_step, self.max_step),
+        ):
+            if low is not None:
+                chosen &= values >= low
+            if high is not None:
+                chosen &= values <= high
         if self.room is not None:
             entered = np.zeros(len(table), bool)
             entered[table.entry_rows[table.entries[:, 0] == self.room]] = True

@@ -72,3 +72,12 @@ def test_a_map_of_far_apart_cells_stays_small_and_other_columns_are_refused(tmp_
     assert (grid.shape, grid.count()) == ((256, 256), 2)
     for column, message in (("level", "needs pairs of numbers"), ("place", "It has cell, level")):
         assert message in cli("plot", tmp_path, "--map", column, "--out", "a.png", status=2).err
+
+
+def test_a_stat_takes_the_place_of_the_score_where_episodes_have_it(tmp_path, draw):
+    one_episode(tmp_path, {"rewards": [1.0], "value": [0.0]})
+    with Recorder(tmp_path, 1, resume=True, stats={"peak": ("value", "max")}) as recorder:
+        for value in (5.0, 7.0):
+            add_episode(recorder, {"rewards": [1.0], "value": [value]})
+    (axes,) = draw("--stat", "peak")
+    assert (line(axes, "mean"), axes.get_ylabel()) == ([[2.5, 6]], "peak")
