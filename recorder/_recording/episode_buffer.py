@@ -109,11 +109,11 @@ class EpisodeBuffer:
                 self._add_stats()
                 self._compress()
 
-    def end(self, judge: Judge, terminated: bool, truncated: bool) -> None:
+    def end(self, judge: Judge, terminated: bool, truncated: bool, *, cut_short: bool) -> None:
         """End the episode at its last observation, and queue it. Signals must be held back."""
         try:
             if self.length:
-                self._judge(judge, terminated, truncated)
+                self._judge(judge, terminated, truncated, cut_short)
         finally:
             self._start_step, self.length = self._start_step + self.length, 0
             self._rows, self._packer = [], None
@@ -121,7 +121,7 @@ class EpisodeBuffer:
 
     def finish(self, judge: Judge) -> None:
         """End the running episode, as neither terminated nor truncated."""
-        self.end(judge, terminated=False, truncated=False)
+        self.end(judge, terminated=False, truncated=False, cut_short=True)
 
     def _add_checked(self, action: Row, observation: Any, reward: Any, info: Any) -> float:
         """Add a row that may have other columns or types than the last. Return the new score."""
@@ -149,7 +149,7 @@ class EpisodeBuffer:
         terms = [reward] if type(reward) is float else row["rewards"].ravel().tolist()
         return float(functools.reduce(operator.add, terms, self._score))
 
-    def _judge(self, judge: Judge, terminated: bool, truncated: bool) -> None:
+    def _judge(self, judge: Judge, terminated: bool, truncated: bool, cut_short: bool) -> None:
         keeper, start, reached = self.keeper, self._start, self._reached
         if self._packed + len(self._rows) > self.length:  # an error cut the last `add` short
             self._rows.pop()
@@ -177,6 +177,7 @@ class EpisodeBuffer:
             room_steps=rooms,
             stats={name: value for name, value in stats.items() if value is not None},
             firsts=firsts,
+            cut_short=cut_short,
         )
         keeper.add(judge([summary], self._pack), visits)
 

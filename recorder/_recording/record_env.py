@@ -114,7 +114,7 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         if self._episode is None or self._episode.keeper.pid != os.getpid():
             self._episode = self._open()
         elif self._episode.length:
-            self._end(self._episode, terminated=False, truncated=True)
+            self._end(self._episode, terminated=False, truncated=True, cut_short=True)
         self._state = IDLE
         state = note_state(self.env.unwrapped) if seed is None else None
         start = Start(as_whole(seed), None, note_options(options), state)
@@ -142,7 +142,7 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
             truncated = as_flag(truncated, "truncated", episode.length)
         episode.add(taken, observation, reward, info)
         if terminated or truncated:
-            self._end(episode, terminated, truncated)
+            self._end(episode, terminated, truncated, cut_short=False)
         else:
             self._state = RECORDING
             if time.monotonic() >= episode.keeper.due_at:
@@ -176,11 +176,13 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         episode.describe(recipe)
         self._spaces = spaces
 
-    def _end(self, episode: EpisodeBuffer, terminated: bool, truncated: bool) -> None:
+    def _end(
+        self, episode: EpisodeBuffer, terminated: bool, truncated: bool, *, cut_short: bool
+    ) -> None:
         episode.keeper.check_open()
         with Uninterrupted():
             self._state = ENDED
-            episode.end(self._judge, terminated, truncated)
+            episode.end(self._judge, terminated, truncated, cut_short=cut_short)
             episode.keeper.store()
 
     def _seed_in(self, info: Any) -> int | None:
@@ -196,7 +198,7 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise ResetNeeded("Call reset() on RecordEnv before step(): it saw no first frame.")
         if self._episode and self._state == STEPPING:
             self._warn("lost", LOST_STEP)
-            self._end(self._episode, terminated=False, truncated=True)
+            self._end(self._episode, terminated=False, truncated=True, cut_short=True)
         elif self._episode and self._state == ENDED:
             self._warn(
                 "ended",

@@ -150,7 +150,7 @@ def test_an_action_without_the_axis_of_the_envs_is_stored_only_for_one_env(tmp_p
     assert open_run(tmp_path / "one")[0]["actions"].tolist() == [[0.5, 1], [0.5, 1], [0, -1]]
     with (
         Recorder(tmp_path / "three", 3) as recorder,
-        pytest.raises(ValueError, match="step 0.*actions"),
+        pytest.raises(ValueError, match=r"step 0.*actions"),
     ):
         play(RecordEpisodes(Batched(3), recorder), 1, np.float32([0.5, 1]))
 
@@ -309,3 +309,21 @@ def test_rewards_are_not_blamed_if_the_observation_differs_too(tmp_path):
     with pytest.raises(ValueError, match="next observation differs too") as caught:
         open_run(tmp_path)[0].restore(1)
     assert "clipped" not in str(caught.value)
+
+
+@pytest.mark.parametrize("hook", ["single", "vector", "vector with stats"])
+def test_only_an_episode_that_the_env_ended_is_whole(tmp_path, hook):
+    options = {
+        "keep_unfinished": True,
+        "stats": {"n": ("rewards", "sum")} if "stats" in hook else {},
+    }
+    if hook == "single":
+        env = owner = RecordEnv(Toy(), tmp_path, **options)
+    else:
+        owner = Recorder(tmp_path, 1, **options)
+        env = RecordEpisodes(SyncVectorEnv([Toy]), owner)
+    with owner:
+        for steps in (3, 2, 1):
+            play(env, steps, 0 if hook == "single" else [0])
+    found = [(summary.length, summary.cut_short) for summary in open_run(tmp_path).summaries]
+    assert found == [(3, False), (2, True), (1, True)]

@@ -84,4 +84,5 @@ class Slicer:
         """End every running episode, as neither terminated nor truncated."""
         everyone = range(len(self.envs))
         neither = dict.fromkeys(("terminated", "truncated"), itertools.repeat(False))
-        self.take(no_rows(everyone), None, Ends(np.array(everyone), None, neither), judge)
+        fields = neither | {"cut_short": itertools.repeat(True)}
+        self.take(no_rows(everyone), None, Ends(np.array(everyone), None, fields), judge)

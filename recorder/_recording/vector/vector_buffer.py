@@ -191,6 +191,7 @@ class VectorBuffer:
                 terminated=step.terminated.item(env),
                 truncated=step.truncated.item(env),
                 seed=self._starts[env].seed,
+                cut_short=False,
             )
             for env in step.ended
         ]
@@ -230,6 +231,7 @@ class VectorBuffer:
         self._hand_over()
         finals = functools.partial(row_of, self.observations)
         ends = self._ends_of(list(envs), finals, terminated, truncated)
+        ends = ends._replace(fields={**ends.fields, "cut_short": (~terminated[ends.envs]).tolist()})
         self.slicer.take(no_rows(self.envs), None, ends, judge)
 
     def _ends_of(
@@ -249,6 +251,7 @@ class VectorBuffer:
             fields={
                 "terminated": terminated[chosen].tolist(),
                 "truncated": truncated[chosen].tolist(),
+                "cut_short": [False] * len(envs),
                 "seed": [start.seed for start in starts],
             },
             scores=None if score is None else [score] * len(envs),
