@@ -18,10 +18,10 @@ test: .venv/test.installed browser
 test-quick: .venv/test.installed
 	$(PYTEST) -m "not slow and not cluster" --hypothesis-profile quick $(CORE) $(ARGS)
 
-# The tests that need EnvPool or JAX, which take over a gigabyte.
+# The tests that need other people's envs and trainers, which take over a gigabyte.
 test-heavy: .venv/test.installed
-	$(INSTALL) --editable ".[$(EXTRAS),heavy]"
-	$(PYTEST) tests/hooks/test_other_vector_envs.py $(ARGS)
+	$(INSTALL) --editable ".[$(EXTRAS),heavy]" crafter shimmy gym pettingzoo supersuit
+	$(PYTEST) tests/hooks/test_other_vector_envs.py tests/hooks/test_other_packages.py $(ARGS)
 
 # Every >= of setup.cfg becomes an ==, in a venv of its own. An extra's bound overrides the core's.
 test-lowest: test-oldest-core browser
@@ -30,12 +30,12 @@ test-lowest: test-oldest-core browser
 	.venv/lowest/bin/pip install --quiet --constraint .venv/lowest/constraints.txt --editable ".[$(EXTRAS)]"
 	.venv/lowest/bin/python -m pytest -n auto --maxprocesses 4 $(ARGS)
 
-# A user's environment as CleanRL pins it. Installing us there must upgrade nothing.
+# A user's environment with old libraries. Installing us there must upgrade nothing.
 test-oldest-core:
 	$(PYTHON) -m venv .venv/oldest
-	.venv/oldest/bin/pip install --quiet gymnasium==0.29.1 numpy==1.26.0 pytest hypothesis "pandas<3"
+	.venv/oldest/bin/pip install --quiet gymnasium==0.29.1 numpy==1.26.0 ale-py==0.10.1 pytest hypothesis "pandas<3"
 	.venv/oldest/bin/pip install --quiet --editable ".[view,zstd]"
-	.venv/oldest/bin/pip freeze | grep -cxE 'gymnasium==0.29.1|numpy==1.26.0' | grep -qx 2
+	.venv/oldest/bin/pip freeze | grep -cxE 'gymnasium==0.29.1|numpy==1.26.0|ale-py==0.10.1' | grep -qx 3
 	.venv/oldest/bin/python -m pytest tests/test_old_versions.py tests/episodes tests/cli/test_keeping.py \
 		tests/storage/test_reading.py -k "not tensors and not mistakes"
 

@@ -1,7 +1,8 @@
-"""What must work with Gymnasium 0.29.1 and numpy 1.26. `make test-lowest` runs this there too."""
+"""What must work with Gymnasium 0.29.1, numpy 1.26 and ale-py 0.10: see `make test-oldest-core`."""
 
 import shutil
 
+import ale_py  # noqa: F401 (it registers the games)
 import gymnasium
 import numpy as np
 import pytest
@@ -43,6 +44,20 @@ def test_record_env_in_a_vector_env_and_the_reading_commands(tmp_path, cli):
     cli("video", run, "0:0", "--out", tmp_path / "0.mp4")
     cli("copy", run, "--out", tmp_path / "copy")
     cli("export", run, "--format", "transitions", "--out", tmp_path / "run.hdf5")
+
+
+def test_atari_episodes_without_a_seed_are_stored_and_restore(tmp_path):
+    inner, memories = gymnasium.make("ALE/Pong-v5", max_episode_steps=20), []
+    with RecordEnv(inner, tmp_path, keep=lambda summary: True) as env:
+        for seed in (0, None):
+            env.reset(seed=seed)
+            for step in range(20):
+                env.step(step % 6)
+            memories.append(inner.unwrapped.ale.getRAM())
+    run = open_run(tmp_path)
+    assert [episode.summary.seed for episode in run] == [0, None]
+    with run[1].restore(20)[0] as restored:
+        np.testing.assert_array_equal(restored.unwrapped.ale.getRAM(), memories[1])
 
 
 @pytest.mark.parametrize("name", ["library", "trainer", "wrapper"])

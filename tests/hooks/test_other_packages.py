@@ -1,0 +1,87 @@
+"""Real envs and trainers from other packages. They come with `make test-heavy`."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+from recorder import RecordEnv, RecordEpisodes, Recorder, open_run
+from support import decode, keep_all
+
+pytestmark = pytest.mark.slow
+
+
+def test_crafter_from_one_line_to_a_video_of_each_first_achievement(tmp_path, cli):
+    crafter, shimmy = pytest.importorskip("crafter"), pytest.importorskip("shimmy")
+    with pytest.raises(TypeError, match="Shimmy"):
+        RecordEnv(crafter.Env(), tmp_path / "run")
+
+    game = shimmy.GymV21CompatibilityV0(env=crafter.Env(seed=0))
+    options = {"info_keys": ["achievements"], "track": ["infos/achievements"]}
+    env = RecordEnv(game, tmp_path / "run", **options)
+    env.action_space.seed(0)
+    pictures, firsts = [], {}
+    while len(firsts) < 3:  # Crafter does not repeat from a seed
+        pictures.append([env.reset()[0]])
+        is_over = False
+        while not is_over:
+            picture, _, terminated, truncated, info = env.step(env.action_space.sample())
+            pictures[-1].append(picture)
+            for name in filter(info["achievements"].get, info["achievements"]):
+                firsts.setdefault(name, (len(pictures) - 1, len(pictures[-1]) - 1))
+            is_over = terminated or truncated
+    env.close()
+
+    run, shown = open_run(tmp_path / "run"), cli("show", tmp_path / "run").out
+    for name, (number, frame) in firsts.items():
+        column = f"infos/achievements/{name}"
+        summary = run.first(column, 1)
+        assert summary == run.summaries[number]
+        assert f"{name}: 1" in shown
+        episode = run[summary.id]
+        assert np.flatnonzero(episode[column])[0] == frame - 1
+        clip = {"start": max(frame - 10, 0), "stop": frame + 1, "view": "agent"}
+        seen = pictures[number][clip["start"] : clip["stop"]]
+        np.testing.assert_array_equal(list(episode.frames(**clip)), seen)
+        episode.video(tmp_path / f"{name}.mp4", **clip)
+        assert len(decode(tmp_path / f"{name}.mp4")) == len(seen)
+    cli("video", tmp_path / "run", summary.id, "--out", tmp_path / "whole.mp4")
+    assert len(decode(tmp_path / "whole.mp4")) == len(pictures[number])
+
+
+def test_supersuit_gives_an_episode_for_each_agent(tmp_path):
+    pettingzoo, supersuit = pytest.importorskip("pettingzoo"), pytest.importorskip("supersuit")
+
+    class Race(pettingzoo.ParallelEnv):
+        """The hare runs 3 a step and the tortoise 1, for two steps."""
+
+        metadata, render_mode = {"name": "race"}, None
+        possible_agents = ["hare", "tortoise"]  # noqa: RUF012
+
+        def observation_space(self, agent):
+            return gymnasium.spaces.Box(0, 9, (1,))
+
+        def action_space(self, agent):
+            return gymnasium.spaces.Discrete(4)
+
+        def reset(self, seed=None, options=None):
+            self.agents, self.t = self.possible_agents.copy(), 0
+            return self.places(), {agent: {} for agent in self.agents}
+
+        def places(self):
+            return {"hare": np.float32([3 * self.t]), "tortoise": np.float32([self.t])}
+
+        def step(self, actions):
+            self.t += 1
+            flags = [dict.fromkeys(actions, flag) for flag in (self.t == 2, False)]
+            return self.places(), actions, *flags, {agent: {} for agent in actions}
+
+    with Recorder(tmp_path, 2, keep=keep_all) as recorder:
+        envs = RecordEpisodes(supersuit.pettingzoo_env_to_vec_env_v1(Race()), recorder)
+        envs.reset(seed=0)
+        for _ in range(4):
+            envs.step(np.array([3, 1]))
+    found = [
+        (*e["observations"].ravel(), e.final_observation.item(), e.summary.score)
+        for e in open_run(tmp_path)
+    ]
+    assert found == [(0, 3, 6, 6), (0, 1, 2, 2)] * 2
