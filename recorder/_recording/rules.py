@@ -1,4 +1,4 @@
-"""The keep rules: the rare, the best, the first visits and the broken."""
+"""The keep rules: the rare, the best, the first visits, the broken and a fair sample."""
 
 import heapq
 import math
@@ -12,6 +12,7 @@ from recorder._base.errors import InputError, whole_number
 from recorder._data.summary import EpisodeSummary, format_rooms
 
 _NAMED_VALUES = 3
+_DIGITS = 15
 _MANY_SCORES = (
     "Most scores have a bucket to themselves. Widen the buckets, as in "
     "keep=Novelty(score_multiple=10), or keep the best with keep=Best(20)."
@@ -60,24 +61,36 @@ class Novelty:
 
     Those are the episodes whose count of earlier ones is a perfect square, so n alike cost about
     sqrt(n). A bucket is the score cut toward zero to a multiple of `score_multiple`; None keeps
-    nothing at all. Any episode that enters one of `always_rooms` is kept too.
+    nothing at all. With `score_digits`, a bucket is instead the score cut to so many significant
+    digits, which suits any scale. Any episode that enters one of `always_rooms` is kept too.
 
     >>> keep = Novelty()
     >>> [n for n in range(1, 20) if keep(EpisodeSummary(score=0.0))]
     [1, 2, 5, 10, 17]
     >>> keep(EpisodeSummary(score=0.0, rooms=frozenset({1, 0})))
     'rooms {0, 1}, visit 1'
+    >>> Novelty(score_digits=1)(EpisodeSummary(score=-371.5))
+    'score bucket -300, visit 1; rooms {}, visit 1'
     """
 
     def __init__(
-        self, *, score_multiple: float | None = 1, always_rooms: Iterable[int] = ()
+        self,
+        *,
+        score_multiple: float | None = 1,
+        always_rooms: Iterable[int] = (),
+        score_digits: int | None = None,
     ) -> None:
         if score_multiple is not None and not 0 < score_multiple < math.inf:
             raise InputError(
                 f"score_multiple is {score_multiple!r}, expected a positive number: "
                 "the width of a score bucket."
             )
-        self._width = score_multiple
+        if score_digits is not None:
+            if not 1 <= whole_number(score_digits, "score_digits") <= _DIGITS:
+                raise InputError(f"score_digits is {score_digits}, expected 1 to {_DIGITS}.")
+            if score_multiple != 1:
+                raise InputError("Novelty has score_multiple and score_digits: give only one.")
+        self._width, self._digits = score_multiple, score_digits
         self._always = frozenset(map(operator.index, always_rooms))
         self._seen: dict[Hashable, int] = {}
 
@@ -85,8 +98,8 @@ class Novelty:
         """Count the episode; return why it is worth keeping, or False."""
         if self._width is None:
             return False
-        bucket, rooms = _bucket(summary.score, self._width), frozenset(summary.rooms)
-        seen = self._seen
+        score, rooms, seen = summary.score, frozenset(summary.rooms), self._seen
+        bucket = _leading(score, self._digits) if self._digits else _bucket(score, self._width)
         same_score, same_rooms = seen.get(bucket, 0), seen.get(rooms, 0)
         rollback.note(seen.update, ((bucket, same_score), (rooms, same_rooms)))
         seen[bucket], seen[rooms] = same_score + 1, same_rooms + 1
@@ -110,7 +123,8 @@ class Best:
     """Keeps an episode that is among the `count` best so far, so the true best are always kept.
 
     `by` is "score", "length" or the name of a stat. With `lowest`, less is better.
-    A tie keeps the earlier episode, and NaN is never among the best.
+    A tie keeps the earlier episode, and NaN is never among the best. Episodes that were cut
+    short are ranked apart, so that they never push out a whole one.
 
     >>> keep = Best(2)
     >>> [score for score in (3, 1, 1, 2, 0, 5) if keep(EpisodeSummary(score=score))]
@@ -118,34 +132,28 @@ class Best:
     """
 
     def __init__(self, count: int = 1, *, by: str = "score", lowest: bool = False) -> None:
-        self._count = whole_number(count, "count")
-        if self._count < 1:
-            raise InputError(f"count is {count}, expected 1 or more.")
+        self._count = _positive(count)
         if not isinstance(by, str):
             raise TypeError(f"by is {by!r}, expected 'score', 'length' or the name of a stat.")
         self.by = by
         self._sign = -1 if lowest else 1
-        self._best: list[float] = []
-        """A heap, with the worst of the best at its top."""
+        self._heaps: dict[bool, list[float]] = {False: [], True: []}
+        """By `cut_short`, a heap with the worst of the best at its top."""
 
     def __call__(self, summary: EpisodeSummary) -> str | bool:
         """Count the episode; return why it is worth keeping, or False."""
-        by, best = self.by, self._best
+        by, best = self.by, self._heaps[bool(summary.cut_short)]
         value = getattr(summary, by) if by in ("score", "length") else summary.stats.get(by)
         if value is None or math.isnan(value):
             return False
         merit, is_full = self._sign * float(value), len(best) == self._count
         if is_full and merit <= best[0]:
             return False
-        rollback.note(self._take_back, merit, best[:1] if is_full else [])
+        rollback.note(_take_back, best, merit, best[:1] if is_full else [])
         (heapq.heapreplace if is_full else heapq.heappush)(best, merit)
         word = "highest" if self._sign > 0 else "lowest"
         place = f"among the {self._count} {word}" if self._count > 1 else word
-        return f"{by} {value:.6g}, {place} so far"
-
-    def _take_back(self, merit: float, ousted: list[float]) -> None:
-        self._best.remove(merit)
-        self._best = sorted(self._best + ousted)
+        return f"{by} {value:.6g}, {place} so far" + " of those cut short" * bool(summary.cut_short)
 
 
 class FirstVisit:
@@ -192,6 +200,38 @@ class NonFinite:
         return f"{', '.join(broken)}, non-finite episode {self._seen}"
 
 
+class Every:
+    """Keeps each `count`-th episode, whatever happened in it, which gives a fair sample.
+
+    >>> keep = Every(3)
+    >>> [n for n in range(1, 10) if keep(EpisodeSummary())]
+    [3, 6, 9]
+    """
+
+    def __init__(self, count: int) -> None:
+        self._count, self._seen = _positive(count), 0
+
+    def __call__(self, summary: EpisodeSummary) -> str | bool:
+        """Count the episode; return why it is worth keeping, or False."""
+        rollback.note(setattr, self, "_seen", self._seen)
+        self._seen += 1
+        return self._seen % self._count == 0 and f"one in every {self._count}"
+
+
+OUR_RULES = (Novelty, Best, FirstVisit, NonFinite, Every)
+
+
+def _positive(count: int) -> int:
+    if whole_number(count, "count") < 1:
+        raise InputError(f"count is {count}, expected 1 or more.")
+    return int(count)
+
+
+def _take_back(best: list[float], merit: float, ousted: list[float]) -> None:
+    best.remove(merit)
+    best[:] = sorted(best + ousted)
+
+
 def is_square(count: int) -> bool:
     """Whether `count` is 0, 1, 4, 9..."""
     root = math.isqrt(count)
@@ -210,3 +250,11 @@ def _bucket(score: float, width: float) -> float | str:
     if abs(widths - whole) > 0.999:  # 0.3 / 0.1 is 2.999..., so divide the numbers as written
         whole = int(Fraction(str(score)) / Fraction(str(width)))
     return whole * width
+
+
+def _leading(score: float, digits: int) -> float | str:
+    """The score cut toward zero to so many significant digits, as it would be written."""
+    if not math.isfinite(score):
+        return str(score)
+    mantissa, exponent = f"{score + 0.0:+.{_DIGITS - 1}e}".split("e")
+    return float(f"{mantissa[: 2 + digits]}e{exponent}")
