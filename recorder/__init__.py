@@ -4,6 +4,7 @@ from recorder._base.errors import FormatError
 from recorder._data.summary import EpisodeEnd, EpisodeSummary
 from recorder._envs.seeding import SeedEachEpisode
 from recorder._reading.episode import Episode
+from recorder._reading.follow import follow
 from recorder._reading.run import Run, open_run
 from recorder._recording.record_env import RecordEnv
 from recorder._recording.record_episodes import RecordEpisodes
@@ -24,5 +25,6 @@ __all__ = [
     "Recorder",
     "Run",
     "SeedEachEpisode",
+    "follow",
     "open_run",
 ]
