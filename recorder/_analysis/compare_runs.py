@@ -12,7 +12,8 @@ import numpy as np
 from recorder._analysis.discoveries import discoveries_of, watches
 from recorder._analysis.figures import label_job_steps, new_figure, save_figure
 from recorder._analysis.run_groups import group_curve
-from recorder._analysis.scores import scores_of
+from recorder._analysis.scores import evaluation_of, scores_of
+from recorder._base.errors import logger
 from recorder._storage.run_index import RunIndex
 
 Groups = Mapping[str, Mapping[str, RunIndex]]
@@ -38,23 +39,27 @@ class Reaching:
     median_step: float | None
     """A run that never reached it counts as later than all. None if half or more never did."""
     steps: dict[str, int | None]
-    """By run; None for one that never reached it."""
+    """By run; None for one that never reached it, or that does not know its steps."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class GroupResult:
-    """The numbers of one group. Steps are those of the job."""
+    """The numbers of one group. Steps are those of the job, and None if a run was imported."""
 
     group: str
     runs: list[str]
-    least_steps: int
-    most_steps: int
+    least_steps: int | None
+    most_steps: int | None
     final_score: float
     """The mean over its runs of the mean score, or stat, in a run's last tenth."""
     lowest_final: float
     highest_final: float
     best_score: float
     """That of the best episode of any of its runs."""
+    cut_short: int
+    """How many episodes the scores leave out, since they were cut short."""
+    final_evaluation: float | None
+    """`final_score` of the evaluation runs, if any of its runs has one."""
     events: list[Reaching]
 
 
@@ -79,10 +84,10 @@ def compare(
     for label, runs in groups.items():
         found = {name: _first_steps(run) for name, run in runs.items()}
         watching = {c: [name for name, run in runs.items() if watches(run, c)] for c in columns}
-        reachings = [
-            _reaching(*event, {name: found[name].get(event) for name in watching[event[0]]})
-            for event in events
-        ]
+        reachings = []
+        for event in events:
+            steps = {name: found[name].get(event) for name in watching[event[0]]}
+            reachings.append(_reaching(*event, steps, runs))
         results.append(_result(label, runs, stat, reachings))
     return results
 
@@ -92,17 +97,21 @@ def _first_steps(run: RunIndex) -> dict[Event, int]:
     return {(each.column, each.value): each.job_step for each in found}
 
 
-def _reaching(column: str, value: Any, steps: dict[str, int | None]) -> Reaching:
-    reached = [step for step in steps.values() if step is not None]
+def _reaching(
+    column: str, value: Any, steps: dict[str, int | None], runs: Mapping[str, RunIndex]
+) -> Reaching:
+    reached = {name: step for name, step in steps.items() if step is not None}
     never = [np.inf] * (len(steps) - len(reached))
+    unknown = [name for name in reached if not runs[name].table.has_steps]
+    known = [] if unknown else list(reached.values())
     return Reaching(
         column=column,
         value=value,
         runs=len(steps),
         reached=len(reached),
-        first_step=min(reached, default=None),
-        median_step=statistics.median([*reached, *never]) if len(reached) > len(never) else None,
-        steps=steps,
+        first_step=min(known, default=None),
+        median_step=statistics.median([*known, *never]) if len(known) > len(never) else None,
+        steps=steps | dict.fromkeys(unknown),
     )
 
 
@@ -113,28 +122,48 @@ def _result(
     lengths = [int(run.table.job_steps.max()) for run in runs.values()]
     scores = [scores_of(run, stat) for run in runs.values()]
     finals = [each.last_tenth() for each in scores]
+    has_steps = all(run.table.has_steps for run in runs.values())
+    evaluated = [scores_of(run, stat).last_tenth() for run in _evaluations(runs, stat)]
     return GroupResult(
         group=label,
         runs=list(runs),
-        least_steps=min(lengths),
-        most_steps=max(lengths),
+        least_steps=min(lengths) if has_steps else None,
+        most_steps=max(lengths) if has_steps else None,
         final_score=sum(finals) / len(finals),
         lowest_final=float(np.min(finals)),
         highest_final=float(np.max(finals)),
         best_score=float(np.fmax.reduce([each.best() for each in scores])),
+        cut_short=sum(each.cut_short for each in scores),
+        final_evaluation=sum(evaluated) / len(evaluated) if evaluated else None,
         events=events,
     )
 
 
+def _evaluations(runs: Mapping[str, RunIndex], stat: str | None) -> list[RunIndex]:
+    return [found for run in runs.values() if (found := evaluation_of(run, stat))]
+
+
 def plot_groups(groups: Groups, key: str | None, path: Path, stat: str | None = None) -> None:
     """Each group's mean score and range over its runs, sized for the width of a paper."""
+    has_steps = any(run.table.has_steps for runs in groups.values() for run in runs.values())
     with new_figure(550, max(340, 60 + 19 * len(groups))) as figure:
         axes = figure.subplots()
-        lines, labels = [], []
+        lines, labels, has_evaluation = [], [], False
         for index, (label, runs) in enumerate(groups.items()):
-            lines.append(_draw_group(axes, list(runs.values()), index, stat))
-            labels.append(label[:40] + (f" (n = {len(runs)})" if key else ""))
-        label_job_steps(axes)
+            drawn = [run for run in runs.values() if run.table.has_steps == has_steps]
+            if len(drawn) < len(runs):
+                logger.warning(
+                    "The figure lacks the imports of %s: their steps are unknown.", label
+                )
+            lines.append(_draw_group(axes, drawn, index, stat))
+            labels.append(label[:40] + (f" (n = {len(drawn)})" if key else ""))
+            if evaluations := _evaluations(runs, stat):
+                curve, has_evaluation = group_curve(evaluations, stat), True
+                axes.plot(curve.step, curve.mean, "--", color=lines[-1].get_color(), lw=1.2)
+        if has_evaluation:
+            lines += axes.plot([], [], "--", color="grey", lw=1.2)
+            labels.append("evaluation")
+        label_job_steps(axes, has_steps)
         axes.set_ylabel(f"mean {stat or 'score'}")
         axes.set_xlim(left=0)
         names = {run.env_id() for runs in groups.values() for run in runs.values()}

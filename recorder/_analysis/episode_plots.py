@@ -26,12 +26,12 @@ def plot_episode(episode: StoredEpisode, path: Path, columns: Sequence[str] = ()
 
 
 def beside_curves(
-    episode: StoredEpisode, frames: Iterable[Array], columns: Sequence[str]
+    episode: StoredEpisode, frames: Iterable[Array], columns: Sequence[str], start: int = 0
 ) -> Iterator[Array]:
     """Each frame with the curves to its right. They are drawn once; only the cursor moves."""
     series = _series(episode, columns)
     canvas = None
-    for step, frame in enumerate(frames):
+    for step, frame in enumerate(frames, start):
         height, width = frame.shape[:2]
         if canvas is None:
             panel, (left, right), (top, bottom) = _panel(series, episode, height)

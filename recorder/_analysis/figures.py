@@ -38,9 +38,10 @@ def short_numbers() -> Any:
     return require("matplotlib.ticker", "view").EngFormatter(sep="")
 
 
-def label_job_steps(axes: Any) -> None:
-    """Mark the x axis as the job's steps."""
-    axes.set_xlabel("steps of the job")
+def label_job_steps(axes: Any, has_steps: bool = True) -> None:
+    """Mark the x axis as the job's steps, or as what an import has in their place."""
+    unknown = "steps within the imported episodes (those of the job are unknown)"
+    axes.set_xlabel("steps of the job" if has_steps else unknown)
     axes.xaxis.set_major_formatter(short_numbers())
 
 

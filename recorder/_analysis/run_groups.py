@@ -12,6 +12,7 @@ from recorder._analysis.scores import Scores, check_stat, scores_of
 from recorder._base.arrays import Array
 from recorder._base.errors import FormatError, InputError, logger
 from recorder._storage.file_format import run_folders
+from recorder._storage.header import TRAINING_CLOCK
 from recorder._storage.run_index import RunIndex, open_index
 
 UNSET = "(not set)"
@@ -33,7 +34,10 @@ def find_runs(paths: Sequence[Path]) -> dict[str, Path]:
 
 
 def open_runs(paths: Sequence[Path], stat: str | None = None) -> dict[str, RunIndex]:
-    """Those of `find_runs` that can be compared. A warning names each of the others."""
+    """Those of `find_runs` that can be compared. A warning names each of the others.
+
+    An evaluation run belongs to its training run, and stands for itself only without that.
+    """
     runs, found = {}, find_runs(paths)
     for name, path in found.items():
         try:
@@ -42,6 +46,8 @@ def open_runs(paths: Sequence[Path], stat: str | None = None) -> dict[str, RunIn
             if len(found) == 1:
                 raise
             logger.warning("Skipped the run %s: %s", name, error)
+            continue
+        if is_evaluation(run) and path.parent in found.values():
             continue
         if len(run.table):
             runs[name] = run
@@ -54,6 +60,11 @@ def open_runs(paths: Sequence[Path], stat: str | None = None) -> dict[str, RunIn
         for name in [name for name, run in runs.items() if stat not in run.table.stats]:
             logger.warning("Skipped %s, which has no stat %r.", runs.pop(name).path, stat)
     return runs
+
+
+def is_evaluation(run: RunIndex) -> bool:
+    """Whether `wrap(..., evaluation=True)` recorded the run."""
+    return run.first_header.clock == TRAINING_CLOCK
 
 
 def settings_of(run: RunIndex) -> dict[str, Any]:

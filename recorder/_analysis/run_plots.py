@@ -17,7 +17,7 @@ from recorder._analysis.figures import (
     save_figure,
     short_numbers,
 )
-from recorder._analysis.scores import scores_of
+from recorder._analysis.scores import evaluation_of, scores_of
 from recorder._analysis.series import Trend, marked_rows, non_finite_episodes, spread, trend
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger, require
@@ -46,13 +46,12 @@ def plot_run(run: RunIndex, path: Path, stat: str | None = None) -> None:
         _draw_scores(axes[0], run, stat)
         for each, (name, found) in zip(axes[1:], panels, strict=True):
             if name == ROOM:
-                _draw_trend(
-                    each, trend(table.job_steps, table.columns["num_rooms"]), "in one episode"
-                )
+                line = trend(table.job_steps[table.whole], table.columns["num_rooms"][table.whole])
+                _draw_trend(each, line, "in one episode")
             _draw_coverage(each, "rooms" if name == ROOM else name, found, table.job_steps.max())
         for each in axes:
             each.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-        label_job_steps(axes[-1])
+        label_job_steps(axes[-1], table.has_steps)
         counts = f"{run.num_kept:,} of {len(table):,} episodes kept"
         axes[0].set_title(f"{_name(run)}: {counts}", loc="left")
         figure.draw_without_rendering()  # labels need to know where their points lie
@@ -63,7 +62,11 @@ def plot_run(run: RunIndex, path: Path, stat: str | None = None) -> None:
 
 def _draw_scores(axes: Any, run: RunIndex, stat: str | None) -> None:
     table, scores = run.table, scores_of(run, stat)
-    _draw_trend(axes, scores.trend(), "mean of all episodes")
+    left_out = f"\nbut {scores.cut_short:,} cut short" if scores.cut_short else ""
+    _draw_trend(axes, scores.trend(), f"mean of all episodes{left_out}")
+    if evaluation := evaluation_of(run, stat):
+        line = scores_of(evaluation, stat).trend()
+        axes.plot(line.step, line.mean, ".--", color="black", lw=1.2, label="evaluation", zorder=3)
     kept = marked_rows(table, _MOST_POINTS, stat)
     values = table.columns["score"] if stat is None else table.stats[stat]
     axes.scatter(table.job_steps[kept], values[kept], 9, ORANGE, lw=0, label="kept")

@@ -6,8 +6,9 @@ import numpy as np
 
 from recorder._analysis.series import Trend, trend
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError
-from recorder._storage.run_index import RunIndex
+from recorder._base.errors import FormatError, InputError, logger
+from recorder._storage.run_index import RunIndex, open_index
+from recorder._storage.selection import NO_STEPS
 from recorder._storage.summaries.datasets import is_unknown
 
 _NEAR_SHARE = 0.05
@@ -51,7 +52,7 @@ def _mean(values: Array) -> float:
 def scores_of(run: RunIndex, stat: str | None = None) -> Scores:
     """The scores of a run's whole episodes, dropped ones too, or a stat of those that have it."""
     table = run.table
-    rows = np.arange(len(table))
+    rows = np.flatnonzero(table.whole)
     ends = table.job_steps[rows]
     span = (int(ends.min()), int(ends.max())) if len(rows) else (0, 0)
     values = table.columns["score"]
@@ -73,6 +74,16 @@ def check_stat(stat: str, runs: list[RunIndex]) -> None:
 def outcomes_of(run: RunIndex) -> list[str]:
     """The names of the stats that come from the episodes' last infos."""
     return [name for name in run.table.stats if name.startswith("final.")]
+
+
+def evaluation_of(run: RunIndex, stat: str | None = None) -> RunIndex | None:
+    """The evaluation run of a training run, if it has finished episodes, and `stat` if given."""
+    try:
+        found = open_index(path, skip_damaged=True) if (path := run.evaluation_path) else None
+    except (FormatError, InputError, OSError) as error:
+        logger.warning("Skipped the evaluation run: %s", error)
+        return None
+    return found if found and len(found.table) and stat in (None, *found.table.stats) else None
 
 
 def best_row(run: RunIndex) -> int | None:
@@ -99,6 +110,8 @@ def typical(run: RunIndex, step: float | None = None, among: Array | None = None
     end = scores_of(run).span[1]
     if step is not None and not step >= 0:
         raise InputError(f"step is {step}, expected 0 or more.")
+    if step is not None and not run.table.has_steps:
+        raise InputError(NO_STEPS)
     middle, reach = end if step is None else min(step, end), _NEAR_SHARE * end
     found = typical_between(run, middle - reach, middle + reach, among)
     if found and step is not None and step > end + reach:
@@ -119,8 +132,9 @@ def typical_between(
     if not len(choice):
         return None
     outside = np.maximum(np.maximum(start - steps, steps - stop), 0)
-    near = np.sort(values[outside <= np.sort(outside)[:_FEWEST_NEAR][-1]])  # NaN sorts last
-    choice = choice[outside[choice] <= np.sort(outside[choice])[0] * 2]
+    reach = np.sort(outside)[:_FEWEST_NEAR][-1]
+    near = np.sort(values[outside <= reach])  # NaN sorts last
+    choice = choice[outside[choice] <= max(reach, 2 * outside[choice].min())]
     median = _mean(near[[(len(near) - 1) // 2, len(near) // 2]])
     with np.errstate(invalid="ignore"):
         distance = np.abs(values[choice] - median)
@@ -130,6 +144,8 @@ def typical_between(
     if values[at] < near[len(near) // 4] or values[at] > near[-1 - len(near) // 4]:
         caveat = f"No kept episode there is typical: this one scored {values[at]:g}"
         caveat += f", and the median is {median:g}."
-    elif outside[at] > stop - start:
+    elif not run.table.has_steps:
+        caveat = "The run was imported, so this is typical only of what the older recorder kept."
+    elif outside[at] > max(reach, stop - start):
         caveat = f"No episode was kept there: this one ended at step {steps[at]:,}."
     return Typical(int(rows[at]), median, len(near), caveat)

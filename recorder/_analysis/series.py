@@ -38,7 +38,8 @@ def episode_series(episode: StoredEpisode, names: Sequence[str] = ()) -> dict[st
     A name may list several, with commas between them. Rows without a value hold NaN.
     """
     names = [name for text in names for name in text.split(",")]
-    numbers = number_columns(episode, episode.columns if names else None)
+    named = [path for path, each in episode.types.items() if each.dtype.kind in "biuf"]
+    numbers = named if names else number_columns(episode)
     drawable = [p for p in numbers if math.prod(episode.types[p].shape) <= _MAX_ROW_VALUES]
     for name in names:
         if not under(drawable, name):
@@ -127,8 +128,8 @@ def _merged(counts: Array, least: int) -> Array:
 
 
 def marked_rows(table: SummaryTable, most: int, stat: str | None = None) -> Array:
-    """Kept episodes to mark on a plot, by step: all, or the best and worst of each stretch."""
+    """Whole kept episodes to mark, by step: all, or the best and worst of each stretch."""
     scores = table.columns["score"] if stat is None else table.stats[stat]
-    rows = table.kept[np.isfinite(scores[table.kept])]
+    rows = table.kept[np.isfinite(scores[table.kept]) & table.whole[table.kept]]
     rows = rows[np.argsort(table.job_steps[rows], kind="stable")]
     return np.asarray(rows[extremes(scores[rows], most)])

@@ -24,8 +24,14 @@ from recorder._analysis.run_groups import group_runs, open_runs
 from recorder._base.errors import InputError
 from recorder._cli.output import as_text, cell, print_table
 
-_SCORES = ("final_score", "lowest_final", "highest_final", "best_score")
-_TOTALS = ("least_steps", "most_steps", *_SCORES)
+_TOTALS = (
+    "least_steps",
+    "most_steps",
+    "final_score",
+    "lowest_final",
+    "highest_final",
+    "best_score",
+)
 _MOST_EVENTS = 50
 
 
@@ -65,9 +71,10 @@ class Command:
 
 def _print_plain(groups: Groups, stat: str | None, heading: str) -> None:
     events = events_of(groups)
-    results = compare(groups, stat, _latest_of_each_column(events))
-    rows = ([r.group, len(r.runs), *(getattr(r, name) for name in _TOTALS)] for r in results)
-    print_table([cell(heading), "runs", *_TOTALS], rows)
+    results = compare(groups, stat, latest_of_each_column(events))
+    extras = _extras(results)
+    rows = ([r.group, len(r.runs), *(getattr(r, n) for n in (*_TOTALS, *extras))] for r in results)
+    print_table([cell(heading), "runs", *_TOTALS, *extras], rows)
     if stat is not None:
         print(f"The score here is the stat {cell(stat)}.")
     if not events:
@@ -76,13 +83,22 @@ def _print_plain(groups: Groups, stat: str | None, heading: str) -> None:
     if len(events) > _MOST_EVENTS:
         print(f"These are {_MOST_EVENTS} of {len(events):,}; --json and --csv have all.")
     rows = (
-        [label_of(each[0].column, each[0].value), *map(_in_words, each)]
+        [label_of(each[0].column, each[0].value), *map(in_words, each)]
         for each in zip(*(result.events for result in results), strict=True)
     )
     print_table(["event", *(cell(result.group) for result in results)], rows)
 
 
-def _latest_of_each_column(events: list[Event]) -> list[Event]:
+def _extras(results: list[GroupResult]) -> list[str]:
+    """The columns that are shown only if some group has something in them."""
+    has = {
+        "final_evaluation": any(each.final_evaluation is not None for each in results),
+        "cut_short": any(each.cut_short for each in results),
+    }
+    return [name for name in has if has[name]]
+
+
+def latest_of_each_column(events: list[Event]) -> list[Event]:
     """At most `_MOST_EVENTS`, shared among the columns. The hardest to reach say the most."""
     later = Counter(column for column, _ in events)
     from_end = []
@@ -93,28 +109,35 @@ def _latest_of_each_column(events: list[Event]) -> list[Event]:
     return [events[at] for at in sorted(chosen)]
 
 
-def _in_words(reaching: Reaching) -> str:
+def in_words(reaching: Reaching) -> str:
+    """The median step of the first visits, and how many runs got there."""
     if not reaching.runs:
         return "not tracked"
-    median = "never" if reaching.median_step is None else f"{reaching.median_step:,.0f}"
+    no_median = "unknown" if 2 * reaching.reached > reaching.runs else "never"
+    median = no_median if reaching.median_step is None else f"{reaching.median_step:,.0f}"
     return f"{median} ({reaching.reached} of {reaching.runs})"
 
 
 def _print_json(results: list[GroupResult]) -> None:
     """Strict JSON: a score that is NaN or infinite becomes null."""
     groups = [asdict(result) for result in results]
+    for name in {"final_evaluation", "cut_short"}.difference(_extras(results)):
+        for group in groups:
+            del group[name]
     for group in groups:
-        group |= {name: None for name in _SCORES if not math.isfinite(group[name])}
+        group |= {
+            k: None for k, v in group.items() if isinstance(v, float) and not math.isfinite(v)
+        }
     print(json.dumps(groups, indent=1))
 
 
 def _print_csv(results: list[GroupResult]) -> None:
     names = ["column", "value", "runs", "reached", "first_step", "median_step"]
-    writer = csv.writer(sys.stdout)
+    writer, extras = csv.writer(sys.stdout), _extras(results)
     headings = ["tracked_by" if name == "runs" else name for name in names]
-    writer.writerow(["group", "runs", *_TOTALS, *headings])
+    writer.writerow(["group", "runs", *_TOTALS, *headings, *extras])
     for result in results:
         totals = [result.group, len(result.runs), *(getattr(result, name) for name in _TOTALS)]
         events = [[getattr(event, name) for name in names] for event in result.events]
         for event in events or [[None] * len(names)]:
-            writer.writerow(map(as_text, [*totals, *event]))
+            writer.writerow(map(as_text, [*totals, *event, *(getattr(result, n) for n in extras)]))

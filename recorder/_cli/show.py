@@ -10,7 +10,7 @@ from rich.filesize import decimal
 from tyro.conf import Positional
 
 from recorder._analysis.discoveries import Discovery, discoveries_of, label_of
-from recorder._analysis.scores import best_row, outcomes_of, scores_of
+from recorder._analysis.scores import best_row, evaluation_of, outcomes_of, scores_of
 from recorder._cli.output import cell, counted, print_facts, print_table
 from recorder._data.names import ROOM
 from recorder._data.summary import FIELDS
@@ -43,18 +43,28 @@ def _show_run(run: RunIndex) -> None:
     best = None if row is None else table.summary(row)
     size = sum(file.path.stat().st_size for file in run.files.values())
     kept_steps = lengths[table.kept].sum()
-    print_facts(
-        {
-            "run": run.path,
-            "env": run.env_id(),
-            "ranks": len(run.files),
-            "seen": f"{counted(len(table), 'episode')}, {counted(lengths.sum(), 'step')}",
-            "kept": f"{counted(run.num_kept, 'episode')}, {counted(kept_steps, 'step')}",
-            "bytes": f"{size:,} ({decimal(size)})",
-            "best score": None if best is None else best.score,
-            "best episode": best and (best.id or "dropped; keep=Best() would have kept it"),
-        }
-    )
+    facts = {
+        "run": run.path,
+        "env": run.env_id(),
+        "ranks": len(run.files),
+        "seen": f"{counted(len(table), 'episode')}, {counted(lengths.sum(), 'step')}",
+        "kept": f"{counted(run.num_kept, 'episode')}, {counted(kept_steps, 'step')}",
+        "bytes": f"{size:,} ({decimal(size)})",
+        "best score": None if best is None else best.score,
+        "best episode": best and (best.id or "dropped; keep=Best() would have kept it"),
+    }
+    if cut_short := scores_of(run).cut_short:
+        facts["cut short"] = f"{counted(cut_short, 'episode')}, left out of means and best scores"
+    if not table.has_steps:
+        facts["job's steps"] = "unknown, since the run was imported"
+    if evaluation := evaluation_of(run):
+        facts["evaluation"] = (
+            f"{counted(len(evaluation.table), 'episode')} in {evaluation.path}, "
+            f"mean score {scores_of(evaluation).last_tenth():.6g} in the last tenth"
+        )
+    print_facts(facts)
+    for gap in run.gaps():
+        print(cell(gap))
     if outcomes := {name: scores_of(run, name) for name in outcomes_of(run)}:
         print()
         means = ([name, each.first_tenth(), each.last_tenth()] for name, each in outcomes.items())
@@ -65,7 +75,8 @@ def _show_run(run: RunIndex) -> None:
 
 def _show_discoveries(run: RunIndex, name: str, found: list[Discovery]) -> None:
     if name == ROOM:
-        print("\nFirst into each room. Steps are those of the episode's own env.")
+        whose = "episode's own env" if run.table.has_steps else "imported episodes, at their ends"
+        print(f"\nFirst into each room. Steps are those of the {whose}.")
     else:
         print(f"\nFirst to each of {counted(len(found), 'value')} of {cell(name)}.")
     shown = found if name == ROOM else found[-_MOST_VALUES:]
@@ -77,7 +88,7 @@ def _show_discoveries(run: RunIndex, name: str, found: list[Discovery]) -> None:
         place = [s.id or "dropped", s.rank, s.env, each.step, each.step - s.start_step]
         rows.append([value, *place, s.score, each.episodes, each.job_step])
     names = [cell(name), "episode", "rank", "env", "step", "row", "score", "episodes"]
-    names += ["job_step"] * any(each.job_step != each.step for each in shown)
+    names += ["job_step"] * (run.table.has_steps and any(x.job_step != x.step for x in shown))
     print_table(names, (row[: len(names)] for row in rows))
 
 
@@ -88,6 +99,7 @@ def _shortened(text: str) -> str:
 def _show_episode(episode: StoredEpisode) -> None:
     facts = {name: getattr(episode.summary, name) for name in FIELDS}
     facts["end_time"] = f"{datetime.fromtimestamp(facts['end_time']).astimezone():%F %T %Z}"
+    facts |= {"job_step": episode.summary.job_step, "cut_short": episode.summary.cut_short}
     facts |= episode.summary.stats
     for column, steps in episode.summary.firsts.items():
         facts[f"first to {column}"] = _shortened(", ".join(map(repr, steps)))

@@ -9,6 +9,7 @@ from recorder._base.errors import InputError
 from recorder._storage.summaries.table import JOB_STEP, SummaryTable
 
 SORT_KEYS = ("id", "rank", "env", "length", "score", "rooms", "start_step", "end_time")
+NO_STEPS = "The run was imported, so the steps of its job are unknown."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +36,10 @@ class Selection:
     """At most this many, after sorting."""
 
     def rows(self, table: SummaryTable, *, dropped: bool = False) -> Array:
-        """The chosen rows of `table`, in order. NaN and the unknown sort last either way."""
+        """The chosen rows of `table`, in order.
+
+        NaN, the unknown, and the scores of episodes that were cut short sort last either way.
+        """
         return self.among(table, np.arange(len(table)) if dropped else table.kept)
 
     def among(self, table: SummaryTable, rows: Array) -> Array:
@@ -45,6 +49,8 @@ class Selection:
             raise InputError(f"sort is {self.sort!r}, expected one of {', '.join(keys)}.")
         if self.limit is not None and self.limit < 0:
             raise InputError(f"limit is {self.limit}, expected 0 or more.")
+        if not table.has_steps and (self.min_step, self.max_step) != (None, None):
+            raise InputError(f"{NO_STEPS} Leave out the filters by step.")
         columns = table.columns
         chosen = np.ones(len(table), bool)
         if self.rank is not None:
@@ -67,6 +73,8 @@ class Selection:
         sortable = {**columns, "rooms": columns["num_rooms"], **table.stats}
         values = (table.job_steps if key == JOB_STEP else sortable[key])[rows]
         values = -values if self.reverse else values
+        if key == "score":
+            values = np.where(table.whole[rows], values, np.nan)
         if self.limit and self.limit < len(rows):
             # Sorting only the candidates keeps a short listing linear in the size of the run.
             near = ~(values > np.partition(values, self.limit - 1)[self.limit - 1])
