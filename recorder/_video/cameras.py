@@ -85,12 +85,12 @@ class Frames(ABC):
         """T + 1, or T if the frame after the last action is unknown."""
 
     @abstractmethod
-    def read(self, start: int = 0, stop: int | None = None) -> Iterator[Any]:
-        """The frames that the slice `[start:stop]` has, in bounded memory."""
+    def read(self, start: int = 0, stop: int | None = None, stride: int = 1) -> Iterator[Any]:
+        """The frames that the slice `[start:stop:stride]` has, in bounded memory."""
 
-    def span(self, start: int, stop: int | None) -> range:
-        """The steps that the slice `[start:stop]` has."""
-        return range(len(self))[start:stop]
+    def span(self, start: int, stop: int | None, stride: int = 1) -> range:
+        """The steps that the slice `[start:stop:stride]` has."""
+        return range(len(self))[start:stop:stride]
 
 
 class StoredFrames(Frames):
@@ -109,13 +109,13 @@ class StoredFrames(Frames):
     def __len__(self) -> int:
         return len(self._episode) + self._has_final
 
-    def read(self, start: int = 0, stop: int | None = None) -> Iterator[Any]:
+    def read(self, start: int = 0, stop: int | None = None, stride: int = 1) -> Iterator[Any]:
         episode, steps = self._episode, self.span(start, stop)
         blocks = episode.blocks(self._name, steps.start, steps.stop)
         rows = itertools.chain.from_iterable(block[self._name] for block in blocks)
         if len(episode) in steps:
             rows = itertools.chain(rows, [episode.final_leaves()[as_final(self._name)]])
-        return map(str if self.is_text else self._paint, rows)
+        return map(str if self.is_text else self._paint, itertools.islice(rows, 0, None, stride))
 
     @cached
     def _paint(self) -> images.Painter:

@@ -118,8 +118,9 @@ def frames_of(
     text: bool = False,
     start: int = 0,
     stop: int | None = None,
+    stride: int = 1,
 ) -> Frames:
-    """The frames of a view. `auto` is the game if that can draw from `start` to `stop`.
+    """The frames of a view. `auto` is the game if that can draw `[start:stop:stride]`.
 
     `text` asks for screens of text from an env that can render both those and pictures.
     """
@@ -134,7 +135,7 @@ def frames_of(
     if view == "auto" and camera is None:
         try:
             game = GameFrames(episode, replayer, text=text)
-            game.draw_ahead(start, stop)
+            game.draw_ahead(start, stop, stride)
             return game
         except _REPLAY_ERRORS as error:
             note = str(error)

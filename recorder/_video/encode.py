@@ -20,10 +20,11 @@ _BT601 = 6  # what the conversion from RGB uses; untagged, browsers assume BT.70
 _ANSI_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
-def write_mp4(path: Path, frames: Iterable[Array], fps: float, *, lossless: bool = False) -> int:
+def write_mp4(path: Path, frames: Iterable[Array], fps: float, *, lossless: bool = False, bitrate: int = 0) -> int:
     """Encode RGB frames, and return how many. A failure leaves no file.
 
     Browsers play the default, yuv420p. `lossless` keeps every pixel, for ffmpeg-based readers.
+    A `bitrate` asks for a small file, of at most so many bits a second after the first second.
     """
     av = require("av", "view")
     if not 0.01 <= fps <= 1000:
@@ -50,6 +51,8 @@ def write_mp4(path: Path, frames: Iterable[Array], fps: float, *, lossless: bool
                 # Frequent key frames and no B-frames make stepping backwards quick.
                 stream.pix_fmt, stream.codec_context.colorspace = "yuv420p", _BT601
                 stream.options = {"crf": "16", "preset": "superfast", "g": "30", "bf": "0"}
+                if bitrate:
+                    stream.options = {"crf": "24", "maxrate": str(bitrate), "bufsize": str(bitrate)}
             for frame in itertools.chain([first], frames):
                 padded = np.pad(frame, [*padding, (0, 0)], "edge") if np.any(padding) else frame
                 picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(padded), format="rgb24")

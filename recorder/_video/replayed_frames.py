@@ -55,10 +55,10 @@ class ReplayedFrames(Frames):
     def __len__(self) -> int:
         return len(self._episode) + 1
 
-    def read(self, start: int = 0, stop: int | None = None) -> Iterator[Any]:
+    def read(self, start: int = 0, stop: int | None = None, stride: int = 1) -> Iterator[Any]:
         span = self.span(start, stop)
         with closing(self.steps()) as steps:
-            yield from (draw() for draw in itertools.islice(steps, span.start, span.stop))
+            yield from (draw() for draw in itertools.islice(steps, span.start, span.stop, stride))
         self._warn_of_blank()
 
     def steps(self) -> Generator[Callable[[], Any]]:
@@ -115,17 +115,18 @@ class GameFrames(ReplayedFrames):
         self.is_text = self._mode == "ansi"
         self._drawn: dict[int, Any] = {}
 
-    def draw_ahead(self, start: int, stop: int | None) -> None:
+    def draw_ahead(self, start: int, stop: int | None, stride: int) -> None:
         """Draw these frames now and hold them compressed, so that reading them cannot fail."""
         store, drawn = ChunkStore(Path(tempfile.gettempdir())), {}
-        for step, frame in zip(self.span(start, stop), self.read(start, stop), strict=True):
+        steps = self.span(start, stop, stride)
+        for step, frame in zip(steps, self.read(start, stop, stride), strict=True):
             drawn[step] = frame if self.is_text else pack_array(frame[None], _CODEC, store)
         self._drawn = drawn
 
-    def read(self, start: int = 0, stop: int | None = None) -> Iterator[Any]:
-        steps = self.span(start, stop)
+    def read(self, start: int = 0, stop: int | None = None, stride: int = 1) -> Iterator[Any]:
+        steps = self.span(start, stop, stride)
         if not all(step in self._drawn for step in steps):
-            return super().read(start, stop)
+            return super().read(start, stop, stride)
         return (
             self._drawn[step] if self.is_text else _unpacked(self._drawn[step]) for step in steps
         )
