@@ -1,7 +1,6 @@
 """Choose a view of an episode, and write it as a video, or as an asciicast if it is text."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
@@ -9,7 +8,6 @@ from typing import Literal, NamedTuple, get_args
 from gymnasium.error import DependencyNotInstalled
 
 from recorder._analysis.episode_plots import beside_curves
-from recorder._base.arrays import Array
 from recorder._base.errors import InputError, whole_number
 from recorder._data.names import find_column
 from recorder._envs.recipe import CannotReplay, read_recipe
@@ -94,11 +92,9 @@ class VideoOptions:
             return Clip(target, count, fps, frames.view, True, frames.note)
         if wants_text:
             raise InputError(f"Episode {episode.summary.id} has pictures, not text: use .mp4.")
-        shown: Iterator[Array] = (enlarge(picture, SIDE) for picture in items)
-        if self.curves:
-            skipped, first = frames.span(self.start, self.stop).start, next(shown)
-            from_zero = itertools.chain([first] * (skipped + 1), shown)
-            shown = itertools.islice(beside_curves(episode, from_zero, self.curves), skipped, None)
+        pictures = (enlarge(picture, SIDE) for picture in items)
+        first = frames.span(self.start, self.stop).start
+        shown = beside_curves(episode, pictures, self.curves, first) if self.curves else pictures
         return Clip(path, write_mp4(path, shown, fps), fps, frames.view, False, frames.note)
 
 

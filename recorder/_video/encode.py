@@ -20,7 +20,9 @@ _BT601 = 6  # what the conversion from RGB uses; untagged, browsers assume BT.70
 _ANSI_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
-def write_mp4(path: Path, frames: Iterable[Array], fps: float, *, lossless: bool = False, bitrate: int = 0) -> int:
+def write_mp4(
+    path: Path, frames: Iterable[Array], fps: float, *, lossless: bool = False, bitrate: int = 0
+) -> int:
     """Encode RGB frames, and return how many. A failure leaves no file.
 
     Browsers play the default, yuv420p. `lossless` keeps every pixel, for ffmpeg-based readers.
@@ -52,7 +54,8 @@ def write_mp4(path: Path, frames: Iterable[Array], fps: float, *, lossless: bool
                 stream.pix_fmt, stream.codec_context.colorspace = "yuv420p", _BT601
                 stream.options = {"crf": "16", "preset": "superfast", "g": "30", "bf": "0"}
                 if bitrate:
-                    stream.options = {"crf": "24", "maxrate": str(bitrate), "bufsize": str(bitrate)}
+                    limits = {"maxrate": str(bitrate), "bufsize": str(bitrate)}
+                    stream.options = {"crf": "22", "preset": "veryfast", **limits}
             for frame in itertools.chain([first], frames):
                 padded = np.pad(frame, [*padding, (0, 0)], "edge") if np.any(padding) else frame
                 picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(padded), format="rgb24")
