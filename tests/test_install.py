@@ -9,7 +9,7 @@ from support import ROOT, run
 
 CHECK = """
 import pathlib, threading, urllib.request
-import launch.train, recorder
+import launch.train, recorder._cli
 from recorder._viewer.server import serving
 
 flags = "--config cartpole --policy random --total-steps 256 --out run"
@@ -18,6 +18,7 @@ with serving(pathlib.Path("run"), 0) as server:
     threading.Thread(target=server.serve_forever, daemon=True).start()
     for path in ("", "static/main.js", "static/vendor/uPlot.min.css", "api/episodes/0:0"):
         assert urllib.request.urlopen(f"http://127.0.0.1:{server.server_port}/{path}").read()
+assert recorder._cli.main("report run --out run.html".split()) == 0
 print(recorder.__file__, launch.__file__, launch.config_file.presets()["multiroom"])
 """
 

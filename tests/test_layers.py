@@ -15,6 +15,7 @@ ORDER = [
     "_reading",
     "compat",
     "_viewer",
+    "_report",
     "_cli",
 ]
 

@@ -18,6 +18,7 @@ COMMANDS = {
     "video": "write episodes as videos",
     "plot": "draw a run or one episode",
     "compare": "put runs side by side",
+    "report": "write one web page to send",
     "verify": "check every checksum and length",
     "recover": "apply the journals that a crash left",
     "copy": "copy, cut, merge or rescue runs",

@@ -1,0 +1,125 @@
+"""`recorder report`."""
+
+import html
+import itertools
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from importlib import resources
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import Any
+
+from rich.filesize import decimal
+from tyro.conf import Positional
+
+from recorder._analysis.compare_runs import Groups, compare, events_of, plot_groups
+from recorder._analysis.discoveries import label_of
+from recorder._analysis.run_groups import group_runs, open_runs
+from recorder._base.errors import USER_ERRORS, InputError, logger, require
+from recorder._base.files import write_atomically
+from recorder._cli.compare import in_words, latest_of_each_column
+from recorder._cli.output import counted, progress
+from recorder._replay.replay import Replayer
+from recorder._report.media import figure
+from recorder._report.sections import Section, Tile
+
+MOST_BYTES = 10_000_000
+_MOST_RUNS, _MOST_DISCOVERIES = 8, 48
+_REMARK_BYTES = 4000
+"""What each tile may add to the page besides its media: markup, a reason, a warning."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    """Write one web page to send: the curves, discoveries, best and typical episodes of runs."""
+
+    run: Positional[tuple[Path, ...]]
+    """Runs, or folders of runs."""
+    out: Path
+    """An .html file."""
+    group: str | None = None
+    """Compare the runs by this key of their config or metadata."""
+    allow_import: bool = False
+    """Import the modules that a run names for its env. That runs their code."""
+
+    def __call__(self) -> None:
+        if self.out.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"--out is {self.out}, expected a name that ends in .html.")
+        if not self.run:
+            raise InputError("No run is given: name runs, or a folder of runs.")
+        source = resources.files("recorder._report").joinpath("page.html").read_text("utf-8")
+        template = require("bottle", "view").SimpleTemplate(source)
+        with _warnings() as warnings:
+            runs = open_runs(self.run)
+            groups = group_runs(runs, self.group)
+            # One run of each group comes before a second of any.
+            turns = itertools.chain.from_iterable(itertools.zip_longest(*groups.values()))
+            names = list(filter(None, turns))[:_MOST_RUNS]
+            replayer, most = Replayer(allow_import=self.allow_import), _MOST_DISCOVERIES
+            sections = [Section(name, runs[name], replayer, most // len(names)) for name in names]
+            lines = Tile("Comparison", partial(figure, partial(plot_groups, groups, self.group)))
+            values: dict[str, Any] = {"runs": runs, "groups": groups, "key": self.group}
+            values |= _comparison(groups) if len(runs) > 1 else {}
+
+            def page() -> bytes:
+                text: str = template.render(
+                    values, lines=lines, sections=sections, warnings=warnings
+                )
+                return text.encode(errors="replace")
+
+            tiles = [lines] * (len(runs) > 1)
+            tiles += [tile for each in sections for tile in each.figures]
+            tiles += [tile for each in sections for tile in each.episodes]
+            tiles += [tile for each in sections for *_, shown in each.discoveries for tile in shown]
+            _draw(tiles, MOST_BYTES - len(page()))
+            data = page()
+        write_atomically(self.out, data)
+        print(f"Wrote {self.out}: {counted(len(runs), 'run')}, {decimal(len(data))}.")
+        if lacking := [tile for tile in tiles if tile.draw and not tile.media]:
+            count, first = f"{len(lacking)} of {len(tiles)}", lacking[0].remarks[-1]
+            logger.warning("The report lacks %s figures and clips. %s", count, first)
+
+
+def _comparison(groups: Groups) -> dict[str, Any]:
+    """The two tables of `recorder compare`, and how many events the second could have had."""
+    events = events_of(groups)
+    results = compare(groups, events=latest_of_each_column(events))
+    rows = zip(*(result.events for result in results), strict=True)
+    firsts = [[label_of(row[0].column, row[0].value), *map(in_words, row)] for row in rows]
+    return {"results": results, "firsts": firsts, "events": len(events)}
+
+
+def _draw(tiles: list[Tile], room: int) -> None:
+    """Fill the tiles in order. Each gets an equal share of the bytes that are left."""
+    room -= _REMARK_BYTES * len(tiles)
+    if room < 0:
+        raise InputError("The report's tables alone are too large: name fewer runs, or a --group.")
+    jobs = [(tile, tile.draw) for tile in tiles if tile.draw]
+    for done, (tile, draw) in enumerate(progress(jobs, "Drawing", len(jobs))):
+        try:
+            media = draw(room // (len(jobs) - done))
+        except USER_ERRORS as error:
+            tile.remarks.append(str(error))
+            continue
+        size = len(media.picture + media.video) + len(
+            html.escape(media.text).encode(errors="replace")
+        )
+        if size <= room:
+            tile.media, room = media, room - size
+        else:
+            tile.remarks.append(f"This is left out to keep the file under {decimal(MOST_BYTES)}.")
+
+
+@contextmanager
+def _warnings() -> Iterator[list[logging.LogRecord]]:
+    """The warnings of the body, which whoever gets the page should read too."""
+    handler = BufferingHandler(sys.maxsize)
+    logger.addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,76 @@
+"""Figures and clips in the form in which a page holds them: as data URLs of a bounded size."""
+
+import base64
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recorder._base.errors import require
+from recorder._replay.replay import Replayer
+from recorder._storage.stored_episode import StoredEpisode
+from recorder._video.clips import fps_of, frames_of
+from recorder._video.encode import plain_text, write_mp4
+from recorder._video.images import enlarge
+
+_MOST_FRAMES, _MOST_SCREENS = 240, 8
+_BEFORE, _AFTER = 60, 15
+"""How many frames a clip has on each side of its moment."""
+_SIDE = 420
+
+
+class Media(NamedTuple):
+    """A picture, a video with its picture, or screens of text."""
+
+    picture: str = ""
+    video: str = ""
+    text: str = ""
+    remark: str = ""
+
+
+def figure(plot: Callable[[Path], None], size: int) -> Media:
+    """What `plot` draws: as SVG, which stays sharp, unless that takes more than `size` bytes."""
+    sharp = _data_url(plot, "image/svg+xml", ".svg")
+    return Media(sharp if len(sharp) <= size else _data_url(plot, "image/png", ".png"))
+
+
+def clip(episode: StoredEpisode, moment: int | None, replayer: Replayer, size: int) -> Media:
+    """The frames around `moment`, or else the whole episode, in about `size` bytes at most."""
+    if moment is None:
+        stride = 1 + len(episode) // _MOST_FRAMES
+        start, stop = len(episode) % stride, None  # so that the last frame is among them
+    else:
+        start, stop, stride = max(moment - _BEFORE, 0), moment + _AFTER, 1
+    frames = frames_of(episode, replayer, start=start, stop=stop, stride=stride)
+    steps = frames.span(start, stop, stride)
+    items = [x if frames.is_text else _fitted(x) for x in frames.read(start, stop, stride)]
+    until = items[: None if moment is None else moment - start + 1]
+    remarks = [f"The clip shows one frame in {stride:,}." if stride > 1 else ""]
+    remarks.append(f"This is the agent's view. {frames.note}" if frames.note else "")
+    if frames.is_text:
+        shown = list(zip(steps, until, strict=False))[-_MOST_SCREENS:]
+        text = "\n\n".join(f"frame {step:,}\n{plain_text(x)}" for step, x in shown)
+        return Media(text=text, remark=" ".join(remarks).strip())
+    fps = fps_of(episode)
+    items += items[-1:] * round(fps)  # the end stays for a second before the clip starts again
+    bitrate = int(4 * size / (len(items) / fps + 1))  # half is for base64 and the picture
+    pictures = map(np.asarray, items)
+    video = _data_url(lambda to: write_mp4(to, pictures, fps, bitrate=bitrate), "video/mp4", ".mp4")
+    picture = _data_url(until[-1].save, "image/jpeg", ".jpg")
+    return Media(picture, video, remark=" ".join(remarks).strip())
+
+
+def _fitted(frame: Any) -> Any:
+    """A frame as an image whose longer side is `_SIDE` or a little less."""
+    image = require("PIL.Image", "view").fromarray(enlarge(frame, _SIDE))
+    image.thumbnail((_SIDE, _SIDE))
+    return image
+
+
+def _data_url(write: Callable[[Path], object], kind: str, suffix: str) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"media{suffix}")
+        write(path)
+        return f"data:{kind};base64,{base64.b64encode(path.read_bytes()).decode()}"
