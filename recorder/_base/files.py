@@ -1,12 +1,15 @@
 """Read and write whole, wait for the disk, and make files appear whole or not at all."""
 
 import errno
+import fcntl
+import io
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
 
@@ -46,6 +49,10 @@ def size_of(fd: int) -> int:
 
 def sync(fd: int) -> None:
     """Wait until an open file or folder is on the disk, if its file system offers that."""
+    if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync leaves the bytes in the drive's cache
+        with suppress(OSError):
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            return
     try:
         os.fsync(fd)
     except OSError as error:
@@ -79,19 +86,64 @@ def replacing(path: Path) -> Iterator[Path]:
     """
     path = path.resolve()
     make_folder(path.parent)
+    _remove_leftovers(path)
     scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=path.parent))
     try:
-        new = scratch / "new" / path.name
-        new.parent.mkdir()
-        yield new
-        for each in (*new.rglob("*"), new):
-            sync_path(each)
-        if new.is_dir() and path.is_dir():
-            path.rename(scratch / "old")
-        new.replace(path)
-        sync_path(path.parent)
+        with (scratch / "lock").open("wb") as lock:
+            with suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            new = scratch / "new" / path.name
+            new.parent.mkdir()
+            yield new
+            for each in (*new.rglob("*"), new):
+                sync_path(each)
+            if new.is_dir() and path.is_dir():
+                path.rename(scratch / "old")
+            new.replace(path)
+            sync_path(path.parent)
     finally:
         shutil.rmtree(scratch)
+
+
+def _remove_leftovers(path: Path) -> None:
+    """Remove what a killed `replacing` of this path has left. A live one holds its lock."""
+    for scratch in path.parent.glob(".partial-*"):
+        with suppress(OSError):
+            if (scratch / "new" / path.name).exists():
+                with (scratch / "lock").open("r+b") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(scratch)
+
+
+class LateErrorFile(io.FileIO):
+    """A file for HDF5, which crashes when a write fails. The error waits until it is asked for."""
+
+    _error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data).cast("B")
+        self._attempt(write_at, view, self.tell())
+        self.seek(len(view), os.SEEK_CUR)
+        return len(view)
+
+    def truncate(self, size: Any = None) -> int:
+        self._attempt(os.ftruncate, size)
+        return int(size)
+
+    def _attempt(self, call: Any, *arguments: Any) -> None:
+        try:
+            call(self.fileno(), *arguments)
+        except OSError as error:  # a new one, since its traceback holds HDF5's buffers
+            self._error = self._error or OSError(error.errno, error.strerror)
+
+    def raise_error(self) -> None:
+        """Raise the error of the first write that failed. Leaving the `with` block does so too."""
+        if self._error:
+            raise OSError(*self._error.args)
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+        self.raise_error()
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -1,5 +1,6 @@
 """Write chosen episodes of a run in another format. The result appears whole, or not at all."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,7 +49,7 @@ class Exporter:
     write: Callable[[Path, ExportJob], int]
     """Makes the file or folder at the given path, and returns how many episodes it holds."""
     contents: tuple[str, ...] | None
-    """Patterns for all that the export's folder holds; None if the export is one file."""
+    """Patterns for the files in the export's folder; None if the export is one file."""
     takes_dropped: bool = False
     """Whether it needs only summaries, and so lists the dropped episodes too."""
 
@@ -100,10 +101,12 @@ def _write_monitor(folder: Path, job: ExportJob) -> int:
 
 
 EXPORTERS: dict[Format, Exporter] = {
-    "minari": Exporter(write=_write_minari, contents=("data",)),
+    "minari": Exporter(write=_write_minari, contents=("data/main_data.hdf5", "data/metadata.json")),
     "transitions": Exporter(write=_write_transitions, contents=None),
     "rollout": Exporter(write=_write_rollouts, contents=("episode_*.json", "episode_*.mp4")),
-    "monitor": Exporter(write=_write_monitor, contents=("openaigym.*",), takes_dropped=True),
+    "monitor": Exporter(
+        write=_write_monitor, contents=("openaigym.*.recorder.*",), takes_dropped=True
+    ),
 }
 
 
@@ -148,21 +151,32 @@ class Export:
             videos=self.videos,
         )
         with replacing(out) as new:
-            return exporter.write(new, job)
+            count = exporter.write(new, job)
+            self._check_target(out, exporter.contents)  # something may have come there meanwhile
+        return count
 
     def _check_target(self, out: Path, contents: tuple[str, ...] | None) -> None:
         """Refuse to replace anything but an empty folder or an earlier export."""
+        if re.fullmatch(r"episodes_\d+\.hdf5(\.journal|\.log)?", out.name):
+            raise InputError(f"--out is {self.out}, the name of a run's file: choose another.")
         is_empty_folder = out.is_dir() and not any(out.iterdir())
         if not out.exists() or (contents and is_empty_folder):
             return
         if not self.overwrite:
             raise FileExistsError(f"{self.out} exists already: add --overwrite, or choose another.")
         if contents is None:
-            is_export = out.is_file() and not out.match("episodes_*.hdf5")
+            is_export = out.is_file() and transitions.is_export(out)
         else:
-            is_export = out.is_dir() and all(any(map(p.match, contents)) for p in out.iterdir())
+            is_export = out.is_dir() and _holds_just(out, contents)
         if not is_export:
             raise FileExistsError(
                 f"{self.out} holds more than an earlier {self.format} export, so --overwrite "
                 "leaves it alone: choose another --out."
             )
+
+
+def _holds_just(folder: Path, patterns: tuple[str, ...]) -> bool:
+    """Whether each pattern matches a file below the folder, and no other file is there."""
+    matches = [set(folder.glob(pattern)) for pattern in patterns]
+    files = {path for path in folder.rglob("*") if not path.is_dir()}
+    return all(matches) and files == set().union(*matches)

@@ -12,11 +12,20 @@ from gymnasium import spaces
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger, require
-from recorder._data.names import ACTION_DTYPES, OBSERVATION_DIGEST, find_column, under, unflatten
+from recorder._base.files import LateErrorFile
+from recorder._data.names import (
+    ACTION_DTYPES,
+    OBSERVATION_DIGEST,
+    find_column,
+    mask_path,
+    under,
+    unflatten,
+)
 from recorder._envs.recipe import CannotReplay, Recipe, read_recipe
 from recorder._envs.spaces import AnySpace, build_space
 from recorder._formats.minari_spaces import FittedSpace, tuple_paths
 from recorder._formats.steps import Leaves, Steps
+from recorder._storage.journal.interrupts import InsideHDF5
 
 STEP_MASK = "_step"
 """The key of the infos that is false in row 0, which Minari keeps for the reset."""
@@ -45,7 +54,11 @@ def write_minari(folder: Path, name: str, episodes: Iterable[Steps], *, allow_im
     )
     storage.update_metadata({"dataset_id": name, "minari_version": minari.__version__})
     dataset = _Dataset()
-    storage.update_episodes(map(dataset.buffer_of, episodes))
+    for buffer in map(dataset.buffer_of, episodes):
+        with LateErrorFile(folder / "data" / "main_data.hdf5", "r+") as disk, InsideHDF5():
+            # Minari hands this to h5py, which takes a file object too.
+            storage._file_path = disk  # noqa: SLF001
+            storage.update_episodes([buffer])
     metadata = folder / "data" / "metadata.json"
     described = json.loads(metadata.read_text()) | dataset.spaces() | dataset.env(allow_import)
     metadata.write_text(json.dumps(described))
@@ -134,7 +147,10 @@ def _rewards(steps: Steps) -> Array:
 
 
 def _infos(steps: Steps) -> dict[str, Any]:
-    """Every other column. As in Gymnasium, row t + 1 is about step t; row 0 holds zeros."""
+    """Every other column. As in Gymnasium, row t + 1 is about step t; row 0 is about the reset.
+
+    That row holds zeros where the wrapper noted no value of the column's kind.
+    """
     episode = steps.episode
     roles = [find_column(role, episode.columns) for role in ("observations", "actions", "rewards")]
     not_infos = (*roles, OBSERVATION_DIGEST, ACTION_DTYPES)
@@ -143,12 +159,25 @@ def _infos(steps: Steps) -> dict[str, Any]:
         return {}
     names = {path.partition("/")[0] for path in paths}
     leaves = {f"/{STEP_MASK}": np.arange(steps.count + 1) > 0}
-    for path in paths:
+    at_reset = dict(episode.reset.get("infos", {}))
+    for path in sorted(paths, key=lambda path: path not in at_reset):  # a column before its mask
         short = path.removeprefix("infos/")
         key = path if short.partition("/")[0] in names else short
         rows = episode.read(path)[: steps.count]
-        leaves[f"/{key}"] = np.concatenate([np.zeros_like(rows[:1]), rows])
+        first = np.zeros_like(rows[:1])
+        given = np.asarray(at_reset.get(path, first[0]))[None]
+        if path in at_reset and given.shape == first.shape and _fits(given, rows):
+            first = given if rows.dtype.kind in "SU" else given.astype(rows.dtype)
+            at_reset[mask_path(path)] = True
+        leaves[f"/{key}"] = np.concatenate([first, rows])
     return dict(unflatten(_with_text_as_lists(leaves), (), ""))
+
+
+def _fits(value: Array, rows: Array) -> bool:
+    """Whether a value can join these rows and stay what it is."""
+    if {value.dtype.kind, rows.dtype.kind} & set("SU"):
+        return value.dtype.kind == rows.dtype.kind
+    return np.can_cast(value.dtype, rows.dtype, "same_kind")
 
 
 def _with_text_as_lists(leaves: Leaves) -> dict[str, Any]:

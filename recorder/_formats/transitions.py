@@ -1,43 +1,68 @@
 """One flat HDF5 file with D4RL's names: row i of every dataset is one transition."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.files import LateErrorFile
 from recorder._formats.steps import Steps
+from recorder._storage.journal.interrupts import InsideHDF5
 
 _CHUNK_BYTES = 2**18
+_NAMES = {"observations", "next_observations", "actions", "rewards", "terminals", "timeouts"}
+
+
+def is_export(path: Path) -> bool:
+    """Whether a file is empty, or holds what `write_transitions` writes and nothing else."""
+    with suppress(OSError), h5py.File(path, "r", locking=False) as file:
+        return set(file) == _NAMES
+    return path.stat().st_size == 0
 
 
 def write_transitions(target: Path, episodes: Iterable[Steps]) -> int:
-    """Write the file, and return how many episodes it has.
+    """Write the file, and return how many episodes it has."""
+    count = 0
+    with LateErrorFile(target, "w+") as disk:
+        with InsideHDF5():
+            file = h5py.File(disk, "w")
+        try:
+            for steps in episodes:
+                for name, rows in _blocks(steps):
+                    with InsideHDF5():
+                        _append(file, name, rows)
+                    disk.raise_error()
+                count += 1
+        finally:
+            with InsideHDF5():
+                file.close()
+    return count
+
+
+def _blocks(steps: Steps) -> Iterator[tuple[str, Array]]:
+    """The rows that an episode adds to each dataset.
 
     A last step is `terminals` or `timeouts`, never both: d3rlpy refuses that.
     """
-    count = 0
-    with h5py.File(target, "w") as file:
-        for steps in episodes:
-            previous: dict[str, Array] = {}
-            for block in steps.blocks("observations"):
-                for path, rows in block.items():
-                    if path in previous:
-                        rows = np.concatenate([previous[path], rows])
-                    _append(file, f"observations{path}", rows[:-1])
-                    _append(file, f"next_observations{path}", rows[1:])
-                    previous[path] = rows[-1:]
-            for role in ("actions", "rewards"):
-                for block in steps.blocks(role):
-                    for path, rows in block.items():
-                        _append(file, role + path, rows)
-            last = np.arange(steps.count) == steps.count - 1
-            _append(file, "terminals", last & steps.terminated)
-            _append(file, "timeouts", last & (not steps.terminated))
-            count += 1
-    return count
+    previous: dict[str, Array] = {}
+    for block in steps.blocks("observations"):
+        for path, rows in block.items():
+            if path in previous:
+                rows = np.concatenate([previous[path], rows])
+            yield f"observations{path}", rows[:-1]
+            yield f"next_observations{path}", rows[1:]
+            previous[path] = rows[-1:]
+    for role in ("actions", "rewards"):
+        for block in steps.blocks(role):
+            for path, rows in block.items():
+                yield role + path, rows
+    last = np.arange(steps.count) == steps.count - 1
+    yield "terminals", last & steps.terminated
+    yield "timeouts", last & (not steps.terminated)
 
 
 def _append(file: h5py.File, name: str, rows: Array) -> None:

@@ -28,11 +28,16 @@ _BATCH_EPISODES, _BATCH_SUMMARIES = 64, 2**16
 @contextmanager
 def new_run(out: Path) -> Iterator[Path]:
     """Yield an empty folder, which becomes the run `out` only if the body succeeds."""
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise FileExistsError(f"{out} exists already: choose another --out.")
+    _check_free(out)
     with replacing(out) as folder:
         folder.mkdir()
         yield folder
+        _check_free(out)  # a job may have started there meanwhile
+
+
+def _check_free(out: Path) -> None:
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise FileExistsError(f"{out} exists already: choose another --out.")
 
 
 def copy_trainer_files(source: Path, folder: Path) -> None:
