@@ -47,11 +47,12 @@ def expect_frame(page, step, color="grey"):
     expect_bars(page, page.locator("#screen canvas"), step % 256, color)
 
 
-def pixels(canvas):
-    """A canvas as `[height, width, 3]`."""
+def pixels(canvas, *, opaque=False):
+    """A canvas as `[height, width, 3]`. With `opaque`, what is mostly transparent is black."""
     expect(canvas).to_be_visible()
     png = base64.b64decode(canvas.evaluate("(canvas) => canvas.toDataURL()").partition(",")[2])
-    return np.array(Image.open(io.BytesIO(png)), int)[..., :3]
+    image = np.array(Image.open(io.BytesIO(png)), int)
+    return image[..., :3] * (image[..., 3:] > 127 if opaque else 1)
 
 
 def y_labels(page, chart):
@@ -68,3 +69,17 @@ def x_labels(page, chart):
 
 def ids(page):
     return page.locator("#episodes td:first-child")
+
+
+def skip_to_poll(page):
+    """Cut short the wait for the next poll. The page's clock must be installed."""
+    page.clock.fast_forward(2000)
+
+
+def drag(page, area, start, stop):
+    """Drag between two points, given as fractions of the area's width and height."""
+    area.scroll_into_view_if_needed()
+    box = area.bounding_box()
+    for (across, down), button in ((start, page.mouse.down), (stop, page.mouse.up)):
+        page.mouse.move(box["x"] + across * box["width"], box["y"] + down * box["height"])
+        button()

@@ -1,6 +1,7 @@
 """`recorder view`."""
 
 import signal
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,15 +16,17 @@ class Command:
     """Serve finished or live runs to a browser on this machine, until Ctrl-C."""
 
     run: Positional[Path]
-    """A run folder, one rank's file, or a folder of runs. The page waits for one not there yet."""
+    """A run folder, one rank's file, or a folder of runs. In a terminal, it may not exist yet."""
     port: int = 8642
     """0 picks a free one."""
     token: bool = False
-    """Put a secret in the address, and refuse requests without it: for a shared machine or proxy."""
+    """Refuse requests without a secret in the address. Use it on a shared machine, or a proxy."""
     allow_import: bool = False
     """Import the modules that the run names for its env. That runs their code."""
 
     def __call__(self) -> None:
+        if not self.run.exists() and not sys.stdout.isatty():  # a script would wait for ever
+            raise FileNotFoundError(f"{self.run}: no such run folder or file.")
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the videos are removed
         with serving(
             self.run, self.port, allow_import=self.allow_import, token=self.token

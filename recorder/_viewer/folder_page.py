@@ -1,55 +1,99 @@
-"""What the page asks about a folder of runs: a row for each, and the scores of each group."""
+"""What the page asks about a folder of runs: the figures and the lines of `recorder compare`."""
 
-import functools
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
+from recorder._analysis.compare_runs import compare
 from recorder._analysis.run_groups import group_curve, group_runs, settings_of
 from recorder._storage.run_index import RunIndex
 from recorder._viewer.live import LiveRun
 from recorder._viewer.run_page import not_finite, totals
-from recorder._viewer.series import json_numbers
+from recorder._viewer.series import json_number
+
+Json = dict[str, Any]
+Members = tuple[tuple[RunIndex, RunIndex | None], ...]
+"""The runs of a group, each with its evaluation run."""
 
 _NO_SETTINGS = ("config.", "env_recipe.", "run_id")
 
 
-def comparison(lives: Mapping[str, LiveRun], key: str | None) -> dict[str, Any]:
-    """The runs, grouped by a setting or each by itself; and the settings in which they differ."""
-    states = {name: live.current() for name, live in lives.items()}
-    readable = tuple((name, run) for name, (run, _) in states.items() if run is not None)
-    notes = {name: notes for name, (_, notes) in states.items()}
-    unreadable = [name for name, (run, _) in states.items() if run is None]
-    return {**_compared(readable, key), "notes": notes, "unreadable": unreadable}
+class Comparison:
+    """Works out a group again only when one of its runs has changed."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Members, str | None, bool], Json] = {}
+
+    def of(self, lives: Mapping[str, LiveRun], key: str | None, stat: str | None) -> Json:
+        """The runs, grouped by a setting or singly, and the settings in which they differ."""
+        states = {name: live.current() for name, live in lives.items()}
+        runs = {name: run for name, (run, _) in states.items() if run is not None}
+        settings = [settings_of(run) for run in runs.values()]
+        stats = list(dict.fromkeys(name for run in runs.values() for name in run.table.stats))
+        key, stat = (
+            key if any(key in x for x in settings) else None,
+            stat if stat in stats else None,
+        )
+        has_steps = any(run.table.has_steps for run in runs.values())
+        known, self._known = self._known, {}
+
+        def figures(members: Mapping[str, RunIndex]) -> Json:
+            paired = tuple((run, lives[name].evaluation()) for name, run in members.items())
+            asked = (paired, stat, has_steps)
+            self._known[asked] = self._known.get(asked) or known.get(asked) or _figures(*asked)
+            return self._known[asked]
+
+        groups, rows = [], []
+        for label, members in group_runs(runs, key).items():
+            groups.append({"label": label, **figures(members)})
+            rows += [
+                {"name": n, "label": label, **figures({n: run})["row"]}
+                for n, run in members.items()
+            ]
+        return {
+            "keys": sorted({*_differing(settings), *filter(None, [key])}),
+            "key": key,
+            "stats": stats,
+            "stat": stat,
+            "has_steps": has_steps,
+            "groups": groups,
+            "runs": rows + [{"name": name} for name in lives if name not in runs],
+            "notes": {name: notes for name, (_, notes) in states.items()},
+        }
 
 
-@functools.lru_cache(maxsize=1)
-def _compared(named: tuple[tuple[str, RunIndex], ...], key: str | None) -> dict[str, Any]:
-    runs = dict(named)
-    keys = _differing_settings(runs)
-    is_known = any(key in settings_of(run) for run in runs.values())
-    groups = group_runs(runs, key if is_known else None)
-    return {
-        "keys": sorted({*keys, key}) if key and is_known else keys,
-        "key": key if is_known else None,
-        "groups": [_group(label, members) for label, members in groups.items()],
-    }
-
-
-def _differing_settings(runs: Mapping[str, RunIndex]) -> list[str]:
-    settings = [settings_of(run) for run in runs.values()]
+def _differing(settings: list[Json]) -> list[str]:
     keys = {key for each in settings for key in each if not key.startswith(_NO_SETTINGS)}
-    return sorted(key for key in keys if len({repr(each.get(key)) for each in settings}) > 1)
+    return [key for key in keys if len({repr(each.get(key)) for each in settings}) > 1]
 
 
-def _group(label: str, members: Mapping[str, RunIndex]) -> dict[str, Any]:
-    curve = group_curve(list(members.values()))
+def _figures(members: Members, stat: str | None, has_steps: bool) -> Json:
+    """A group's row and lines. As in `compare`, a run counts once it has an episode and `stat`."""
+
+    def counts(run: RunIndex) -> bool:
+        return len(run.table) > 0 and stat in (None, *run.table.stats)
+
+    runs = [run for run, _ in members if counts(run)]
+    result = (
+        asdict(compare({"": {str(run.path): run for run in runs}}, stat, [])[0]) if runs else {}
+    )
+    row: Json = {name: json_number(x) for name, x in result.items() if isinstance(x, int | float)}
+    if len(members) == 1:
+        broken = [{**each, "steps": []} for each in not_finite(members[0][0])]
+        row = {**totals(members[0][0]), "not_finite": broken, **row}
     return {
-        "label": label,
-        "runs": [_row(name, run) for name, run in members.items()],
-        **{name: json_numbers(getattr(curve, name)) for name in ("step", "mean", "low", "high")},
+        "row": {**row, "runs": len(runs)},
+        "line": _line([run for run in runs if run.table.has_steps == has_steps], stat),
+        "evaluation": _line([run for _, run in members if run and counts(run)], stat),
     }
 
 
-def _row(name: str, run: RunIndex) -> dict[str, Any]:
-    broken = [{**each, "steps": []} for each in not_finite(run)]
-    return {"name": name, **totals(run), "not_finite": broken}
+def _line(runs: list[RunIndex], stat: str | None) -> Json:
+    """A line in few bytes: seven digits are finer than any screen, and one run has no range."""
+    curve = group_curve(runs, stat)
+    parts = ("mean", "low", "high") if len(runs) > 1 else ("mean",)
+    return {
+        "step": curve.step.round().astype(int).tolist(),
+        "is_whole": (curve.runs == len(runs)).tolist(),
+        **{name: [json_number(float(f"{x:.7g}")) for x in getattr(curve, name)] for name in parts},
+    }

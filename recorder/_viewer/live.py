@@ -3,13 +3,12 @@
 import re
 import threading
 import time
-from contextlib import suppress
 from pathlib import Path
 
+from recorder._analysis.run_groups import is_evaluation
 from recorder._base.errors import FormatError, InputError, NotFound
-from recorder._storage.file_format import journal_path, rank_files, run_folders
-from recorder._storage.journal.pages import PAGE
-from recorder._storage.rank_file import RankFile
+from recorder._storage.file_format import EVALUATION, rank_files, run_folders
+from recorder._storage.rank_file import RankFile, change_stamp
 from recorder._storage.run_index import RunIndex
 
 REST = 5
@@ -17,7 +16,7 @@ REST = 5
 
 
 class LiveRun:
-    """Reads a rank's file again only when it has had a commit."""
+    """Reads a rank's file again only when it, or its log, has changed."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -25,6 +24,7 @@ class LiveRun:
         self._files: dict[Path, tuple[object, RankFile | Exception]] = {}
         self._run: RunIndex | None = None
         self._notes: list[str] = []
+        self._beside: LiveRun | None = None
         self._due = 0.0
 
     def current(self) -> tuple[RunIndex | None, list[str]]:
@@ -34,6 +34,12 @@ class LiveRun:
                 self._refresh()
                 self._due = time.monotonic() + REST * (time.monotonic() - started)
             return self._run, self._notes
+
+    def evaluation(self) -> RunIndex | None:
+        """The evaluation run that `wrap` records beside this one, if there is one."""
+        self._beside = self._beside or LiveRun(self.path / EVALUATION)
+        run, _ = self._beside.current()
+        return run if run and is_evaluation(run) else None
 
     def _refresh(self) -> None:
         try:
@@ -55,7 +61,7 @@ class LiveRun:
             self._run, self._notes = None, [str(error)]
 
     def _read(self, path: Path) -> tuple[object, RankFile | Exception]:
-        version = _version(path)
+        version = change_stamp(path)
         if path in self._files and self._files[path][0] == version:
             return self._files[path]
         try:
@@ -70,15 +76,6 @@ def _skipped(error: Exception) -> str:
     return "Skipped " + re.sub(r"(is damaged[\w ]*) \(.*", advice, str(error))
 
 
-def _version(path: Path) -> object:
-    """A commit changes the file's first page or, while a reader holds it back, the journal."""
-    version: list[object] = []
-    with suppress(OSError), path.open("rb") as file:
-        version += [file.read(PAGE), path.stat().st_mtime_ns]
-        version.append(journal_path(path).stat().st_size)
-    return version
-
-
 class RunFolder:
     """Knows each run below a path by its name, and notices those that start later."""
 
@@ -87,26 +84,31 @@ class RunFolder:
         self._own = LiveRun(path)
         self._lock = threading.Lock()
         self._runs: dict[str, LiveRun] = {}
+        self._listed: dict[str, LiveRun] = {}
         self._due = 0.0
 
     def runs(self) -> dict[str, LiveRun]:
-        """The runs at and below the path. There are none if it is the only one."""
+        """The training runs at and below the path. There are none if it is the only one."""
         with self._lock:
             if (started := time.monotonic()) >= self._due:
-                paths = self._find()
-                self._runs = {name: self._runs.get(name) or LiveRun(paths[name]) for name in paths}
+                self._find()
                 self._due = time.monotonic() + REST * (time.monotonic() - started)
-            return self._runs
+            return {} if list(self._listed) == ["."] else self._listed
 
     def run(self, name: str) -> LiveRun:
         """The run of this name. The viewer's own path has the empty name."""
         if not name:
             return self._own
-        if live := self._runs.get(name) or self.runs().get(name):
+        if name not in self._runs:
+            self.runs()
+        if live := self._runs.get(name):
             return live
         raise NotFound(f"{self.path} has no run {name!r}.")
 
-    def _find(self) -> dict[str, Path]:
+    def _find(self) -> None:
         """Names are paths from this folder, so that they stay the same as runs are added."""
-        runs = {run.relative_to(self.path).as_posix(): run for run in run_folders(self.path)}
-        return {} if list(runs) == ["."] else runs
+        paths = {run.relative_to(self.path).as_posix(): run for run in run_folders(self.path)}
+        known = {".": self._own, **self._runs}
+        self._runs = runs = {name: known.get(name) or LiveRun(paths[name]) for name in paths}
+        beside = {live.path / EVALUATION for live in runs.values() if live.evaluation()}
+        self._listed = {name: live for name, live in runs.items() if live.path not in beside}

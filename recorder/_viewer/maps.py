@@ -1,18 +1,20 @@
 """Tracked pairs as maps: the cells that a run's episodes visited, and one episode's path."""
 
 import functools
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from recorder._analysis.discoveries import follows_action
-from recorder._base.errors import NotFound
+from recorder._base.errors import FormatError, NotFound
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._viewer.series import by_frame
+from recorder._viewer.series import by_frame, edge_row
 
 _MAX_CELLS = 50_000
 _MAX_MOVES = 50_000
+_EDGE_EPISODES = 300
 
 
 def map_names(run: RunIndex) -> list[str]:
@@ -45,10 +47,31 @@ def cells(run: RunIndex, column: str) -> dict[str, Any]:
         "x": [int(x) for x, _ in pairs],
         "y": [int(y) for _, y in pairs],
         "episodes": visits.episodes[:_MAX_CELLS].tolist(),
-        "step": visits.job_steps[:_MAX_CELLS].tolist(),
+        "step": visits.job_steps[:_MAX_CELLS].tolist() if run.table.has_steps else [],
         "id": [episode_id for episode_id, _ in firsts],
         "frame": [step - start for step, (_, start) in zip(steps, firsts, strict=True)],
+        "edges": _uncounted(run, column, set(visits.values)),
+        "lags": any(follows_action(each, column) for each in run.episodes(kept[:1])),
     }
+
+
+def _uncounted(run: RunIndex, column: str, counted: set[Any]) -> list[dict[str, Any]]:
+    """The cells, such as a goal, that the latest kept episodes have outside their tracked rows."""
+    kept, found = run.table.kept, {}
+    for episode in run.episodes(kept[np.argsort(run.table.job_steps[kept])[-_EDGE_EPISODES:]]):
+        if (cell := _edge_cell(episode, column)) and cell not in counted:
+            frame = 0 if follows_action(episode, column) else len(episode)
+            found[cell] = {"x": cell[0], "y": cell[1], "id": episode.summary.id, "frame": frame}
+    return list(found.values())
+
+
+@functools.lru_cache(maxsize=4 * _EDGE_EPISODES)
+def _edge_cell(episode: StoredEpisode, column: str) -> tuple[int, ...] | None:
+    with suppress(FormatError, KeyError):
+        row = edge_row(episode, column)
+        if row is not None and row.size == 2 and np.isfinite(row).all():
+            return tuple(map(int, row.flat))
+    return None
 
 
 def paths(run: RunIndex, episode: StoredEpisode) -> list[dict[str, Any]]:

@@ -34,7 +34,7 @@ class Routes:
     def __init__(self, folder: RunFolder, worker: ReplayWorker, clips: ClipCache) -> None:
         self._bottle = require("bottle", "view")
         self._folder, self._worker, self._clips = folder, worker, clips
-        self._patches = Patches()
+        self._patches, self._compared = Patches(), folder_page.Comparison()
 
     def application(self) -> Any:
         """The WSGI application."""
@@ -60,23 +60,37 @@ class Routes:
         return app
 
     def _overview(self) -> Json:
-        path = self._folder.run(self._text("run")).path
-        answer: Json = {"name": self._text("run") or path.resolve().name, "seen": 0, "notes": []}
+        live = self._folder.run(self._text("run"))
+        answer: Json = {
+            "name": self._text("run") or live.path.resolve().name,
+            "seen": 0,
+            "notes": [],
+        }
         if not self._text("run") and self._folder.runs():
             return self._changes({**answer, "is_folder": True})
         run, notes = self._current()
-        facts = {"path": str(path)} if run is None else run_page.overview(run)
-        return self._changes({**answer, "notes": notes, **facts})
+        if run is None:
+            return self._changes({**answer, "notes": notes, "path": str(live.path)})
+        stat = self._text("stat") if self._text("stat") in run.table.stats else None
+        answer |= run_page.overview(run) | run_page.chart(run, stat)
+        if (evaluation := live.evaluation()) and stat in (None, *evaluation.table.stats):
+            answer["evaluation"] = run_page.chart(evaluation, stat)
+            notes = notes + [f"Evaluation: {gap}" for gap in evaluation.gaps()]
+        typical = run_page.typical_episodes(run, *self._steps())
+        return self._changes({**answer, "notes": notes, "typical": typical})
 
     def _comparison(self) -> Json:
-        runs = self._folder.runs()
-        return self._changes(folder_page.comparison(runs, self._text("group") or None))
+        key, stat = self._text("group"), self._text("stat")
+        return self._changes(self._compared.of(self._folder.runs(), key, stat))
 
     def _map(self) -> Json:
         return self._changes(maps.cells(self._run(), self._text("column")))
 
     def _listing(self) -> Json:
+        min_step, max_step = self._steps()
         selection = Selection(
+            min_step=min_step,
+            max_step=max_step,
             rank=self._number("rank", int),
             room=self._number("room", int),
             min_score=self._number("min_score", float),
@@ -150,6 +164,9 @@ class Routes:
             return kind(text) if text else None
         except ValueError:
             raise InputError(f"{name} is {text!r}, expected a number.") from None
+
+    def _steps(self) -> tuple[float | None, float | None]:
+        return self._number("min_step", float), self._number("max_step", float)
 
     def _count(self, name: str) -> int:
         count = self._number(name, int) or 0

@@ -1,13 +1,15 @@
 """What the page asks about a run, as JSON of a size that does not grow with the run."""
 
 import functools
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from recorder._analysis.discoveries import Discovery, discoveries_of, label_of, moment_of
-from recorder._analysis.series import marked_rows, non_finite_episodes, spread, trend
+from recorder._analysis.scores import scores_of, typical_between
+from recorder._analysis.series import marked_rows, non_finite_episodes, spread
 from recorder._data.names import ROOM
 from recorder._data.summary import EpisodeSummary
 from recorder._storage.run_index import RunIndex
@@ -20,29 +22,63 @@ PAGE_ROWS = 25
 MAX_LISTED = 500
 _MAX_MARKS = 2000
 _MAX_ALARMS = 400
+_STRETCHES = 8
 _MAX_CELL_TEXT = 200
 
 
 @functools.lru_cache(maxsize=2)
 def overview(run: RunIndex) -> dict[str, Any]:
-    """Totals, the score curve with its marks, and the discoveries. Steps are those of the job."""
-    table = run.table
-    scores, marks = table.columns["score"], marked_rows(table, _MAX_MARKS)
-    line = trend(table.job_steps, scores)
+    """Totals, warnings and discoveries. Steps are the job's, or without `has_steps` an order."""
     return {
         **totals(run),
-        "last_step": int(table.job_steps.max(initial=0)),
-        "trend": {name: json_numbers(part) for name, part in line._asdict().items()},
-        "marks": {
-            "id": table.table(marks)["id"].tolist(),
-            "step": table.job_steps[marks].tolist(),
-            "score": scores[marks].tolist(),
-        },
+        "has_steps": run.table.has_steps,
+        "last_step": int(run.table.job_steps.max(initial=0)),
         "not_finite": not_finite(run),
-        "stats": list(table.stats),
+        "stats": list(run.table.stats),
         "discoveries": [_group(run, *each) for each in discoveries_of(run).items()],
         "maps": map_names(run),
     }
+
+
+@functools.lru_cache(maxsize=4)
+def chart(run: RunIndex, stat: str | None) -> dict[str, Any]:
+    """The curve of the score or of a stat, and its marks for kept episodes."""
+    table, scores = run.table, scores_of(run, stat)
+    marks = marked_rows(table, _MAX_MARKS, stat)
+    values = table.columns["score"] if stat is None else table.stats[stat]
+    return {
+        "stat": stat,
+        "cut_short": scores.cut_short,
+        "trend": {name: json_numbers(part) for name, part in scores.trend()._asdict().items()},
+        "marks": {
+            "id": table.table(marks)["id"].tolist(),
+            "step": table.job_steps[marks].tolist(),
+            "score": values[marks].tolist(),
+        },
+    }
+
+
+@functools.lru_cache(maxsize=2)
+def typical_episodes(
+    run: RunIndex, start: float | None, stop: float | None
+) -> list[dict[str, Any]]:
+    """A typical episode for each stretch of these steps, unless the table shows all at a glance."""
+    if not run.table.has_steps or (run.num_kept <= _STRETCHES and start is stop is None):
+        return []
+    among = Selection(min_step=start, max_step=stop).rows(run.table)
+    if not len(among):
+        return []
+    end = int(run.table.job_steps.max())
+    start, stop = max(start or 0, 0), end if stop is None else min(stop, end)
+    # A width that grows in jumps lets a live run keep its earlier examples, and their pictures.
+    width = 1.25 ** math.ceil(math.log(max(stop - start, 1) / _STRETCHES, 1.25))
+    lows = np.arange(start, stop, width).tolist()
+    found = (typical_between(run, low, min(low + width, stop), among) for low in lows)
+    tiles = {each.row: each for each in found if each}
+    return [
+        {**summary_row(run.table.summary(row)), "median": json_number(x.median), "caveat": x.caveat}
+        for row, x in tiles.items()
+    ]
 
 
 def _group(run: RunIndex, name: str, found: list[Discovery]) -> dict[str, Any]:
@@ -59,7 +95,7 @@ def _visit(run: RunIndex, group: str, found: Discovery) -> dict[str, Any]:
     is_bare = found.column == group != ROOM
     label = str(found.value) if is_bare else label_of(found.column, found.value, group)
     return {
-        "step": found.job_step,
+        "step": found.job_step if run.table.has_steps else None,
         "label": shortened(label),
         "episodes": found.episodes,
         "dropped": run.episode_in(found.row) is None,
@@ -71,14 +107,13 @@ def _visit(run: RunIndex, group: str, found: Discovery) -> dict[str, Any]:
 def totals(run: RunIndex) -> dict[str, Any]:
     """The few numbers that sum up a run. Its best score is NaN only if all are."""
     table = run.table
-    scores = table.columns["score"]
     return {
         "env": run.env_id(),
         "ranks": list(run.files),
         "seen": len(table),
         "kept": run.num_kept,
         "steps": int(table.columns["length"].sum()),
-        "best": json_number(float(np.fmax.reduce(scores))) if len(scores) else None,
+        "best": json_number(scores_of(run).best()) if len(table) else None,
         "rooms": len(run.first_visits(ROOM).values),
     }
 
@@ -122,5 +157,5 @@ def summary_row(summary: EpisodeSummary, most_text: int = _MAX_CELL_TEXT) -> dic
         "job_step": summary.job_step,
         "stats": {name: json_number(value) for name, value in summary.stats.items()},
         "reason": summary.reason and shortened(summary.reason, most_text),
-        "ending": ending(summary),
+        "ending": "cut short" if summary.cut_short else ending(summary),
     }

@@ -42,6 +42,15 @@ def lags(episode: StoredEpisode, name: str) -> bool:
     return is_state and follows_action(episode, name)
 
 
+def edge_row(episode: StoredEpisode, name: str) -> Array | None:
+    """What is stored of a column beside its rows: the final observation, or the reset's info."""
+    if find_column("observations", [name]):
+        return episode.final_leaves().get(as_final(name))
+    found = episode.reset.get("infos", {}).get(name) if name.startswith(INFOS) else None
+    fits = found is not None and np.shape(found) == episode.types[name].shape
+    return np.asarray(found) if fits else None
+
+
 def by_frame(
     episode: StoredEpisode, name: str, first: int = 0, start: int = 0, stop: int | None = None
 ) -> tuple[Array, Array]:
@@ -53,12 +62,11 @@ def by_frame(
     rows = max(start - lag, 0), stop - lag
     blocks = chain([episode.read(name, 0, 0)], (x[name] for x in episode.blocks(name, *rows)))
     parts, given = [_components(block, first) for block in blocks], [episode.given(name, *rows)]
-    if lag and not start:
-        parts, given = [parts[1][:1], *parts], [np.array([False]), *given]
-    is_observed = find_column("observations", [name]) and as_final(name) in episode.final_paths
-    if is_observed and start <= len(episode) < stop:
-        parts.append(_components(episode.final_leaves()[as_final(name)][None], first))
-        given.append(np.array([True]))
+    edge = edge_row(episode, name) if start <= (0 if lag else len(episode)) < stop else None
+    if edge is not None or (lag and not start):
+        place = 0 if lag else len(parts)
+        parts.insert(place, parts[1][:1] if edge is None else _components(edge[None], first))
+        given.insert(place, np.array([edge is not None]))
     return np.concatenate(parts), np.concatenate(given)
 
 

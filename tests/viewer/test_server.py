@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from http.client import HTTPConnection
@@ -80,3 +81,15 @@ def test_with_a_token_nothing_is_served_without_it(serve, counting):
             assert (status, secret.encode() in body) == (403, False)
     assert len(secret) == 32
     assert secret not in serve(counting, token=True)
+
+
+def test_in_a_terminal_the_command_serves_a_folder_that_is_not_there_yet(tmp_path):
+    command = [sys.executable, "-m", "recorder", "view", tmp_path / "later", "--port", "0"]
+    ours, theirs = os.openpty()
+    with open(ours) as terminal, subprocess.Popen(command, stdout=theirs) as viewer:
+        os.close(theirs)
+        try:
+            overview = json.loads(get(terminal.readline().strip(), "/api/run")[1])
+        finally:
+            viewer.terminate()
+    assert (overview["seen"], overview["notes"]) == (0, [])

@@ -1,6 +1,6 @@
 // The address holds all of the page's state: `#3:12@250?run=a&view=agent`, or `#?sort=score&page=2`.
 
-const KEYS = ["run", "view", "camera", "group", "coverage", "map", "rank", "room", "min_score", "max_score", "sort", "page"];
+const KEYS = ["run", "view", "camera", "group", "stat", "coverage", "map", "rank", "room", "min_score", "max_score", "min_step", "max_step", "sort", "page"];
 
 // Browsers refuse a page that rewrites its address too often, so a burst is followed by a trickle.
 const BURST = 25;
@@ -41,6 +41,12 @@ export function amend(changes, { lazily = false } = {}) {
   writes = writes.filter((time) => time > performance.now() - BURST_MS);
   if (lazily || writes.length >= BURST) timer ??= setTimeout(flush, TRICKLE_MS);
   else write();
+}
+
+// Change what the page asks the server, which main.js then does at once.
+export function choose(changes) {
+  amend(changes);
+  dispatchEvent(new Event("choice"));
 }
 
 // Write whatever `amend` has held back.

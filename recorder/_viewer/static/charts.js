@@ -8,12 +8,16 @@ const PALETTE = [
   "#e8739b", "#7d8ba1", "#d4b106", "#56c7a5", "#b5562b", "#79b2f2", "#4c55b8", "#6dbb4a",
 ];
 const WHOLE_STEPS = Array.from({ length: 16 }, (_, power) => [1, 2, 5].map((n) => n * 10 ** power)).flat();
+const NEAR_PIXELS = 10;
 const DRAG_PIXELS = 6;
 const PIXELS_A_DIGIT = 6.6;
 
+export const STEPS_LABEL = "steps of the job";
 export const paletteColor = (index) => PALETTE[index % PALETTE.length];
 export const themed = (name) => () => themeColor(name);
 export const line = (options) => ({ points: { show: false }, stroke: "transparent", ...options });
+
+export const zip = (steps, values) => steps.map((step, index) => [step, values[index]]);
 
 // Whatever has to be drawn again in another theme: objects with a method `repaint`.
 export const painted = new Set();
@@ -22,6 +26,7 @@ export const painted = new Set();
 export class Chart {
   scale = new Scale([]);
   #lastStep = 1;
+  #hasSteps = true;
   #resizing;
 
   constructor(parent, { height, series, bands = [], label, tickSpace = 36, axisWidth = 0, draw = () => {} }) {
@@ -43,7 +48,7 @@ export class Chart {
       cursor: { show: false },
       scales: { x: { time: false, range: () => [0, this.#lastStep] }, y: { range: () => [0, 1] } },
       axes: [
-        axis({ size: 22, gap: 3, space: 64, incrs: WHOLE_STEPS, values: (_, steps) => tickLabels(steps), ...(label && { label, labelSize: 18 }) }),
+        axis({ size: 22, gap: 3, space: 64, incrs: WHOLE_STEPS, values: (_, steps) => (this.#hasSteps ? tickLabels(steps) : []), ...(label && { label, labelSize: 18 }) }),
         axis({
           space: 1,
           size: (_, labels) => Math.max(axisWidth, widthFor(labels)),
@@ -68,6 +73,36 @@ export class Chart {
     const fractions = (values) => values.map((value) => (value === undefined ? value : scale.fraction(value)));
     this.plot.setData([steps, ...lists.map(fractions)]);
     this.repaint();
+  }
+
+  // An import has an order, but no steps.
+  labelSteps(hasSteps) {
+    this.#hasSteps = hasSteps;
+    this.plot.axes[0].label = hasSteps ? STEPS_LABEL : "in order; the steps are unknown";
+  }
+
+  // A line through `[step, value]` points that need not share the chart's steps, or else its area.
+  trace(points, color, { dash = [], isArea = false } = {}) {
+    const { ctx } = this.plot;
+    ctx.save();
+    ctx.beginPath();
+    for (const point of points) ctx.lineTo(...this.position(...point, true));
+    ctx.setLineDash(dash.map((length) => length * devicePixelRatio));
+    Object.assign(ctx, { strokeStyle: color, fillStyle: color, lineWidth: 2 * devicePixelRatio, lineJoin: "round" });
+    if (isArea) ctx.fill();
+    else ctx.stroke();
+    ctx.restore();
+  }
+
+  // Of `points`, each with a `step` and a `value`, the one under the pointer, with its `x` and `y`.
+  nearest(points, pointerX, pointerY) {
+    let [nearest, least] = [null, NEAR_PIXELS];
+    for (const point of points) {
+      const [x, y] = this.position(point.step, point.value);
+      const distance = Math.hypot(x - pointerX, y - pointerY);
+      if (distance < least) [nearest, least] = [{ ...point, x, y }, distance];
+    }
+    return nearest;
   }
 
   // A point in pixels: of the plotting area, or with `onCanvas` of the canvas.

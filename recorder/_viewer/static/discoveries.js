@@ -1,11 +1,11 @@
 // What the run found: its coverage over time, its maps, and the first visit of each place.
 
 import { amend, go, link, state } from "./address.js";
-import { Chart, line, themed } from "./charts.js";
+import { Chart, STEPS_LABEL, line, themed } from "./charts.js";
 import { CellMap } from "./map.js";
 import { Scale, counted, format } from "./numbers.js";
 import { $, element, reconcile, say, showChips } from "./page.js";
-import { STEPS_LABEL, TOP_HEIGHT } from "./score_chart.js";
+import { TOP_HEIGHT } from "./score_chart.js";
 import { Offline, follow } from "./server.js";
 import { addThumbnail } from "./thumbnails.js";
 
@@ -23,7 +23,7 @@ export async function showDiscoveries(run) {
   shown = { run, of: state.run, coverage: chosen("coverage", names), map: chosen("map", run.maps) };
   showChoice("coverage", "Coverage", names);
   showChoice("map", "Map", run.maps);
-  if (shown.coverage) showCoverage(run.discoveries[names.indexOf(shown.coverage)], run.last_step);
+  if (shown.coverage) showCoverage(run.discoveries[names.indexOf(shown.coverage)], run);
   if (run !== before.run || shown.of !== before.of) showVisits(run.discoveries);
   if (shown.map !== before.map || shown.of !== before.of) map?.clear();
   if (shown.map) await showMap(shown);
@@ -40,17 +40,18 @@ function showChoice(key, title, names) {
   showChips($(`${key}-names`), names.length > 1 ? names.map((name) => [name, name]) : [], shown[key], choose);
 }
 
-function showCoverage({ coverage: { step, count }, total }, lastStep) {
+function showCoverage({ coverage: { step, count }, total }, run) {
   const area = { fill: themed("--band"), fillTo: () => coverage?.scale.fraction(0) ?? 0 };
   const look = { ...area, stroke: themed("--line"), width: 2, paths: uPlot.paths.stepped({ align: 1 }) };
   coverage ??= new Chart($("coverage"), { height: TOP_HEIGHT, label: STEPS_LABEL, series: [line(look)] });
-  const end = Math.max(lastStep, step.at(-1));
+  coverage.labelSteps(run.has_steps);
+  const end = Math.max(run.last_step, step.at(-1));
   coverage.show([...step, end], [[...count, total]], end * 1.01, new Scale([[0, total]]));
 }
 
 async function showMap(asked) {
   const action = ({ step, id, frame }) => ({
-    text: `first at step ${format(step)}, ${id ? `by ${id}: click to watch` : "by an episode that was not kept"}`,
+    text: `${step === undefined ? "reached" : `first at step ${format(step)},`} ${id ? `by ${id}: click to watch` : "by an episode that was not kept"}`,
     open: id && (() => go({ episode: id, frame })),
   });
   map ??= new CellMap($("map"), { action });
@@ -83,7 +84,7 @@ function strip({ name }) {
 }
 
 function tile({ label, step, id, frame, dropped }) {
-  const lines = [frame === null && !dropped ? "step unknown" : `step ${format(step)}`];
+  const lines = [step === null || (frame === null && !dropped) ? "step unknown" : `step ${format(step)}`];
   if (dropped) lines.push(id ? `not kept; see ${id}` : "not kept");
   const text = [element("b", {}, label), ...lines.map((each) => element("small", {}, each))];
   if (!id) return element("div", { className: "tile" }, ...text);

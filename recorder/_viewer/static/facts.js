@@ -12,14 +12,15 @@ function roomLinks({ id, entries, rooms }) {
 }
 
 export function showFacts(episode) {
+  const hasSteps = episode.job_step !== null;
   const facts = [
     ["score", format(episode.score)],
     ...Object.entries(episode.stats).map(([name, value]) => [name, format(value)]),
     ["length", [counted(episode.length, "step"), episode.ending].filter(Boolean).join(", ")],
     ["rooms", episode.rooms.length ? roomLinks(episode) : null],
     ["kept for", episode.reason],
-    ["played by", `rank ${episode.rank}, env ${episode.env}, from its step ${format(episode.start_step)}`],
-    ["ended", `at step ${format(episode.job_step)} of the job, ${episode.ended}`],
+    ["played by", `rank ${episode.rank}, env ${episode.env}${hasSteps ? `, from its step ${format(episode.start_step)}` : ""}`],
+    ["ended", `at ${hasSteps ? `step ${format(episode.job_step)}` : "an unknown step"} of the job, ${episode.ended}`],
     ["seed", episode.seed],
     ...episode.info,
   ];

@@ -45,7 +45,7 @@ async function show() {
 }
 
 async function refresh() {
-  const query = () => ({ run: state.run });
+  const query = () => ({ run: state.run, stat: state.stat, min_step: state.min_step, max_step: state.max_step });
   const asked = query();
   const answer = await askRun(asked).catch((error) => (error instanceof Offline ? null : { notes: [error.message], seen: 0 }));
   await noClickUnderWay();
@@ -87,5 +87,6 @@ addEventListener("click", ({ detail: clicks, target }) => {
 setTheme(localStorage.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light"));
 history.scrollRestoration = "manual"; // the browser would scroll before the page is back
 onNavigation(route);
+addEventListener("choice", () => [show(), refresh()]);
 route();
 poll();

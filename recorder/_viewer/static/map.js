@@ -21,6 +21,7 @@ export class CellMap {
   #unzoom = element("button", { hidden: true, onclick: () => this.#zoomTo(null) }, "Zoom out");
   #options;
   #map = null;
+  #cells = [];
   #turn;
   #zoom = null;
   #grid = null;
@@ -37,7 +38,7 @@ export class CellMap {
       if (!cell) return null;
       const { text, open } = action(cell);
       const [left, top] = this.position(cell.x, cell.y);
-      return { x: left, y: top, open, text: `(${cell.x}, ${cell.y}): ${counted(cell.episodes, "episode")}\n${text}` };
+      return { x: left, y: top, open, text: `(${cell.x}, ${cell.y}): ${cell.episodes ? counted(cell.episodes, "episode") : "not counted"}\n${text}` };
     };
     addTips(this.area, find, (xs, ys) => {
       if (!this.#layout) return;
@@ -53,8 +54,12 @@ export class CellMap {
   show(map) {
     if (map === this.#map) return;
     this.#map = map;
+    // Tracking counts rows, and these cells are in none: they are final observations, or the reset's.
+    this.#cells = [...map.x.map((x, at) => ({ x, y: map.y[at], episodes: map.episodes[at], step: map.step[at], id: map.id[at], frame: map.frame[at] })), ...map.edges];
+    const outlines = map.edges.length ? `; an outline is where a kept episode ${map.lags ? "began" : "ended"}` : "";
     const cut = map.total > map.x.length ? `; the first ${format(map.x.length)} of ${format(map.total)} cells` : "";
-    this.#legend.replaceChildren("reached by 1", element("i", { className: "ramp" }), counted(extent(map.episodes)[1], "episode"), cut, "; drag to zoom");
+    this.#legend.replaceChildren("reached by 1", element("i", { className: "ramp" }), counted(extent(map.episodes)[1], "episode"), cut, outlines);
+    this.#legend.append(`. Cells count ${map.lags ? "after" : "before"} each action. Drag to zoom.`);
     this.repaint();
   }
 
@@ -84,7 +89,7 @@ export class CellMap {
     if (!this.#map || !this.area.clientWidth) return;
     this.#turner.textContent = localStorage[`turn ${this.#map.name}`] ?? Object.keys(TURNS)[0];
     this.#turn = TURNS[this.#turner.textContent];
-    const [x, y] = ["x", "y"].map((axis) => extent(this.#map[axis].concat(this.#options.path[axis])));
+    const [x, y] = ["x", "y"].map((axis) => extent(this.#cells.map((cell) => cell[axis]).concat(this.#options.path[axis])));
     const corners = [0, 1].map((end) => this.#turn(x[end], y[end]));
     this.#grid = this.#zoom ?? [0, 1].map((axis) => extent(corners.map((corner) => corner[axis])));
     const { left, top, right, bottom } = (this.#layout = this.#measure());
@@ -129,14 +134,13 @@ export class CellMap {
 
   #drawCells(context) {
     const [width, height] = [this.#layout.width, this.#layout.height].map((size) => Math.max(1.5, size > 6 ? size - 1 : size));
-    context.fillStyle = themeColor("--line");
-    const { x, y, episodes } = this.#map;
-    const most = Math.max(2, extent(episodes)[1]);
-    episodes.forEach((count, cell) => {
-      const [left, top] = this.position(x[cell], y[cell]);
-      context.globalAlpha = 0.16 + 0.74 * (Math.log(count) / Math.log(most));
-      context.fillRect(left - width / 2, top - height / 2, width, height);
-    });
+    context.fillStyle = context.strokeStyle = themeColor("--line");
+    const most = Math.max(2, extent(this.#map.episodes)[1]);
+    for (const { x, y, episodes } of this.#cells) {
+      const [left, top] = this.position(x, y);
+      context.globalAlpha = episodes ? 0.16 + 0.74 * (Math.log(episodes) / Math.log(most)) : 1;
+      context[episodes ? "fillRect" : "strokeRect"](left - width / 2, top - height / 2, width, height);
+    }
     context.globalAlpha = 1;
   }
 
@@ -157,11 +161,11 @@ export class CellMap {
     if (!this.#layout) return null;
     const reach = [this.#layout.width, this.#layout.height].map((size) => Math.max(size / 2, NEAR_PIXELS));
     let [nearest, least] = [null, 1];
-    this.#map.x.forEach((first, cell) => {
-      const [x, y] = this.position(first, this.#map.y[cell]);
+    for (const cell of this.#cells) {
+      const [x, y] = this.position(cell.x, cell.y);
       const distance = Math.max(Math.abs(x - pointerX) / reach[0], Math.abs(y - pointerY) / reach[1]);
-      if (distance <= least && this.isInView(first, this.#map.y[cell])) [nearest, least] = [cell, distance];
-    });
-    return nearest === null ? null : Object.fromEntries(Object.entries(this.#map).map(([name, each]) => [name, each[nearest]]));
+      if (distance <= least && this.isInView(cell.x, cell.y)) [nearest, least] = [cell, distance];
+    }
+    return nearest;
   }
 }

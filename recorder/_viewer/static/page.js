@@ -1,6 +1,6 @@
 // Small helpers for the page. Text from a run only ever becomes a text node, never markup.
 
-import { link } from "./address.js";
+import { choose, link } from "./address.js";
 
 export const $ = (id) => document.getElementById(id);
 
@@ -54,6 +54,13 @@ export function showChips(parent, choices, chosen, choose) {
     parent.children[index].ariaPressed = value === chosen;
     parent.children[index].onclick = () => choose(value);
   });
+}
+
+// A menu that sets `key` in the address, with `none` for no choice. It is hidden if that is all.
+export function showMenu(menu, key, none, names, chosen) {
+  reconcile(menu, ["", ...names], (value) => element("option", { value }, value || none));
+  Object.assign(menu, { value: chosen ?? "", onchange: () => choose({ [key]: menu.value }) });
+  menu.parentElement.hidden = !names.length;
 }
 
 let pressed = null;

@@ -1,81 +1,107 @@
-// The page of a folder of runs: their scores in one chart, by group, and a row for each.
+// The page of a folder of runs: the lines and figures of `recorder compare`, and a row for each run.
 
-import { amend, link, state } from "./address.js";
-import { Chart, line, paletteColor } from "./charts.js";
-import { format } from "./numbers.js";
-import { $, element, noClickUnderWay, reconcile } from "./page.js";
-import { STEPS_LABEL } from "./score_chart.js";
+import { link, state } from "./address.js";
+import { Chart, STEPS_LABEL, addTips, line, paletteColor, zip } from "./charts.js";
+import { Scale, format } from "./numbers.js";
+import { $, element, noClickUnderWay, reconcile, showMenu } from "./page.js";
 import { follow } from "./server.js";
 
 const HEIGHT = 320;
+const MAX_LEGEND = 16;
 
+const askRuns = follow("runs");
+const labels = new Map(); // by setting, its values in the order first seen, so that colours stay
 let chart = null;
 let drawn = null;
-const askRuns = follow("runs");
+let points = [];
 
 export async function showRuns() {
-  const { group } = state;
-  const answer = await askRuns({ group }).catch(() => null); // the next poll tries again
+  const { group, stat } = state;
+  const answer = await askRuns({ group, stat }).catch(() => null); // the next poll tries again
   await noClickUnderWay();
-  if (!answer || group !== state.group || answer === drawn) return;
+  if (!answer || group !== state.group || stat !== state.stat || answer === drawn) return;
   drawn = answer;
-  reconcile($("group"), ["", ...answer.keys], (key) => element("option", { value: key }, key || "nothing"));
-  $("group").value = answer.key ?? "";
-  $("group").parentElement.hidden = !answer.keys.length;
-  $("runs-legend").textContent = answer.key ? "each group's mean, and the range of its runs" : "each run's mean";
-  showScores(answer.groups);
+  labels.set(answer.key, [...new Set([...(labels.get(answer.key) ?? []), ...answer.groups.map(({ label }) => label)])]);
+  showMenu($("group"), "group", "nothing", answer.keys, answer.key);
+  showMenu($("runs-stat"), "stat", "score", answer.stats, answer.stat);
+  showScores(answer);
   showRows(answer);
 }
 
-function showScores(groups) {
-  const curves = groups.map((group, index) => ({ ...group, color: paletteColor(index) })).filter(({ step }) => step.length);
-  const [steps, ...lists] = curves.length ? uPlot.join(curves.map(({ step, high, low, mean }) => [step, high, low, mean])) : [[]];
-  chart?.remove();
-  chart = new Chart($("groups"), {
-    height: HEIGHT,
-    label: STEPS_LABEL,
-    series: curves.flatMap(({ color }) => [line(), line(), line({ stroke: color, width: 2 })]),
-    bands: curves.map(({ color }, index) => ({ series: [3 * index + 1, 3 * index + 2], fill: `${color}24` })),
-  });
-  chart.show(steps, lists, (steps.at(-1) ?? 0) * 1.01);
+const colorOf = (label) => paletteColor(labels.get(drawn.key).indexOf(label));
+
+function swatch(color) {
+  const node = element("i", {});
+  node.style.background = color;
+  return node;
 }
 
-function showRows({ key, groups, notes, unreadable }) {
-  const runs = [
-    ...groups.flatMap(({ label, runs }, index) => runs.map((run) => ({ ...run, label, color: paletteColor(index) }))),
-    ...unreadable.map((name) => ({ name, not_finite: [] })),
-  ];
-  const remarks = ({ name, not_finite: broken }) =>
-    [...broken.map((each) => `The ${each.name} is ${each.kind} in ${format(each.count)} of its episodes.`), ...notes[name]].join(" ");
-  const number = (title, name) => ({ title, className: "number", cell: (run) => format(run[name]) });
-  const columns = [
+function showScores({ key, stat, groups, has_steps: hasSteps }) {
+  $("runs-title").textContent = stat ?? "Score";
+  const dashed = groups.some(({ evaluation }) => evaluation.step.length) ? "; dashed: evaluation" : "";
+  $("runs-legend").textContent = (key ? "each group's mean and range; dotted where some of its runs have ended" : "each run's mean") + dashed;
+  const named = groups.length > MAX_LEGEND ? [] : groups; // the table has the colours too
+  $("runs-names").replaceChildren(...named.map(({ label }) => element("span", {}, swatch(colorOf(label)), label)));
+  const lines = groups.flatMap(({ label, line, evaluation }) => [{ label, ...line }, { label: `${label}, evaluation`, ...evaluation }]);
+  points = lines.flatMap(({ label, step, mean }) => zip(step, mean).map(([step, value]) => ({ label, step, value })));
+  if (!chart) {
+    chart = new Chart($("groups"), { height: HEIGHT, label: STEPS_LABEL, series: [line()], draw: drawLines });
+    addTips(chart.plot.over, (x, y) => {
+      const point = chart.nearest(points, x, y);
+      return point && { ...point, text: `${point.label}: ${format(point.value)}${drawn.has_steps ? ` at step ${format(point.step)}` : ""}` };
+    });
+  }
+  const lastStep = 1.01 * Math.max(1, ...lines.map(({ step }) => step.at(-1) ?? 0));
+  chart.labelSteps(hasSteps);
+  chart.show([0, lastStep], [[null, null]], lastStep, new Scale(lines.flatMap(({ mean, low, high }) => [low ?? mean, high ?? mean])));
+}
+
+function drawLines(chart) {
+  for (const { label, evaluation, line: { step, mean, low, high, is_whole: isWhole } } of drawn.groups) {
+    const color = colorOf(label);
+    if (low) chart.trace([...zip(step, low), ...zip(step, high).reverse()], `${color}24`, { isArea: true });
+    if (isWhole.includes(false)) chart.trace(zip(step, mean), color, { dash: [2, 4] });
+    chart.trace(zip(step, mean).filter((_, index) => isWhole[index]), color);
+    chart.trace(zip(evaluation.step, evaluation.mean), color, { dash: [8, 4] });
+  }
+}
+
+function showRows({ key, stat, groups, runs, notes }) {
+  const remarks = ({ name, not_finite: broken, runs: counted, seen }) => [
+    ...(broken ?? []).slice(0, 1).map((each) => `The ${each.name} is ${each.kind} in ${format(each.count)} of its episodes.`),
+    ...(broken?.length > 1 ? [`${broken.length - 1} more like this.`] : []),
+    ...(seen && !counted ? [`It has no ${stat}.`] : []),
+    ...notes[name],
+  ].join(" ");
+  const number = (title, name, missing) => ({ title, className: "number", cell: (row) => format(row[name] ?? (row.runs ? missing : null)) });
+  const ifAny = (title, name) => runs.some((run) => (run[name] ?? null) !== null) && number(title, name);
+  const [final, best] = [number(`Final ${stat ?? "score"}`, "final_score"), number(`Best ${stat ?? "score"}`, "best_score")];
+  const extras = [ifAny("Final evaluation", "final_evaluation"), runs.some((run) => run.cut_short) && number("Cut short, left out", "cut_short")];
+  $("groups-card").hidden = !key;
+  showTable("groups", key, key ? groups.map(({ label, row }) => ({ ...row, label })) : [], [
+    number("Runs", "runs"), number("Least steps", "least_steps", "unknown"), number("Most steps", "most_steps", "unknown"),
+    final, number("Lowest", "lowest_final"), number("Highest", "highest_final"), best, ...extras,
+  ]);
+  showTable("runs", "Run", runs, [
     key && { title: key, cell: (run) => run.label ?? "" },
     runs.some((run) => run.env) && { title: "Env", cell: (run) => format(run.env) },
-    number("Episodes", "seen"),
-    number("Kept", "kept"),
-    number("Steps", "steps"),
-    number("Best score", "best"),
+    number("Episodes", "seen"), number("Kept", "kept"), number("Steps", "most_steps", "unknown"), final, best, ...extras,
     runs.some((run) => run.rooms) && { ...number("Rooms"), cell: (run) => format(run.rooms || null) },
     runs.some(remarks) && { title: "Notes", className: "prose problem", cell: remarks },
-  ].filter(Boolean);
-  reconcile($("runs-header"), [{ title: "Run" }, ...columns], ({ title, className }) =>
+  ]);
+}
+
+function showTable(id, title, rows, offered) {
+  const columns = offered.filter(Boolean);
+  reconcile($(`${id}-header`), [{ title }, ...columns], ({ title, className }) =>
     element("th", { className: className === "number" ? className : "" }, title));
   // A row's link stays while its numbers grow, and so keeps the focus.
-  reconcile($("runs-rows"), runs.map(({ name, color }) => ({ name, color })), nameRow);
-  runs.forEach((run, index) => {
-    const row = $("runs-rows").children[index];
+  const start = ({ name, label, color }) =>
+    element("tr", {}, element("td", {}, swatch(color), name ? element("a", { href: link({ run: name, stat: state.stat }) }, name) : label));
+  reconcile($(`${id}-rows`), rows.map(({ name, label }) => ({ name, label, color: label && colorOf(label), stat: state.stat })), start);
+  rows.forEach((each, index) => {
+    const row = $(`${id}-rows`).children[index];
     while (row.children.length > 1) row.lastChild.remove();
-    row.append(...columns.map(({ className = "", cell }) => element("td", { className }, cell(run))));
+    row.append(...columns.map(({ className = "", cell }) => element("td", { className }, cell(each))));
   });
 }
-
-function nameRow({ name, color }) {
-  const swatch = element("i", {});
-  swatch.style.background = color;
-  return element("tr", {}, element("td", {}, swatch, element("a", { href: link({ run: name }) }, name)));
-}
-
-$("group").onchange = () => {
-  amend({ group: $("group").value });
-  showRuns();
-};

@@ -7,6 +7,7 @@ import { Offline, ask } from "./server.js";
 
 const PAGE_ROWS = 25;
 const MAX_ROOMS = 16;
+const MAX_STATS = 8; // the others get a column while the chart shows them
 const boxes = $("filters").elements;
 
 // Each filter turns the text in its box into what the server takes, or into null if it cannot.
@@ -40,13 +41,14 @@ const pageNumber = () => Math.max(1, Number.parseInt(state.page, 10) || 1);
 function columns() {
   const number = (title, sort) => ({ title, sort, className: "number", cell: (episode) => format(episode[sort]) });
   const roomList = ({ rooms }) => (rooms.length > MAX_ROOMS ? `${format(rooms.length)} rooms` : rooms.join(", ") || "–");
+  const stats = run.stats.filter((name, index) => index < MAX_STATS || name === state.stat || name === sortKey());
   return [
     { title: "Episode", sort: "id", cell: ({ id }) => episodeLink(id) },
     run.ranks.length > 1 && number("Rank", "rank"),
-    number("Step", "job_step"),
+    { ...number("Step", "job_step"), cell: ({ job_step: step }) => format(step ?? "unknown") },
     number("Length", "length"),
     number("Score", "score"),
-    ...run.stats.map((name) => ({ ...number(name, name), cell: ({ stats }) => format(stats[name]) })),
+    ...stats.map((name) => ({ ...number(name, name), cell: ({ stats }) => format(stats[name]) })),
     run.rooms > 0 && { title: "Rooms", sort: "rooms", className: "list", cell: roomList },
     { title: "Ending", cell: ({ ending }) => format(ending) },
     { title: "Why it was kept", className: "prose", cell: ({ reason }) => format(reason) },
@@ -85,7 +87,7 @@ export async function showTable(overview = run) {
 }
 
 function readFilters() {
-  const filters = {};
+  const filters = Object.fromEntries(["min_step", "max_step"].filter((name) => state[name]).map((name) => [name, state[name]]));
   let problem = "";
   for (const [name, { read, rule }] of Object.entries(FILTERS)) {
     const text = state[name] ?? "";

@@ -1,0 +1,135 @@
+"""Any moment of a run, by step or by stat, and the same figures as the commands give."""
+
+import json
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+import old_files
+from browsing import drag, eventually, expect_bars, ids, pixels, x_labels, y_labels
+from drawing_envs import bars
+from recorder import Recorder
+from support import add_episode, keep_all
+
+pytestmark = pytest.mark.slow
+
+
+def cells(page, rows):
+    read = "(rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent))"
+    return page.locator(f"{rows} tr").evaluate_all(read)
+
+
+def test_a_range_of_steps_typical_episodes_and_stats(page, serve, tmp_path):
+    """Episode n ends at step 10 n + 10 and scores n // 10. Every fifth is kept, and is off by 50
+    if it is a tenth. The highest `-loss` is a dropped episode's, and episode 45 is full of NaN."""
+    stats = {"-loss": ("loss", "max")} | {f"v{n}": ("value", "mean") for n in range(30)}
+
+    def keep(summary):
+        return summary.start_step % 50 == 0 and "why " * 2000
+
+    with Recorder(tmp_path, 1, keep=keep, stats=stats) as recorder:
+        for n in range(100):
+            columns = {"loss": [1000.0 + n] * 10, "value": [np.nan if n == 45 else 0] * 10}
+            score = n // 10 + 50 * (n % 10 == 0)
+            add_episode(recorder, {"observations": [bars(n)] * 10, **columns}, score=score)
+    page.goto(serve(tmp_path))
+    typical = page.locator("#typical .tile")
+    expect(typical.first).to_contain_text("step 60score 0")
+    expect(typical.last).to_contain_text("step 960score 9")
+    assert len(cells(page, "#episodes")[0][-1]) == 201
+
+    drag(page, page.locator("#scores .u-over"), (0.495, 0.5), (0.19, 0.6))
+    expect(ids(page)).to_have_text([f"0:{number}" for number in range(9, 3, -1)])
+    assert "min_step=19" in page.url
+    page.reload()
+    expect(ids(page)).to_have_count(6)
+    expect(typical.last).to_contain_text("step 460score 4")
+    expect_bars(page, typical.last.locator("canvas"), 45)
+    page.click("#range")
+    expect(ids(page)).to_have_count(20)
+
+    page.select_option("#stat", "-loss")
+    expect(page.locator("#scores-title")).to_have_text("-loss")
+    eventually(page, lambda: y_labels(page, "#scores")[0], "1,000")
+    assert page.url.endswith("#?stat=-loss")
+    page.click("[data-sort='-loss']")
+    dropped = "The episode with the highest -loss, 1,099, was not kept."
+    expect(page.locator("#dropped-top")).to_have_text(dropped)
+    page.click("[data-sort='-loss']")
+    expect(ids(page).first).to_have_text("0:0")
+    expect(page.locator("#dropped-top")).to_be_hidden()
+
+    expect(page.locator(".alarm a:visible")).to_have_count(3)
+    expect(page.locator("#more-alarms summary")).to_have_text("27 more like these")
+    page.click("text=The v0 is NaN in 1 of 100 episodes")
+    expect(page.locator("#episode-title")).to_have_text("Episode 0:9")
+
+
+def record_scores(folder, scores, algorithm):
+    with Recorder(folder, 1, keep=lambda s: False, metadata={"algorithm": algorithm}) as recorder:
+        rewards = np.array(scores, float)[:, None]
+        recorder.record({"rewards": rewards}, ends=rewards > -1, layout="time_major")
+
+
+def test_a_folder_has_the_runs_figures_and_lines_of_compare(page, serve, tmp_path, cli):
+    runs = tmp_path / "runs"
+    for name, scores in ((".", [10] * 40), ("a1", [10] * 40), ("a2", [100] * 100)):
+        record_scores(runs / name, scores, "A")
+    record_scores(tmp_path / "elsewhere", [70] * 100, "B")
+    (runs / "linked").symlink_to(tmp_path / "elsewhere")
+    (runs / "latest").symlink_to(runs / "a2")
+    (runs / "cut").mkdir()
+    (runs / "cut" / "episodes_0.hdf5").write_bytes(b"no run")
+    compared = json.loads(cli("compare", runs, "--group", "algorithm", "--json").out)
+    figures = "least_steps most_steps final_score lowest_final highest_final best_score".split()
+    expected = [
+        [x["group"], str(len(x["runs"])), *(f"{x[n]:g}" for n in figures)] for x in compared
+    ]
+    assert expected[0] == ["A", "3", "40", "100", "40", "10", "100", "100"]
+
+    page.clock.install()
+    page.goto(serve(runs) + "#?group=algorithm")
+    eventually(page, lambda: cells(page, "#groups-rows"), expected)
+    expect(page.locator("#runs-rows a")).to_have_text([".", "a1", "a2", "linked", "cut"])
+    assert cells(page, "#runs-rows")[-1][-1].endswith("--salvage` rescues the rest.")
+    expect(page.locator("#runs-names span")).to_have_text(["A", "B"])
+    image = pixels(page.locator("#groups canvas"), opaque=True)
+    is_drawn = (image[..., 2] > image[..., 0] + 100).any(axis=0)
+    assert is_drawn[100:400].all()
+    assert 0.2 < is_drawn[700:1100].mean() < 0.8
+    area = page.locator("#groups .u-over")
+    box = area.bounding_box()
+    area.hover(position={"x": box["width"] * 0.8, "y": box["height"] * (0.5 - 15 / 99)})
+    expect(area.locator(".tip")).to_contain_text("B: 70 at step 8")
+
+    colors = "(all) => all.map((swatch) => swatch.style.background)"
+    before = page.locator("#runs-names i").evaluate_all(colors)
+    record_scores(runs / "new", [1], "0")
+    page.clock.fast_forward(2000)
+    expect(page.locator("#runs-names span")).to_have_text(["0", "A", "B"])
+    assert page.locator("#runs-names i").evaluate_all(colors)[1:] == before
+
+
+def test_first_visits_have_the_steps_of_show_or_none(page, serve, tmp_path, cli):
+    with Recorder(tmp_path / "run", 64, keep=keep_all, track=["feats"]) as recorder:
+        add_episode(recorder, {"feats": {f"f{n}": np.arange(99) // (n + 1) for n in range(22)}})
+    (tmp_path / "old").mkdir()
+    old_files.rnd(tmp_path / "old")
+    cli("import", tmp_path / "old", "--out", tmp_path / "imported")
+    url = serve(tmp_path)
+    page.goto(url + "#?run=run")
+    steps = [64 * (n + 1) for n in range(22)]
+    expect(page.locator(".tile small")).to_have_text([f"step {step:,}" for step in steps])
+    shown = cli("show", tmp_path / "run").out.splitlines()[-22:]
+    assert [int(line.split()[-1].replace(",", "")) for line in shown] == steps
+    assert y_labels(page, "#coverage")[-1] == "20"
+
+    page.goto(url + "#?run=imported")
+    expect(page.locator("#episodes td", has_text="unknown").first).to_be_visible()
+    eventually(page, lambda: x_labels(page, "#scores") + x_labels(page, "#coverage"), [])
+    assert set(page.locator(".tile small:first-of-type").all_inner_texts()) == {"step unknown"}
+    ids(page).get_by_role("link").first.click()
+    expect(page.locator("#facts")).to_contain_text("at an unknown step of the job")
+    page.goto(url)
+    expect(page.locator("#runs-rows tr").first).to_contain_text("unknown")
