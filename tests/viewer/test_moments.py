@@ -30,7 +30,7 @@ def test_a_range_of_steps_typical_episodes_and_stats(page, serve, tmp_path):
 
     with Recorder(tmp_path, 1, keep=keep, stats=stats) as recorder:
         for n in range(100):
-            columns = {"loss": [1000.0 + n] * 10, "value": [np.nan if n == 45 else 0] * 10}
+            columns = {"loss": [1000.0 + n] * 10, "value": [np.nan if n == 45 else 0.0] * 10}
             score = n // 10 + 50 * (n % 10 == 0)
             add_episode(recorder, {"observations": [bars(n)] * 10, **columns}, score=score)
     page.goto(serve(tmp_path))
@@ -82,7 +82,14 @@ def test_a_folder_has_the_runs_figures_and_lines_of_compare(page, serve, tmp_pat
     (runs / "cut").mkdir()
     (runs / "cut" / "episodes_0.hdf5").write_bytes(b"no run")
     compared = json.loads(cli("compare", runs, "--group", "algorithm", "--json").out)
-    figures = "least_steps most_steps final_score lowest_final highest_final best_score".split()
+    figures = [
+        "least_steps",
+        "most_steps",
+        "final_score",
+        "lowest_final",
+        "highest_final",
+        "best_score",
+    ]
     expected = [
         [x["group"], str(len(x["runs"])), *(f"{x[n]:g}" for n in figures)] for x in compared
     ]
