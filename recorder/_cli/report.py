@@ -74,7 +74,9 @@ class Command:
             tiles = [lines] * (len(runs) > 1)
             tiles += [tile for each in sections for tile in each.figures]
             tiles += [tile for each in sections for tile in each.episodes]
-            tiles += [tile for each in sections for *_, shown in each.discoveries for tile in shown]
+            tiles += [
+                tile for each in sections for *_, row in each.discoveries for tile in row[::-1]
+            ]
             _draw(tiles, MOST_BYTES - len(page()))
             data = page()
         write_atomically(self.out, data)

@@ -18,7 +18,7 @@ from recorder._video.images import enlarge
 _MOST_FRAMES, _MOST_SCREENS = 240, 8
 _BEFORE, _AFTER = 60, 15
 """How many frames a clip has on each side of its moment."""
-_SIDE = 420
+_SIDE, _DARKEST = 420, 32
 
 
 class Media(NamedTuple):
@@ -46,20 +46,24 @@ def clip(episode: StoredEpisode, moment: int | None, replayer: Replayer, size: i
     frames = frames_of(episode, replayer, start=start, stop=stop, stride=stride)
     steps = frames.span(start, stop, stride)
     items = [x if frames.is_text else _fitted(x) for x in frames.read(start, stop, stride)]
-    until = items[: None if moment is None else moment - start + 1]
-    remarks = [f"The clip shows one frame in {stride:,}." if stride > 1 else ""]
-    remarks.append(f"This is the agent's view. {frames.note}" if frames.note else "")
+    last = min(len(episode) if moment is None else moment - start, len(items) - 1)
+    remark = f"The clip shows one frame in {stride:,}. " if stride > 1 else ""
+    if frames.note:
+        remark += f"This is the agent's view. {frames.note if episode.recipe else ''} "
     if frames.is_text:
-        shown = list(zip(steps, until, strict=False))[-_MOST_SCREENS:]
+        shown = [*zip(steps, items, strict=True)][: last + 1][-_MOST_SCREENS:]
         text = "\n\n".join(f"frame {step:,}\n{plain_text(x)}" for step, x in shown)
-        return Media(text=text, remark=" ".join(remarks).strip())
+        return Media(text=text, remark=remark)
+    if 0 < (top := int(max(map(np.max, items)))) < _DARKEST:  # as in a board of small codes
+        items = [image.point(lambda value: value * 255 // top) for image in items]
+        remark += f"It is brightened, so that {top} is white."
     fps = fps_of(episode)
     items += items[-1:] * round(fps)  # the end stays for a second before the clip starts again
     bitrate = int(4 * size / (len(items) / fps + 1))  # half is for base64 and the picture
     pictures = map(np.asarray, items)
     video = _data_url(lambda to: write_mp4(to, pictures, fps, bitrate=bitrate), "video/mp4", ".mp4")
-    picture = _data_url(until[-1].save, "image/jpeg", ".jpg")
-    return Media(picture, video, remark=" ".join(remarks).strip())
+    picture = _data_url(items[last].save, "image/jpeg", ".jpg")
+    return Media(picture, video, remark=remark)
 
 
 def _fitted(frame: Any) -> Any:

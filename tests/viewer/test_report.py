@@ -147,6 +147,13 @@ def test_an_episode_that_cannot_be_drawn_gets_a_reason(report, tmp_path):
     assert shown(best, tmp_path)[0] == 5
 
 
+def test_a_board_of_small_codes_is_brightened(report, tmp_path):
+    one_episode(tmp_path / "run", {"obs": [bars(77) // 255 * 3]})
+    best = report(tmp_path / "run").locator(".episodes .clip").last
+    expect(best).to_contain_text("so that 3 is white")
+    assert shown(best, tmp_path)[0] == 77
+
+
 def test_an_import_gets_no_invented_steps(report, cli, tmp_path):
     (tmp_path / "old").mkdir()
     old_files.gym_recording(tmp_path / "old")
