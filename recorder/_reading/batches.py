@@ -6,6 +6,7 @@ random order.
 """
 
 import functools
+import heapq
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import Array, joined
-from recorder._base.errors import InputError, whole_number
+from recorder._base.errors import InputError, logger, whole_number
 from recorder._data.packing import CHUNK_BYTES, rows_that_fit
 from recorder._reading.pieces import PieceReader
 from recorder._storage.run_index import RunIndex
@@ -38,11 +39,16 @@ def shuffled_batches(
     """The batches of the kept episodes in these `rows` of the table. See `Run.batches`."""
     names = [columns] if isinstance(columns, str) else list(columns)
     _check_arguments(names, batch_size, window, shard)
-    if not len(rows):
+    if (longest := run.table.columns["length"][rows].max(initial=0)) < (window or 1):
+        why = f"the longest episode has {longest} rows, fewer than window={window}"
+        logger.warning("There are no batches: %s.", why if len(rows) else "no episode is chosen")
         return iter(())
     pieces = _Pieces(run, rows, names, window or 1)
-    # Shards split the pieces without the seed, so that they stay apart whatever seeds they get.
-    mine = np.random.default_rng(0).permutation(pieces.count)[shard[0] :: shard[1]]
+    mine = np.random.default_rng(0).permutation(pieces.count)
+    if shard[1] > 1:
+        mine = mine[
+            pieces.shards(rows, run.table.columns["rank"][rows], shard[1])[mine] == shard[0]
+        ]
     random = np.random.default_rng(seed)
     random.shuffle(mine)
     return _batches(pieces, mine, batch_size, window, random)
@@ -67,6 +73,22 @@ class _Pieces:
         self.count = int(self._firsts[-1])
         self.most_rows = max(min(self._size, int(self._windows.max())) + self.overlap, 1)
         self.per_round = min(max(POOL_BYTES // (self.most_rows * row_bytes), 1), _POOL_PIECES)
+
+    def shards(self, rows: Array, ranks: Array, count: int) -> Array:
+        """For each piece its shard: the one that has the fewest windows of the piece's rank so far.
+
+        That depends on no seed and on no later episode, so readers of a live run agree on it.
+        """
+        shards = np.empty(self.count, np.int32)
+        heaps: dict[int, list[tuple[int, int]]] = {}
+        for index in np.argsort(rows).tolist():
+            rank, windows = int(ranks[index]), int(self._windows[index])
+            loads = heaps.get(rank) or heaps.setdefault(rank, [(0, n) for n in range(count)])
+            for piece, start in enumerate(range(0, windows, self._size), self._firsts[index]):
+                load, lightest = loads[0]
+                heapq.heapreplace(loads, (load + min(self._size, windows - start), lightest))
+                shards[piece] = (lightest + rank) % count
+        return shards
 
     def read(
         self, piece: int, room: dict[str, Array]
@@ -110,17 +132,20 @@ class _Pool:
 
     def _array_for(self, episode: StoredEpisode, path: str, rows: Array) -> Array:
         """The array of `path`, widened if these rows have longer text or a wider dtype."""
-        if path not in self.arrays:
-            capacity = min(self._pieces.per_round, self._pieces.count) * self._pieces.most_rows
-            self.arrays[path] = np.zeros((capacity, *rows.shape[1:]), rows.dtype)
-        array = self.arrays[path]
-        is_same_kind = (array.dtype.kind in "SU") == (rows.dtype.kind in "SU")
+        array = self.arrays.get(path, rows[:0])
+        is_same_kind = (array.dtype.kind in "SUO") == (rows.dtype.kind in "SU")
         if array.shape[1:] != rows.shape[1:] or not is_same_kind:
             raise InputError(
                 f"{path} is {rows.dtype}{list(rows.shape[1:])} in episode {episode.summary.id}, "
                 f"but {array.dtype}{list(array.shape[1:])} in another: select one kind of episode."
             )
-        self.arrays[path] = array.astype(np.promote_types(array.dtype, rows.dtype), copy=False)
+        capacity = min(self._pieces.per_round, self._pieces.count) * self._pieces.most_rows
+        shape, dtype = (capacity, *rows.shape[1:]), np.promote_types(array.dtype, rows.dtype)
+        if dtype.kind in "SU" and dtype.itemsize * math.prod(shape) > POOL_BYTES:
+            dtype = np.dtype(object)  # or one long text would make every row as wide
+        self.arrays[path] = (
+            array.astype(dtype, copy=False) if len(array) else np.zeros(shape, dtype)
+        )
         return self.arrays[path]
 
 

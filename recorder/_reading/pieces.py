@@ -85,7 +85,8 @@ class PieceReader:
     def gather(self, pool: dict[str, Array], rows: Array) -> dict[str, Array]:
         """By path, these rows of what `read` gave, with the next observations among them."""
         leaves = {path: pool[path][rows] for path in (*self._stored, *self._flags)}
-        return leaves | {path: pool[source][rows + 1] for path, source in self._following.items()}
+        leaves |= {path: pool[source][rows + 1] for path, source in self._following.items()}
+        return {p: np.array(x.tolist()) if x.dtype.hasobject else x for p, x in leaves.items()}
 
     def nest(self, leaves: dict[str, Array]) -> dict[str, Array]:
         """What `gather` gave, under the names that were asked for."""

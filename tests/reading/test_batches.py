@@ -140,3 +140,41 @@ def test_a_run_knows_its_spaces_and_its_envs_if_its_ranks_agree(tmp_path, run):
     assert (open_run(tmp_path).action_space, open_run(tmp_path).num_envs) == (None, None)
     Recorder(tmp_path, 5, rank=1).close()
     assert open_run(tmp_path).num_envs == 12
+
+
+def test_readers_of_a_live_run_agree_on_shards_of_like_size(tmp_path):
+    lengths, views = np.random.default_rng(0).integers(1, 200, 60).tolist(), []
+    with (
+        Recorder(tmp_path, 1, keep=keep_all) as a,
+        Recorder(tmp_path, 1, keep=keep_all, rank=1) as b,
+    ):
+        for number, length in enumerate(lengths):
+            add_episode([a, b][number % 2], {"row": 1000 * number + np.arange(length)})
+            if number >= 56:
+                views.append(open_run(tmp_path).select(sort="length", reverse=number % 2 == 1))
+    shards = [
+        [row for batch in view.batches(["row"], 99, shard=(index, 4)) for row in batch["row"]]
+        for index, view in enumerate(views)
+    ]
+    early = sorted(row for shard in shards for row in shard if row < 57_000)
+    assert early == [1000 * number + t for number in range(57) for t in range(lengths[number])]
+    assert np.ptp([len(shard) for shard in shards]) < 300
+
+
+@pytest.mark.parametrize("kind", [str, bytes])
+def test_one_long_text_does_not_widen_every_row(tmp_path, kind):
+    episodes = [["go", "north"] * 500] * 20 + [["x" * 20_000, "ok"]]
+    with Recorder(tmp_path, 1, keep=keep_all) as recorder:
+        for rows in episodes:
+            add_episode(recorder, {"text": np.array(rows, kind)})
+    tracemalloc.start()
+    seen = Counter(x for batch in open_run(tmp_path).batches(["text"], 64) for x in batch["text"])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert seen == Counter(x for rows in episodes for x in np.array(rows, kind))
+    assert peak < 50e6
+
+
+def test_a_pass_with_no_batch_says_why(run, caplog):
+    assert not list(run.batches(["row"], 4, window=71))
+    assert "the longest episode has 70 rows" in caplog.text
