@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from recorder._analysis.discoveries import discoveries_of, watches
-from recorder._analysis.figures import label_job_steps, new_figure, save_figure
+from recorder._analysis.figures import label_job_steps, new_figure, printable, save_figure
 from recorder._analysis.run_groups import group_curve
 from recorder._analysis.scores import evaluation_of, scores_of
 from recorder._base.errors import logger
@@ -82,7 +82,7 @@ def compare(
     columns = {column for column, _ in events}
     results = []
     for label, runs in groups.items():
-        found = {name: _first_steps(run) for name, run in runs.items()}
+        found = {name: _first_steps(run) for name, run in runs.items() if events}
         watching = {c: [name for name, run in runs.items() if watches(run, c)] for c in columns}
         reachings = []
         for event in events:
@@ -156,7 +156,7 @@ def plot_groups(groups: Groups, key: str | None, path: Path, stat: str | None = 
                     "The figure lacks the imports of %s: their steps are unknown.", label
                 )
             lines.append(_draw_group(axes, drawn, index, stat))
-            labels.append(label[:40] + (f" (n = {len(drawn)})" if key else ""))
+            labels.append(printable(label)[:40] + (f" (n = {len(drawn)})" if key else ""))
             if evaluations := _evaluations(runs, stat):
                 curve, has_evaluation = group_curve(evaluations, stat), True
                 axes.plot(curve.step, curve.mean, "--", color=lines[-1].get_color(), lw=1.2)
@@ -164,13 +164,13 @@ def plot_groups(groups: Groups, key: str | None, path: Path, stat: str | None = 
             lines += axes.plot([], [], "--", color="grey", lw=1.2)
             labels.append("evaluation")
         label_job_steps(axes, has_steps)
-        axes.set_ylabel(f"mean {stat or 'score'}")
+        axes.set_ylabel(f"mean {printable(stat or 'score')}")
         axes.set_xlim(left=0)
         names = {run.env_id() for runs in groups.values() for run in runs.values()}
         if len(names) == 1:
-            axes.set_title(names.pop() or "", loc="left")
+            axes.set_title(printable(names.pop() or ""), loc="left")
         beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(groups) > 5 else {}
-        axes.legend(lines, labels, title=key, frameon=False, **beside)
+        axes.legend(lines, labels, title=key and printable(key), frameon=False, **beside)
         save_figure(figure, path, dpi=300)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from recorder._analysis.figures import BLUE, RED, new_figure, save_figure
+from recorder._analysis.figures import BLUE, RED, new_figure, printable, save_figure
 from recorder._analysis.series import episode_series, extremes, non_finite_rows
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
@@ -71,7 +71,7 @@ def _draw_series(figure: Any, series: dict[str, Array], episode: StoredEpisode) 
             xs, ys = np.append(steps, length), np.append(component[steps], component[-1])
             each.step(xs, ys, where="post", linewidth=1, color=BLUE if len(values.T) == 1 else None)
         _mark_non_finite(each, non_finite_rows(episode, name))
-        each.set_title(textwrap.shorten(name, 80), loc="left", fontsize=9, pad=2)
+        each.set_title(textwrap.shorten(printable(name), 80), loc="left", fontsize=9, pad=2)
     axes[-1].set(xlim=(0, length), xlabel="step")
     return axes
 

@@ -33,6 +33,11 @@ def new_figure(width: int, height: int) -> Iterator[Any]:
         yield figure
 
 
+def printable(text: str) -> str:
+    """A user's text with its control characters, and bytes that are no text, spelled out."""
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
 def short_numbers() -> Any:
     """A formatter for ticks such as 250k and 1.5M."""
     return require("matplotlib.ticker", "view").EngFormatter(sep="")

@@ -14,6 +14,7 @@ from recorder._analysis.figures import (
     RED,
     label_job_steps,
     new_figure,
+    printable,
     save_figure,
     short_numbers,
 )
@@ -38,7 +39,7 @@ def plot_run(run: RunIndex, path: Path, stat: str | None = None) -> None:
         raise InputError(f"{run.path} has no finished episode yet, so there is nothing to plot.")
     panels = list(discoveries_of(run).items())
     if len(panels) > _MOST_PANELS:
-        left_out = ", ".join(name for name, _ in panels[_MOST_PANELS:])
+        left_out = ", ".join(printable(name) for name, _ in panels[_MOST_PANELS:])
         logger.warning("The plot has room for %d columns, and lacks %s.", _MOST_PANELS, left_out)
         panels = panels[:_MOST_PANELS]
     with new_figure(1000, 420 + 200 * len(panels)) as figure:
@@ -70,7 +71,7 @@ def _draw_scores(axes: Any, run: RunIndex, stat: str | None) -> None:
     kept = marked_rows(table, _MOST_POINTS, stat)
     values = table.columns["score"] if stat is None else table.stats[stat]
     axes.scatter(table.job_steps[kept], values[kept], 9, ORANGE, lw=0, label="kept")
-    axes.set_ylabel(stat or "score")
+    axes.set_ylabel(printable(stat or "score"))
     if broken := list(non_finite_episodes(table).values()):
         bad = np.sort(table.job_steps[np.unique(np.concatenate(broken))])
         shown = bad[spread(len(bad), _MOST_POINTS)]
@@ -92,7 +93,7 @@ def _draw_coverage(axes: Any, name: str, discoveries: list[Discovery], end: int)
     if total <= _MOST_LABELS:
         axes.plot(steps, found, "D", color=GREEN, markersize=5, label="first visit")
     axes.yaxis.get_major_locator().set_params(integer=True)
-    axes.set_ylabel(textwrap.fill(name[:60], 30))
+    axes.set_ylabel(textwrap.fill(printable(name)[:60], 30))
     axes.margins(y=0.12)
 
 
@@ -102,7 +103,7 @@ def _label_firsts(axes: Any, group: str, found: list[Discovery]) -> None:
         return
     taken: list[Any] = []
     for count, each in enumerate(found, 1):
-        label = label_of(each.column, each.value, group)
+        label = printable(label_of(each.column, each.value, group))
         place = {"textcoords": "offset points", "ha": "right", "in_layout": False}
         text = axes.annotate(label[:40], (each.job_step, count), (-4, 3), **place)
         if text.get_window_extent().x0 < axes.get_window_extent().x0:
@@ -135,10 +136,10 @@ def plot_map(run: RunIndex, column: str, path: Path) -> None:
             image = axes.imshow(grid.T, colours, norm, extent=extent, **style)
             figure.colorbar(image, ax=axes, format=short_numbers()).minorticks_off()
             axes.set_title(title, loc="left")
-            axes.set_xlabel(f"{column}[0]")
+            axes.set_xlabel(f"{printable(column)}[0]")
             axes.locator_params(integer=True)
             axes.grid(False)
-        left.set_ylabel(f"{column}[1]")
+        left.set_ylabel(f"{printable(column)}[1]")
         figure.suptitle(f"{_name(run)}: {len(cells):,} cells in {len(run.table):,} episodes")
         save_figure(figure, path)
 
@@ -155,4 +156,4 @@ def _as_grid(cells: Array, values: Array, gather: Any) -> tuple[Array, list[floa
 
 
 def _name(run: RunIndex) -> str:
-    return run.env_id() or run.path.resolve().name
+    return printable(run.env_id() or run.path.resolve().name)

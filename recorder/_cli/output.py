@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from rich.console import Console
 from rich.progress import track
 
+from recorder._analysis.figures import printable
 from recorder._data.summary import format_rooms
 
 T = TypeVar("T")
@@ -22,7 +23,7 @@ def cell(value: Any) -> str:
     if isinstance(value, frozenset):
         return format_rooms(value)
     text = f"{value:.6g}" if isinstance(value, float) and math.fabs(value) < 1e6 else str(value)
-    return text if text.isprintable() else repr(text)[1:-1]
+    return printable(text)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -81,3 +81,10 @@ def test_a_stat_takes_the_place_of_the_score_where_episodes_have_it(tmp_path, dr
             add_episode(recorder, {"rewards": [1.0], "value": [value]})
     (axes,) = draw("--stat", "peak")
     assert (line(axes, "mean"), axes.get_ylabel()) == ([[2.5, 6]], "peak")
+
+
+def test_achievements_that_stayed_locked_take_no_panel(tmp_path, draw):
+    counts = {f"locked_{n}": [0, 0] for n in range(7)} | {"wood": [0, 1]}
+    with Recorder(tmp_path, 1, track=["got"]) as recorder:
+        add_episode(recorder, {"got": counts})
+    assert [text.get_text() for text in draw()[1].texts] == ["wood: 1"]
