@@ -67,25 +67,30 @@ def watches(run: RunIndex, column: str) -> bool:
     return is_named or column in run.visited_columns()
 
 
-def moment_of(run: RunIndex, found: Discovery) -> tuple[StoredEpisode | None, int | None]:
-    """The episode that shows a discovery, and the first frame that does, as far as they exist.
+def row_showing(run: RunIndex, found: Discovery) -> int | None:
+    """The row of the kept episode that shows a discovery, if there is one.
 
     If the first episode into a room was dropped, this is the first one into it that was kept.
     """
-    episode, table = run.episode_in(found.row), run.table
+    table = run.table
+    if table.is_kept(np.array([found.row]))[0]:
+        return found.row
     if found.column != ROOM:
-        if episode is None:
-            return None, None
-        return episode, found.step - episode.summary.start_step + follows_action(
-            episode, found.column
-        )
-    if episode is None:
-        entries = np.flatnonzero(
-            (table.entries[:, 0] == found.value) & table.is_kept(table.entry_rows)
-        )
-        if len(entries):
-            episode = run.episode_in(table.entry_rows[entries[table.entries[entries, 1].argmin()]])
-    return episode, None if episode is None else entry_frame(episode, found.value)
+        return None
+    entries = np.flatnonzero((table.entries[:, 0] == found.value) & table.is_kept(table.entry_rows))
+    rows = table.entry_rows[entries]
+    steps = table.job_steps_at(rows, table.entries[entries, 1])
+    return int(rows[steps.argmin()]) if len(rows) else None
+
+
+def moment_of(run: RunIndex, found: Discovery) -> tuple[StoredEpisode | None, int | None]:
+    """The episode that shows a discovery, and the first frame that does, as far as they exist."""
+    row = row_showing(run, found)
+    if row is None or (episode := run.episode_in(row)) is None:
+        return None, None
+    if found.column == ROOM:
+        return episode, entry_frame(episode, found.value)
+    return episode, found.step - episode.summary.start_step + follows_action(episode, found.column)
 
 
 def follows_action(episode: StoredEpisode, column: str) -> bool:

@@ -1,6 +1,8 @@
 """`recorder copy`."""
 
-from collections.abc import Iterator
+import re
+import shutil
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,16 +10,17 @@ from pathlib import Path
 import numpy as np
 from tyro.conf import Positional
 
+from recorder._analysis.thinning import rows_within
 from recorder._base.arrays import Array
-from recorder._base.errors import FormatError, InputError, logger
+from recorder._base.errors import FormatError, InputError, logger, parse_size
 from recorder._cli.output import counted, progress
 from recorder._data.names import OBSERVATION_DIGEST, find_column, under
 from recorder._replay.replay import why_unrecoverable
-from recorder._storage.copy.plan import parts_of
+from recorder._storage.copy.plan import Part, parts_of
 from recorder._storage.copy.repack import dropped_observations, dropped_paths
 from recorder._storage.copy.salvage import Salvage
 from recorder._storage.copy.write import copy_trainer_files, counts_of, new_run, write_rank
-from recorder._storage.file_format import rank_files
+from recorder._storage.file_format import EVALUATION, rank_files
 from recorder._storage.header import Header
 from recorder._storage.run_index import RunIndex, open_index
 from recorder._storage.selection import Selection
@@ -37,6 +40,8 @@ class Command:
     """Only these episodes, such as 3:12."""
     drop: tuple[str, ...] = ()
     """Leave out these columns. Observations leave checksums, so that a replay is still checked."""
+    max_size: str | None = None
+    """Such as 200MB, or a percentage: keep every summary, and the episodes that fit."""
     salvage: bool = False
     """Rescue the episodes that are whole from damaged files, and say what is lost."""
     filters: Selection
@@ -62,25 +67,32 @@ class Command:
             raise InputError("--ids needs a single run, since every run has an episode 0:0.")
         if self.salvage and (len(self.run) > 1 or self._selects or self.drop):
             raise InputError("--salvage takes one whole run: rescue it first, then copy from that.")
+        is_whole = len(self.run) == 1 and not (self._selects or self.drop or self.salvage)
+        if self.max_size is not None and not is_whole:
+            raise InputError("--max-size takes one whole run: leave out the other options.")
         if OBSERVATION_DIGEST in self.drop:
             raise InputError(f"--drop names {OBSERVATION_DIGEST}, which replays are checked by.")
 
     def _copy(self, folder: Path) -> int:
-        if len(self.run) == 1 and not self._selects:
+        is_whole = len(self.run) == 1 and not self._selects
+        if is_whole and self.max_size is None:
             copy_trainer_files(self.run[0], folder)  # first, so that the checkpoint is not newer
-        count = 0
         try:
             runs = [open_index(run) for run in self.run]
+            targets = {folder: runs[0]}
+            if is_whole and (evaluation := runs[0].evaluation_path):
+                targets[folder / EVALUATION] = open_index(evaluation)
+            if self.max_size is not None:
+                return _shrink(targets, folder, self.max_size)
             chosen = self._chosen(runs) if self._selects else None
             drop = [name.rstrip("/") for name in self.drop]
             if drop:
                 _check_drop(drop, runs, chosen)
-            for part in parts_of(runs, chosen):
-                entries = progress(part.entries, f"Rank {part.header.rank}", part.size)
-                count += write_rank(folder, part.header, entries, part.counts, drop)
+            if is_whole:
+                return sum(_write(at, parts_of([run], None), drop) for at, run in targets.items())
+            return _write(folder, parts_of(runs, chosen), drop)
         except FormatError as error:
             raise FormatError(f"{error} Add --salvage to copy what is whole.") from error
-        return count
 
     def _chosen(self, runs: list[RunIndex]) -> Array:
         """The rows that pass the filters, in the runs' joined tables."""
@@ -106,6 +118,46 @@ class Command:
         if not count and not _any_header(paths):
             raise FormatError(f"{self.run[0]}: nothing of a run was found in it.")
         return count
+
+
+def _write(folder: Path, parts: list[Part], drop: Sequence[str] = ()) -> int:
+    count = 0
+    for part in parts:
+        entries = progress(part.entries, f"Rank {part.header.rank}", part.size)
+        count += write_rank(folder, part.header, entries, part.counts, drop)
+    return count
+
+
+def _shrink(targets: dict[Path, RunIndex], folder: Path, max_size: str) -> int:
+    """Copy a run and its evaluation with as many episodes as fit, and return their number.
+
+    The first copy has only summaries. Episodes' sizes are estimates, so a copy may be made again.
+    """
+    sizes = {at: sum(f.path.stat().st_size for f in r.files.values()) for at, r in targets.items()}
+    total, share = sum(sizes.values()), re.fullmatch(r"(\d*\.?\d+) *%", max_size)
+    limit = total * float(share[1]) / 100 if share else parse_size(max_size, "--max-size")
+
+    def write(room: float) -> tuple[int, int]:
+        shutil.rmtree(folder)
+        count = 0
+        for at, run in targets.items():
+            rows = rows_within(run, room * sizes[at] / total)
+            count += _write(at, parts_of([run], rows, every_summary=True))
+            copy_trainer_files(run.path, at, ["config.toml"])
+        return count, sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+    _, least = write(0)
+    if least > limit:
+        raise InputError(
+            f"--max-size is {limit:,.0f} bytes, but the summaries alone take {least:,} "
+            f"({least / total:.1%} of the run): give more."
+        )
+    room = limit - least
+    while True:
+        count, size = write(room)
+        if size <= limit:
+            return count
+        room *= 0.98 * (limit - least) / (size - least)
 
 
 def _check_drop(drop: list[str], runs: list[RunIndex], chosen: Array | None) -> None:

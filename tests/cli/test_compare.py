@@ -1,13 +1,17 @@
 import csv
 import io
 import json
+import os
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 from recorder import Recorder
+from recorder._analysis import compare_runs
 from recorder._analysis.run_groups import group_curve
 from recorder._storage.run_index import open_index
+from support import add_episode
 
 
 def write(folder, *, score, steps, room_at, key_at=None, ranks=1, config=None, track=("key",)):
@@ -108,3 +112,48 @@ def test_bad_input_is_named(sweep, tmp_path, cli):
         ([], "No run is given"),
     ):
         assert message in cli("compare", *flags, status=2).err
+
+
+def test_a_damaged_run_and_one_without_the_stat_hide_no_other(tmp_path, cli):
+    for name in ("damaged", "plain"):
+        write(tmp_path / name, score=1, steps=20, room_at=None)
+    os.truncate(tmp_path / "damaged" / "episodes_0.hdf5", 20_000)
+    with Recorder(tmp_path / "good", 1, stats={"peak": ("x", "max")}) as recorder:
+        recorder.record_step({"x": [7]}, ends=[True])
+    result = cli("compare", tmp_path, "--stat", "peak", "--json")
+    assert [(each["group"], each["final_score"]) for each in json.loads(result.out)] == [
+        ("good", 7)
+    ]
+    assert "Skipped the run damaged" in result.err
+    assert "plain, which has no stat 'peak'" in result.err
+    assert "damaged" in cli("compare", tmp_path / "damaged", status=2).err
+
+
+def test_a_selection_says_that_its_means_are_not_the_runs(sweep, tmp_path, cli):
+    cli("copy", sweep / "a" / "1", "--sort", "score", "--limit", 3, "--out", tmp_path / "few")
+    assert "37 episodes are left out: this copy is a selection" in cli("compare", tmp_path).err
+    assert "37 episodes are left out" in cli("show", tmp_path / "few").out
+
+
+def test_the_table_works_out_only_the_events_that_it_shows(tmp_path, cli, monkeypatch):
+    for seed in range(2):
+        with Recorder(tmp_path / str(seed), 1, track=["level"]) as recorder:
+            add_episode(recorder, {"level": np.arange(100) + 100 * seed})
+    made, real = [], compare_runs.Reaching
+    monkeypatch.setattr(compare_runs, "Reaching", lambda **f: made.append(f) or real(**f))
+    assert "These are 50 of 200" in cli("compare", tmp_path).out
+    assert len(made) == 2 * 50
+
+
+def test_odd_text_is_spelled_out_in_figures(tmp_path, cli):
+    folder, odd = tmp_path / os.fsdecode(b"caf\xe9"), "\x1b[31m"
+    with Recorder(folder, 1, track=["message"], metadata={odd: odd}) as recorder:
+        add_episode(recorder, {"message": [f"{odd}You die"]})
+    for words, expected in (
+        (["plot", folder], r"\x1b[31mYou die"),
+        (["compare", folder], r"caf\udce9"),
+        (["compare", folder, "--group", odd], r"\x1b[31m (n = 1)"),
+    ):
+        assert "\x1b" not in cli(*words, "--out", tmp_path / "a.svg").err
+        ElementTree.parse(tmp_path / "a.svg")
+        assert expected in (tmp_path / "a.svg").read_text()

@@ -179,3 +179,18 @@ def test_a_copy_that_fails_leaves_nothing(tmp_path, cli):
     ):
         assert message in cli("copy", *flags, "--out", tmp_path / "new", status=2).err
         assert sorted(tmp_path.iterdir()) == [other, run]
+
+
+def test_a_selection_leaves_out_the_visits_that_a_mask_of_integers_does(tmp_path, cli):
+    with Recorder(tmp_path / "run", 1, track=["cell"]) as recorder:
+        add_episode(recorder, {"cell": [7, 8, 9, 5], "_cell": np.uint8([0, 0, 1, 1])})
+    cli("copy", tmp_path / "run", "--limit", 1, "--out", tmp_path / "new")
+    assert open_run(tmp_path / "new").visits("cell")["value"].tolist() == [9, 5]
+
+
+def test_salvage_takes_the_summaries_that_wait_in_the_log(tmp_path, cli):
+    with Recorder(tmp_path / "run", 1, keep=lambda summary: summary.score == 0) as recorder:
+        for score in range(3):
+            add_episode(recorder, {"x": [0]}, score=score)
+        cli("copy", tmp_path / "run", "--salvage", "--out", tmp_path / "new")
+    assert open_run(tmp_path / "new").table()["score"].tolist() == [0, 1, 2]

@@ -4,10 +4,12 @@ import json
 import statistics
 from types import SimpleNamespace
 
+import gymnasium
 import numpy as np
 import pytest
 
-from recorder import Recorder, open_run
+import old_files
+from recorder import RecordEnv, Recorder, open_run
 from support import add_episode
 
 LENGTH, EPISODES, FALL = 4, 400, 1200
@@ -91,3 +93,63 @@ def test_how_often_does_it_succeed(collapse, cli, tmp_path):
     for command in ("compare", "plot"):
         error = cli(command, folder, "--stat", "won", *flags[2:], status=2).err
         assert "The stats are final.is_success" in error
+
+
+def test_a_smaller_copy_has_the_whole_history_and_episodes_from_all_of_it(collapse, cli, tmp_path):
+    (folder, plain), small = collapse, tmp_path / "collapse"
+    cli("copy", folder, "--max-size", "15%", "--out", small)
+    size, whole = ((each / "episodes_0.hdf5").stat().st_size for each in (small, folder))
+    assert 0.13 * whole < size <= 0.15 * whole
+    for flags in ([], ["--stat", "final.is_success"]):
+        assert cli("compare", small, "--json", *flags) == cli("compare", folder, "--json", *flags)
+    copy = open_run(small)
+    assert [(s.job_step, s.score) for s in copy.summaries] == [(e.step, e.score) for e in plain]
+    best = max(plain, key=lambda e: e.score)
+    assert {e.origin["id"] for e in copy} > {plain[0].id, plain[150].id, plain[300].id, best.id}
+    assert min(np.histogram([e.summary.job_step for e in copy], 4, (0, 1600))[0]) >= len(copy) // 6
+    for flags, message in (
+        (["1kB"], "the summaries alone take"),
+        (["much"], "--max-size is 'much'"),
+        (["1MB", "--limit", 1], "takes one whole run"),
+    ):
+        assert (
+            message
+            in cli("copy", folder, "--out", tmp_path / "x", "--max-size", *flags, status=2).err
+        )
+    assert list(tmp_path.iterdir()) == [small]
+
+
+def test_the_steps_of_an_import_are_unknown_and_never_invented(tmp_path, cli):
+    old_files.rnd(tmp_path)
+    cli("import", tmp_path, "--out", folder := tmp_path / "run")
+    for ask in (lambda run: run.typical(5), lambda run: run.select(max_step=5)):
+        with pytest.raises(ValueError, match="the steps of its job are unknown"):
+            ask(open_run(folder))
+    assert "unknown, since the run was imported" in cli("show", folder).out
+    (group,) = json.loads(cli("compare", folder, "--json").out)
+    assert group["most_steps"] is None
+    assert {(e["reached"], e["first_step"], *e["steps"].values()) for e in group["events"]} == {
+        (1, None, None)
+    }
+    assert "unknown (1 of 1)" in cli("compare", folder, "--out", tmp_path / "a.svg").out
+    cli("plot", folder, "--out", tmp_path / "b.svg")
+    assert all("job are unknown" in (tmp_path / name).read_text() for name in ("a.svg", "b.svg"))
+
+
+def test_a_stub_that_was_cut_short_is_counted_but_is_not_the_best(tmp_path, cli):
+    """In MountainCar each step costs 1, so the shortest episode has the highest score."""
+    car = gymnasium.make("MountainCar-v0", max_episode_steps=5)
+    with RecordEnv(car, tmp_path, keep=lambda summary: True) as env:
+        for length in (5, 5, 1):
+            env.reset()
+            for _ in range(length):
+                env.step(0)
+        env.reset()
+    best = open_run(tmp_path).select(sort="score", reverse=True)
+    assert best.table()["score"].tolist() == [-5, -5, -1]
+    shown = " ".join(cli("show", tmp_path).out.split())
+    assert "best score -5 best episode 0:0 cut short 1 episode" in shown
+    (group,) = json.loads(cli("compare", tmp_path, "--json").out)
+    assert (group["final_score"], group["best_score"], group["cut_short"]) == (-5, -5, 1)
+    cli("plot", tmp_path, "--out", tmp_path / "a.svg")
+    assert "but 1 cut short" in (tmp_path / "a.svg").read_text()

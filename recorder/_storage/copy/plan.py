@@ -11,10 +11,12 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._data.places import Visits, as_places, as_python
 from recorder._storage.copy.write import Entry, counts_of, entries_of
-from recorder._storage.header import Header
+from recorder._storage.header import Gap, Header
 from recorder._storage.rank_file import RankFile
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
+
+_SELECTION = "episodes are left out", "this copy is a selection, so its means are not the run's."
 
 
 class Part(NamedTuple):
@@ -27,25 +29,31 @@ class Part(NamedTuple):
     """How many entries there are."""
 
 
-def parts_of(runs: Sequence[RunIndex], chosen: Array | None) -> list[Part]:
+def parts_of(
+    runs: Sequence[RunIndex], chosen: Array | None, *, every_summary: bool = False
+) -> list[Part]:
     """The files of a copy. `chosen` has rows of the runs' joined tables, or is None for all.
 
     A selection or a merge is a run of its own, with a new id and with ranks counted from 0.
+    With `every_summary`, the other episodes stay in the run as dropped ones.
     """
-    parts, offset = [], 0
+    parts, offset, selects = [], 0, chosen is not None and not every_summary
     for run in runs:
         for file in run.files.values():
-            if chosen is None:
-                part = Part(file.header, entries_of(file), counts_of(file.table), len(file.table))
-            else:
-                rows = np.sort(chosen[(offset <= chosen) & (chosen < offset + len(file.table))])
-                part = _selected(file, rows - offset)
+            rows = file.table.kept
+            if chosen is not None:
+                rows = rows[np.isin(rows + offset, chosen)]
             offset += len(file.table)
-            if chosen is None or part.size:
+            entries = entries_of(file, set(rows.tolist()))
+            part = Part(file.header, entries, counts_of(file.table), len(file.table))
+            if not selects or (part := _selected(file, rows)).size:
                 parts.append((part, file.header.job_envs or run.job_envs))
-    if chosen is None and len(runs) == 1:
+    if not selects and len(runs) == 1:
         return [part for part, _ in parts]
     run_id = uuid.uuid4().hex
+    last_step = max(int(run.table.job_steps.max(initial=0)) for run in runs)
+    left_out = offset - sum(part.size for part, _ in parts)
+    gaps = [Gap(*_SELECTION, left_out, 0, last_step)] if left_out else []
     return [
         part._replace(
             header=replace(
@@ -53,6 +61,7 @@ def parts_of(runs: Sequence[RunIndex], chosen: Array | None) -> list[Part]:
                 rank=rank,
                 num_ranks=len(parts),
                 job_envs=job_envs,
+                gaps=part.header.gaps + ([] if rank else gaps),
                 metadata=part.header.metadata | {"run_id": run_id},
             )
         )

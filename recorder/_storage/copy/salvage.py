@@ -15,7 +15,7 @@ from recorder._data.summary import EpisodeSummary
 from recorder._storage.copy import raw_scan
 from recorder._storage.copy.write import Entry
 from recorder._storage.episode_group import read_summary
-from recorder._storage.file_format import VERSION, journal_path
+from recorder._storage.file_format import VERSION, journal_path, log_path
 from recorder._storage.hdf5 import optional_attribute
 from recorder._storage.header import Header
 from recorder._storage.journal import records
@@ -23,6 +23,7 @@ from recorder._storage.journal.interrupts import InsideHDF5
 from recorder._storage.journal.pending import Leftover, Pending
 from recorder._storage.journal.sessions import as_damage, read_journal, shared
 from recorder._storage.journal.stamps import FileStart
+from recorder._storage.rank_file import RankFile
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries.table import SummaryTable
 
@@ -83,7 +84,7 @@ class Salvage:
         self.losses.append(
             f"Its header is lost. It gets rank {sibling.rank}'s metadata, but no wrapper's recipes."
         )
-        return replace(sibling, rank=rank, lumps=[])
+        return replace(sibling, rank=rank, lumps=[], steps=0, gaps=[])
 
     def entries(self, header: Header) -> Iterator[Entry]:
         """The episodes in order. One that is not whole counts as dropped if its summary is left."""
@@ -136,6 +137,9 @@ class Salvage:
             version = optional_attribute(file.id, "format_version", 0)
             self.header = Header.read(file, self.path)
             self.table = SummaryTable.read(file, self.header)
+            log = read_journal(log_path(self.path.resolve()))
+            logged = RankFile(self.path, self.header, self.table).with_log(log)
+            self.header, self.table = logged.header, logged.table
         if version > VERSION:
             raise FormatError(f"{self.path}: it is of a newer format. Upgrade recorder.")
 

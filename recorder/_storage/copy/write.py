@@ -2,7 +2,7 @@
 
 import bisect
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -40,22 +40,22 @@ def _check_free(out: Path) -> None:
         raise FileExistsError(f"{out} exists already: choose another --out.")
 
 
-def copy_trainer_files(source: Path, folder: Path) -> None:
+def copy_trainer_files(source: Path, folder: Path, names: Sequence[str] = _TRAINER_FILES) -> None:
     """Copy what `launch.train` keeps beside the rank files, so that the copy resumes too."""
-    for path in (source / name for name in _TRAINER_FILES):
+    for path in (source / name for name in names):
         if path.is_dir():
             shutil.copytree(path, folder / path.name, symlinks=True, copy_function=shutil.copyfile)
         elif path.is_file():
             shutil.copyfile(path, folder / path.name)
 
 
-def entries_of(file: RankFile) -> Iterator[Entry]:
-    """Every finished episode of a file, in order."""
+def entries_of(file: RankFile, kept: Container[int]) -> Iterator[Entry]:
+    """Every finished episode of a file, in order. Only the `kept` rows have their data."""
     numbers = file.table.columns["number"].tolist()
-    for number, summary in zip(numbers, file.table.summaries(), strict=True):
+    for row, (number, summary) in enumerate(zip(numbers, file.table.summaries(), strict=True)):
         yield (
             summary,
-            StoredEpisode(file.path, number, summary, file.header) if number >= 0 else None,
+            StoredEpisode(file.path, number, summary, file.header) if row in kept else None,
         )
 
 
