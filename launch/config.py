@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from recorder._base.errors import InputError
 from recorder._envs.catalog import EnvChoice
+from recorder._recording.size_limit import parse_max_size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +82,8 @@ class Config:
     """zstd is smaller, but readers other than ours need hdf5plugin."""
     fsync: bool = False
     """Wait for the disk at every commit. Without it, power loss costs at most ten seconds."""
+    max_size: str = ""
+    """The most that the rank files may take together, such as 500MB. Empty is no limit."""
     checkpoint_seconds: float = 30.0
     """The time between two checkpoints."""
 
@@ -112,6 +115,7 @@ class Config:
                 f"minibatches is {self.minibatches}, expected at most {samples}, "
                 "which is num_envs times rollout_steps."
             )
+        parse_max_size(self.max_size or None)
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
             raise InputError(f"device is {self.device!r}, expected auto, cpu, cuda or cuda:N.")
 
@@ -160,5 +164,6 @@ MAY_CHANGE_ON_RESUME = (
     "keep_best",
     "compression",
     "fsync",
+    "max_size",
     "checkpoint_seconds",
 )

@@ -16,6 +16,7 @@ from recorder._data.names import FINAL_DIGEST, OBSERVATION_DIGEST
 from recorder._data.summary import KeepRule
 from recorder._envs.catalog import AnyEnv
 from recorder._envs.recipe import TrainerRecipe
+from recorder._recording.rules import Vital
 from recorder._storage.file_format import rank_path
 
 BONUS_STATS = {
@@ -39,6 +40,7 @@ class Recording:
             resume=True,  # the caller has refused a folder that must not be appended to
             compression=None if config.compression == "none" else config.compression,
             fsync=config.fsync,
+            max_size=config.max_size or None,
             stats=BONUS_STATS if config.policy == "rnd" else None,
         )
         self._path = rank_path(folder, rank)
@@ -66,7 +68,11 @@ class Recording:
         seeds = rollout.seeds[:, fault.env]
         with open_run(self._path) as run:
             summaries = (episode.summary for episode in reversed(run))
-            summary = next(each for each in summaries if each.seed == seeds[fault.step])
+            summary = next((each for each in summaries if each.seed == seeds[fault.step]), None)
+        if summary is None:
+            return (
+                f"{fault.what} is not finite in env {fault.env}. max_size had no room to keep it."
+            )
         rows_left = np.count_nonzero(seeds[fault.step :] == summary.seed)
         row = summary.length - rows_left
         return (
@@ -80,7 +86,7 @@ class Recording:
             return set().union(*run.table()["rooms"])
 
     def _keep_faulty(self, summary: EpisodeSummary) -> str | bool:
-        return summary.seed in self._faulty_seeds and "the job diverged here"
+        return summary.seed in self._faulty_seeds and Vital("the job diverged here")
 
 
 def run_metadata(point: Checkpoint, env: AnyEnv) -> dict[str, Any]:

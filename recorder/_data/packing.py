@@ -28,6 +28,7 @@ CHUNK_BYTES = 2**20
 MAX_CHUNK_ROWS = 1024
 RAW_BYTES = 256 * 2**20
 """The most that running episodes hold uncompressed, unless single rows take more."""
+_HEADER_BYTES = 700
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,14 @@ class PackedEpisode:
     """A dict, or its JSON."""
     attributes: Mapping[str, str] = field(default_factory=dict)
     """More JSON for its group, by name."""
+    is_lost: bool = False
+    """Whether some of its rows found room neither in memory nor on the disk."""
+
+    @property
+    def nbytes(self) -> int:
+        """About how much it takes in a file, and in memory."""
+        chunks = sum(chunk.size for column in self.columns.values() for chunk in column.chunks)
+        return chunks + _HEADER_BYTES * (len(self.columns) + 3)
 
 
 class Details(NamedTuple):
@@ -174,7 +183,9 @@ class EpisodePacker:
         for path, array in final.leaves.items():
             columns[path] = pack_array(array, self._codec, self._store)
         attributes = {"reset": details.reset} if details.reset else {}
-        return PackedEpisode(columns, schema.tuples + final.tuples, details.info, attributes)
+        is_lost = any(chunk.is_lost for column in columns.values() for chunk in column.chunks)
+        tuples = schema.tuples + final.tuples
+        return PackedEpisode(columns, tuples, details.info, attributes, is_lost)
 
 
 def rows_that_fit(size: int, row_bytes: int, most: int | None = None) -> int:

@@ -1,7 +1,7 @@
 """The values of a tracked column: whole numbers, booleans, text, or short vectors of those."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,12 +24,19 @@ Firsts = Mapping[str, Mapping[Any, int]]
 
 Visits = Mapping[str, Mapping[Any, int]]
 """By column and value, how many episodes reached it."""
+Fault = Callable[[Exception, str, int], None]
+"""Raises an error, or counts so many of what it costs."""
 
 
-def as_places(path: str, rows: Array, known: Any) -> tuple[Array, Any]:
+def _refuse(error: Exception, what: str, number: int) -> None:
+    raise error
+
+
+def as_places(path: str, rows: Array, known: Any, fault: Fault = _refuse) -> tuple[Array, Any]:
     """Rows as whole numbers, booleans or text, or flat vectors of those, and which of them count.
 
     A row with a NaN or a float past int64 is no place. It must not stop a training that diverges.
+    A fraction goes to `fault`, and is no place either if that returns.
     """
     if rows.ndim > 1:
         size = math.prod(rows.shape[1:])
@@ -46,10 +53,17 @@ def as_places(path: str, rows: Array, known: Any) -> tuple[Array, Any]:
     is_place = np.asarray((np.abs(rows) < 2.0**63).reshape(by_row).all(axis=1))
     known = is_place if known is None else known & is_place
     if (broken := rows[known][whole[known] != rows[known]]).size:
-        raise InputError(
+        error = InputError(
             f"track names {path!r}, which holds {broken[0]}, expected whole numbers: "
             "track a column of cells, such as `position // 0.5`."
         )
+        is_whole = (whole == rows).reshape(by_row).all(axis=1)
+        fault(
+            error,
+            f"steps are not counted in the visits of {path!r}",
+            np.sum(known & ~is_whole).item(),
+        )
+        known = known & is_whole
     return whole, known
 
 
@@ -58,7 +72,7 @@ def as_python(rows: Array) -> list[Any]:
     return list(rows.tolist() if rows.ndim == 1 else zip(*rows.T.tolist(), strict=True))
 
 
-def as_place(path: str, row: Array) -> Any:
+def as_place(path: str, row: Array, fault: Fault = _refuse) -> Any:
     """`as_places` for one row, as a Python value, or None if it is no place.
 
     >>> as_place("cell", np.array([3.0, -4.0])), as_place("cell", np.array(np.nan))
@@ -68,6 +82,6 @@ def as_place(path: str, row: Array) -> Any:
     if row.dtype.kind == "f" and all(value % 1 == 0 and abs(value) < 2**63 for value in values):
         values = list(map(int, values))
     elif row.dtype.kind in "fS":
-        rows, known = as_places(path, row[None], None)
+        rows, known = as_places(path, row[None], None, fault)
         return as_python(rows)[0] if known is None or known[0] else None
     return values[0] if len(values) == 1 else tuple(values)

@@ -1,17 +1,26 @@
 """Hold the compressed chunks of running episodes: in memory up to a budget, then on disk."""
 
 import errno
+import os
 import tempfile
+import weakref
 from pathlib import Path
-from typing import IO
+from typing import IO, ClassVar
 
 from isal import isal_zlib
 
 from recorder._base.files import read_at, sync, with_filename, write_at
 
 MEMORY_BUDGET = 512 * 2**20
+"""The bytes of chunks that the whole process holds in memory."""
+_GRACE_BYTES = 64 * 2**20
+"""So much more stays in memory while the disk refuses it. Any further chunk is lost."""
 _SLOT = 16 * 2**10
 _SYNC_BYTES = 2**20
+
+
+class ChunkLost(OSError):
+    """The bytes of a chunk were given up, since they had no room in memory or on the disk."""
 
 
 class Chunk:
@@ -21,34 +30,47 @@ class Chunk:
     """None once the bytes are safely in `slots` of the temporary file."""
     slots: tuple[int, ...] = ()
     crc = 0
+    is_lost = False
 
     def __init__(self, store: "ChunkStore", data: bytes) -> None:
         self.store, self.size = store, len(data)
         self.data = data
-        store.in_memory += self.size
+        ChunkStore.in_memory += self.size
 
     def load(self) -> bytes:
         """The bytes."""
+        if self.is_lost:
+            raise ChunkLost("Rows of a running episode were lost while the disk was full.")
         return self.store.read(self) if self.data is None else self.data
 
     def __del__(self) -> None:
         if self.data is not None:
-            self.store.in_memory -= self.size
+            type(self.store).in_memory -= self.size
         if self.slots:
             self.store.free_slots += self.slots
 
 
 class ChunkStore:
-    """The place of one rank's chunks, with a temporary file for those past the memory budget.
+    """The place of chunks, with a temporary file for those past the memory budget.
 
     The file is cut into equal slots, so that a dropped episode's are used again. It lies in
     `directory` because /tmp is often memory itself. It has no name, so a kill leaves nothing.
     """
 
+    in_memory: ClassVar[int] = 0
+    _stores: ClassVar = weakref.WeakValueDictionary[tuple[int, Path], "ChunkStore"]()
+
+    @classmethod
+    def of(cls, directory: Path) -> "ChunkStore":
+        """The store that all writers of this process share in one folder. Each must close it."""
+        store = cls._stores.setdefault((os.getpid(), directory), cls(directory))
+        store.users += 1
+        return store
+
     def __init__(self, directory: Path) -> None:
-        self.in_memory = 0
+        self.users = 0
         self.free_slots: list[int] = []
-        self._directory = directory
+        self.directory = directory
         self._file: IO[bytes] | None = None
         self._num_slots = 0
         self._unsynced: list[Chunk] = []
@@ -56,14 +78,19 @@ class ChunkStore:
         self._error: OSError | None = None
 
     def hold(self, data: bytes) -> Chunk:
-        """Keep `data`. If the disk refuses it, it stays in memory: see `check`."""
+        """Keep `data`. If the disk refuses it, it stays in memory or is lost: see `check`."""
         chunk = Chunk(self, data)
         if self.in_memory > MEMORY_BUDGET:
             try:
                 self._spill(chunk, data)
             except OSError as error:
                 self._unsynced, self._unsynced_bytes = [], 0
-                self._error = with_filename(error, self._directory)
+                self._error = with_filename(error, self.directory)
+                if self.in_memory > MEMORY_BUDGET + _GRACE_BYTES:
+                    chunk.data, chunk.is_lost = None, True
+                    ChunkStore.in_memory -= chunk.size
+                self.free_slots += reversed(chunk.slots)
+                chunk.slots = ()
         return chunk
 
     def check(self) -> None:
@@ -81,14 +108,17 @@ class ChunkStore:
         return data
 
     def close(self) -> None:
-        """Delete the temporary file."""
-        self._unsynced = []
-        if self._file:
-            self._file.close()
+        """Delete the temporary file, if this was its last writer."""
+        self.users -= 1
+        if not self.users:
+            self._stores.pop((os.getpid(), self.directory), None)
+            self._unsynced = []
+            if self._file:
+                self._file.close()
 
     def _fd(self) -> int:
         if self._file is None:
-            self._file = tempfile.TemporaryFile(dir=self._directory, buffering=0)  # noqa: SIM115
+            self._file = tempfile.TemporaryFile(dir=self.directory, buffering=0)  # noqa: SIM115
         return self._file.fileno()
 
     def _spill(self, chunk: Chunk, data: bytes) -> None:
@@ -104,7 +134,7 @@ class ChunkStore:
             safe, self._unsynced, self._unsynced_bytes = self._unsynced, [], 0
             for each in safe:
                 each.data = None
-                self.in_memory -= each.size
+                ChunkStore.in_memory -= each.size
 
     def _take_slot(self) -> int:
         if self.free_slots:

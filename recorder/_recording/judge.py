@@ -7,8 +7,9 @@ from typing import Any
 
 from recorder._base.errors import InputError, logger
 from recorder._data.packing import Judged, PackedEpisode
+from recorder._data.spill import ChunkLost
 from recorder._data.summary import EpisodeSummary, KeepRule
-from recorder._recording.rules import Best, FirstVisit, NonFinite, Novelty, rollback
+from recorder._recording.rules import Best, FirstVisit, NonFinite, Novelty, Vital, rollback
 
 WINDOW = 400
 """One warning comes if our own rules keep more than half of so many episodes in a row."""
@@ -44,9 +45,7 @@ class Judge:
         That is for wrappers, which cannot repeat a step. Without it, the error is raised.
         """
         self.rules, self._on_error = rules, on_error
-        self._seen = self._kept = 0
-        self._advice: Counter[str] | None = Counter()
-        """The advice of the reasons in this window. None once the warning has been given."""
+        self.watch = FilterWatch()
 
     def __call__(
         self, summaries: list[EpisodeSummary], pack: Callable[[int], PackedEpisode]
@@ -58,8 +57,10 @@ class Judge:
             for at, summary in enumerate(summaries):
                 if summary.length and (answers := self._ask(summary)):
                     reason = "; ".join(answer for answer in answers if isinstance(answer, str))
-                    judged.append((replace(summary, reason=reason or None), pack(at)))
-                    self._note_advice(answers)
+                    if any(isinstance(answer, Vital) for answer in answers):
+                        reason = Vital(reason)
+                    judged.append((replace(summary, reason=reason or None), _packed(pack, at)))
+                    self.watch.note(answers)
                 elif summary.length:
                     judged.append((summary, None))
         except BaseException:
@@ -68,7 +69,7 @@ class Judge:
             raise
         finally:
             rollback.steps = outer
-        self._watch_filtering(len(judged))
+        self.watch.count(len(judged))
         return judged
 
     def _ask(self, summary: EpisodeSummary) -> list[Any]:
@@ -84,13 +85,31 @@ class Judge:
                 answers.append(f"the keep rule raised {type(error).__name__}")
         return answers
 
-    def _note_advice(self, answers: list[Any]) -> None:
+
+def _packed(pack: Callable[[int], PackedEpisode], at: int) -> PackedEpisode:
+    try:
+        return pack(at)
+    except ChunkLost:
+        return PackedEpisode({}, (), is_lost=True)
+
+
+class FilterWatch:
+    """Warns once if our own rules have stopped filtering."""
+
+    def __init__(self) -> None:
+        self._seen = self._kept = 0
+        self._advice: Counter[str] | None = Counter()
+        """The advice of the reasons in this window. None once the warning has been given."""
+
+    def note(self, answers: list[Any]) -> None:
+        """Note why the rules want an episode."""
         advice = [each for answer in answers for each in getattr(answer, "advice", ())]
         if advice and self._advice is not None:
             self._advice.update(advice)
             self._kept += 1
 
-    def _watch_filtering(self, count: int) -> None:
+    def count(self, count: int) -> None:
+        """Count judged episodes, kept or not."""
         self._seen += count
         if self._seen < WINDOW or self._advice is None:
             return

@@ -5,8 +5,8 @@ import logging
 import os
 import time
 import weakref
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -20,19 +20,32 @@ from recorder._data.names import INFOS, under
 from recorder._data.packing import Judged
 from recorder._data.places import Visits
 from recorder._data.schema import ColumnType
-from recorder._data.summary import UNFINISHED, KeepRule
+from recorder._data.summary import UNFINISHED, EpisodeSummary, KeepRule
 from recorder._envs.recipe import Recipe
+from recorder._recording.gaps import Gaps
 from recorder._recording.judge import Judge, rules_for
+from recorder._recording.size_limit import (
+    NOT_RECORDED,
+    SUMMARY_ONLY,
+    SizeLimit,
+    bytes_of,
+    parse_max_size,
+)
 from recorder._recording.totals.stats import check_stat, parse_stats
 from recorder._recording.totals.tracking import Tracker, parse_track
-from recorder._storage.header import Header
+from recorder._storage.header import TRAINING_CLOCK, Header
 from recorder._storage.journal.interrupts import Uninterrupted
+from recorder._storage.journal.pace import SHARE
 from recorder._storage.json_values import exact_json
 from recorder._storage.writer import RankWriter
 
 SUMMARY_SECONDS = 2.0
 """A call commits the waiting summaries of dropped episodes once the last commit is this old."""
 _LOOK_SECONDS = 0.5
+WAITING_BYTES = 256 * 2**20
+"""So much of the kept episodes waits while commits fail. Summaries get a quarter more."""
+_BATCH_BYTES = 3000
+"""The memory of a batch beside its rows. Each failed commit makes one."""
 
 TAKEN_IN = "The recorder has taken in these steps all the same: do not repeat the call."
 
@@ -51,6 +64,7 @@ class Options:
     stats: Mapping[str, tuple[str, str]] | None = None
     track: Sequence[str] = ()
     num_ranks: int | None = None
+    max_size: int | str | None = None
 
     def rules(self) -> list[KeepRule]:
         """The keep rules, checked against the stats and the tracked columns."""
@@ -101,38 +115,63 @@ class Keeper:
     It holds no keep rule: one that refers to its hook would keep that from ever being collected.
     """
 
-    def __init__(self, folder: Path, header: Header, options: Options) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        header: Header,
+        options: Options,
+        *,
+        gaps: Gaps | None = None,
+        if_free: bool = False,
+    ) -> None:
+        """`gaps` comes with a clock of its own. `RankWriter` explains `if_free`."""
         self.codec, self.stats = codec_named(options.compression), parse_stats(options.stats)
-        self.writer = RankWriter(folder, header, resume=options.resume, fsync=options.fsync)
-        tracks = self.writer.earlier.table.tracks
-        self.tracker = Tracker(header.track, {path: each.values for path, each in tracks.items()})
+        self.gaps, size = gaps or Gaps(), parse_max_size(options.max_size)
+        run = folder.parent if header.clock == TRAINING_CLOCK else folder
+        self.limit = SizeLimit(run, size, self.gaps) if size else None
+        self.writer = RankWriter(
+            folder, header, resume=options.resume, fsync=options.fsync, if_free=if_free
+        )
+        earlier = self.writer.earlier.table
+        seen = {path: each.values for path, each in earlier.tracks.items()}
+        self.tracker = Tracker(header.track, seen, self.gaps)
+        self.env_steps = dict(enumerate(earlier.steps_of(self.writer.header.num_envs)))
+        """The rows that each env had recorded when it last left the file."""
         self.sources: list[Source] = []
+        self.has_wrapper = False
         self.expected: set[str] = set()
         """Columns that a wrapper will have once its env gives them."""
         self.errors: list[Exception] = []
         """What keep rules have raised under a wrapper. The next `store` raises the first."""
+        self.on_failure: Callable[[Exception], None] | None = None
+        """If this is set, it gets what `store` would raise."""
         self.due_at = 0.0
         """When a hook should call `store`, even if no episode has ended."""
         self.commits_every_episode = False
         self.pid, self.is_open = os.getpid(), True
         self._keeps_unfinished = options.keep_unfinished
         self._columns: set[str] = set()
-        self._committed_at = time.monotonic()
+        self._committed_at, self._retry_at = time.monotonic(), 0.0
+        self._failure, self._waiting_bytes = "", 0
+        """Why the last `store` failed, and how much has been queued since one worked."""
+        self._last = EpisodeSummary()
+        if not gaps:
+            self.gaps.clock = self._implied_step
 
     def serve(self, hook: object, rules: list[KeepRule]) -> None:
         """Show `rules` the earlier episodes, and close at exit or when `hook` is collected."""
         weakref.finalize(hook, self._close_unasked)
         try:
             for summary in self.writer.earlier.table.as_judged():
-                for rule in rules:
+                for rule in [*rules, self.limit.is_vital] if self.limit else rules:
                     rule(summary)
         except BaseException:
             self.close()
             raise
 
     def steps_of(self, envs: range) -> Array:
-        """The rows that each of these envs had recorded when the file was opened."""
-        return np.array(self.writer.earlier.table.steps_of(envs.stop)[envs.start :], np.int64)
+        """The rows that each of these envs has recorded before its hook began."""
+        return np.array([self.env_steps.get(env, 0) for env in envs], np.int64)
 
     def check_open(self) -> None:
         """Raise if the file is closed, or belongs to another process."""
@@ -155,9 +194,8 @@ class Keeper:
                 fix = "record it, or correct the name"
                 if name.startswith(INFOS):
                     fix = f"give the wrapper info_keys=[{name.split('/')[1]!r}]"
-                raise InputError(
-                    f"{argument} names {name!r}, but the columns are {', '.join(types)}: {fix}."
-                )
+                said = f"{argument} names {name!r}, but the columns are {', '.join(types)}: {fix}."
+                self.gaps.fault(InputError(said))
         for name, stat in self.stats.items():
             check_stat(name, stat.column, types)
         self.tracker.paths(types)
@@ -173,7 +211,16 @@ class Keeper:
             first_env += len(group)
 
     def add(self, judged: list[Judged], visits: Visits) -> None:
-        """Queue finished episodes, with how many of them reached each tracked value."""
+        """Queue the finished episodes that there is room for, with their visits."""
+        if not judged:
+            return
+        self._last = judged[-1][0]
+        if self._failure or any(episode and episode.is_lost for _, episode in judged):
+            judged = self._within_memory(judged)
+        if judged and self.limit:
+            judged = self.limit.admit(judged)
+            self.writer.journal_bytes = self.limit.side_bytes
+            self.writer.log_bytes = min(RankWriter.log_bytes, self.limit.side_bytes)
         if judged:
             self.writer.add(judged, visits)
             for summary, _ in judged if visits else ():
@@ -184,19 +231,31 @@ class Keeper:
         self.check_open()
         writer, now = self.writer, time.monotonic()
         self.due_at = now + _LOOK_SECONDS
+        if now < self._retry_at:
+            return
         errors, self.errors[:] = self.errors[:1], []
         try:
-            if writer.needs_commit or now - self._committed_at >= SUMMARY_SECONDS:
+            is_due = now - self._committed_at >= SUMMARY_SECONDS
+            if is_due or writer.needs_commit or self.gaps.has_news:
+                self._note_gaps()
                 writer.commit()
                 self._committed_at = time.monotonic()
+                if self.limit:
+                    self.limit.note_commit()
             writer.log()
             writer.sync_if_due()
+            self._failure, self._waiting_bytes = "", 0
             writer.store.check()
             if errors:
                 raise errors[0]
         except Exception as error:
-            error.add_note(TAKEN_IN)
-            raise
+            if error not in errors:
+                self._failure = self.gaps.cause_of(error)
+            if not self.on_failure:
+                error.add_note(TAKEN_IN)
+                raise
+            self._retry_at = now + (time.monotonic() - now) / SHARE
+            self.on_failure(error)
 
     def close(self) -> None:
         """Store the last summaries and release the file. A second call does nothing."""
@@ -210,7 +269,35 @@ class Keeper:
                 self._report_oddities()
             finally:
                 self.sources = []
+                self._note_gaps()
                 self.writer.close()
+
+    def _implied_step(self) -> int:
+        """The `job_step` that readers will give the last episode."""
+        header = self.writer.header
+        return (
+            (self._last.start_step + self._last.length) * header.num_envs * max(header.num_ranks, 1)
+        )
+
+    def _note_gaps(self) -> None:
+        stored = self.writer.header.gaps
+        if (gaps := self.gaps.added_to(stored)) is not stored:
+            self.writer.amend_header(gaps=gaps)
+
+    def _within_memory(self, judged: list[Judged]) -> list[Judged]:
+        """What can still wait in memory of these episodes, while the disk does not take them."""
+        cause = self._failure or "The disk had no room for their rows while they ran."
+        if self._waiting_bytes > 1.25 * WAITING_BYTES:
+            self.gaps.note(NOT_RECORDED, cause, len(judged))
+            return []
+        self._waiting_bytes += _BATCH_BYTES + sum(bytes_of(summary) for summary, _ in judged)
+        for at, (summary, episode) in enumerate(judged):
+            if episode and (episode.is_lost or self._waiting_bytes > WAITING_BYTES):
+                judged[at] = replace(summary, reason=None), None
+                self.gaps.note(SUMMARY_ONLY, cause)
+            elif episode:
+                self._waiting_bytes += episode.nbytes
+        return judged
 
     def _close_unasked(self) -> None:
         """Close at exit or on garbage collection, where nobody could catch an error."""
@@ -222,12 +309,12 @@ class Keeper:
     def _report_oddities(self) -> None:
         """Warn of the mistakes that no single call shows."""
         if running := sum(source.count_running() for source in self.sources):
-            is_odd = not self.writer.total
+            has_no_ends = not (self.writer.total or self.has_wrapper)
             logger.log(
-                logging.WARNING if is_odd else logging.INFO,
+                logging.WARNING if has_no_ends or self._last.cut_short else logging.INFO,
                 "Dropped %d running episodes; keep_unfinished stores them.%s",
                 running,
-                " No episode ever ended: if some did, pass `ends=` or `starts=`." * is_odd,
+                " No episode ever ended: if some did, pass `ends=` or `starts=`." * has_no_ends,
             )
         for path in sorted(self.expected) if self._columns else ():
             if path.startswith(INFOS) and not under(self._columns, path):

@@ -44,6 +44,8 @@ class Recorder:
             replay if they have an `EpisodeEnd.seed`.
         num_ranks: How many ranks write into `directory`, or 0 if that is unknown. By default the
             size of the launcher's job.
+        max_size: The most that all ranks' files may take, in bytes or as a text such as "5GB".
+            Past half of it, ordinary episodes are thinned. By default there is no limit.
 
     >>> with Recorder("runs/walk", num_envs=2) as recorder:
     ...     recorder.record_step({"actions": [0, 1], "rewards": [0.5, 2.0]}, ends=[False, True])
@@ -67,6 +69,7 @@ class Recorder:
         track: Sequence[str] = (),
         env: gymnasium.Env[Any, Any] | str | None = None,
         num_ranks: int | None = None,
+        max_size: int | str | None = None,
     ) -> None:
         options = Options(
             keep=keep,
@@ -79,6 +82,7 @@ class Recorder:
             stats=stats,
             track=track,
             num_ranks=num_ranks,
+            max_size=max_size,
         )
         header, rules = options.header(num_envs), options.rules()
         recipe = None if env is None else _recipe(env)
@@ -168,6 +172,7 @@ def parts_of(recorder: Recorder) -> tuple[Slicer, Judge]:
     if not isinstance(recorder, Recorder):
         raise TypeError(f"recorder is {recorder!r}, expected Recorder(directory, num_envs).")
     slicer, rules = recorder._slicer, recorder._judge.rules  # noqa: SLF001
+    slicer.keeper.has_wrapper = True
     return slicer, Judge(rules, slicer.keeper.errors.append)
 
 

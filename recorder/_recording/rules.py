@@ -39,6 +39,10 @@ class Reason(str):
         return reason
 
 
+class Vital(Reason):
+    """A reason that comes before the others when `max_size` is short."""
+
+
 class _Rollback(threading.local):
     """The calls that take back what our rules have counted, while a call can still be refused.
 
@@ -153,7 +157,8 @@ class Best:
         (heapq.heapreplace if is_full else heapq.heappush)(best, merit)
         word = "highest" if self._sign > 0 else "lowest"
         place = f"among the {self._count} {word}" if self._count > 1 else word
-        return f"{by} {value:.6g}, {place} so far" + " of those cut short" * bool(summary.cut_short)
+        among = " of those cut short" if summary.cut_short else ""
+        return Vital(f"{by} {value:.6g}, {place} so far{among}")
 
 
 class FirstVisit:
@@ -171,7 +176,7 @@ class FirstVisit:
         named = ", ".join(f"{path} {value!r:.40}" for path, value in places[:_NAMED_VALUES])
         more = len(places) - _NAMED_VALUES
         text = f"first visit to {named}" + (f" and {more} more" if more > 0 else "")
-        return Reason.of([(text, _MANY_VALUES)])
+        return Vital.of([(text, _MANY_VALUES)])
 
 
 class NonFinite:
@@ -197,7 +202,7 @@ class NonFinite:
         broken = [
             f"{name} is {value}" for name, value in numbers.items() if not math.isfinite(value)
         ]
-        return f"{', '.join(broken)}, non-finite episode {self._seen}"
+        return Vital(f"{', '.join(broken)}, non-finite episode {self._seen}")
 
 
 class Every:

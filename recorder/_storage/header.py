@@ -5,7 +5,7 @@ import importlib.metadata
 import json
 import platform
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -38,13 +38,17 @@ class Gap(NamedTuple):
     first_step: int
     last_step: int
 
-    def plus(self, other: "Gap") -> "Gap":
-        """One gap that covers both."""
-        return self._replace(
-            number=self.number + other.number,
-            first_step=min(self.first_step, other.first_step),
-            last_step=max(self.last_step, other.last_step),
-        )
+    @staticmethod
+    def merged(gaps: Iterable["Gap"]) -> list["Gap"]:
+        """One gap for each kind and cause, the earliest first."""
+        merged: dict[tuple[str, str], Gap] = {}
+        for gap in sorted(gaps, key=lambda gap: gap.first_step):
+            if old := merged.get(gap[:2]):
+                last = max(old.last_step, gap.last_step)
+                merged[gap[:2]] = old._replace(number=old.number + gap.number, last_step=last)
+            else:
+                merged[gap[:2]] = gap
+        return list(merged.values())
 
     def __str__(self) -> str:
         span = f"From step {self.first_step:,} to {self.last_step:,}"

@@ -177,10 +177,8 @@ class RunIndex:
 
     def gaps(self) -> list[str]:
         """A sentence for each thing that the run misses, by a fault or to stay within its size."""
-        gaps: dict[tuple[str, str], Gap] = {}
-        for gap in (gap for file in self.files.values() for gap in file.header.gaps):
-            gaps[gap[:2]] = gap.plus(gaps[gap[:2]]) if gap[:2] in gaps else gap
-        return [str(gap) for gap in sorted(gaps.values(), key=lambda gap: gap.first_step)]
+        gaps = (gap for file in self.files.values() for gap in file.header.gaps)
+        return list(map(str, Gap.merged(gaps)))
 
     def notes(self) -> list[str]:
         """What a reader should know before trusting that this is one whole run."""

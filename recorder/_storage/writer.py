@@ -3,6 +3,7 @@
 import functools
 import io
 import itertools
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -55,6 +56,8 @@ class RankWriter:
     """What the file held when this writer opened it."""
     log_bytes = 2**18
     """A log that has grown past this is emptied by a commit."""
+    journal_bytes = sys.maxsize
+    """A journal that has grown past this is synced and applied, whatever that costs."""
 
     def __init__(
         self,
@@ -76,7 +79,6 @@ class RankWriter:
         self._limit: int | None = None
         """After a failure, how many batches the next commit may try to store."""
         self._always_sync, self._pace = fsync, SyncPace()
-        self.store = ChunkStore(directory)
         try:
             make_folder(directory)
             image = functools.partial(self._empty_file, header)
@@ -94,6 +96,7 @@ class RankWriter:
         except BaseException:
             self._file.close()
             raise
+        self.store = ChunkStore.of(directory)
 
     @property
     def total(self) -> int:
@@ -177,7 +180,8 @@ class RankWriter:
 
     def sync_if_due(self) -> None:
         """Make the commits survive power loss and show to plain h5py, if it is time."""
-        if not self._file.is_synced and (self._always_sync or self._pace.is_due()):
+        is_urgent = self._always_sync or self._file.journal_bytes > self.journal_bytes
+        if not self._file.is_synced and (is_urgent or self._pace.is_due()):
             self._file.sync()
             self._pace.note_sync(self._file.sync_seconds)
             self._backlog.release(self._file.safe_note.total)

@@ -32,7 +32,7 @@ class Totals:
         """The rows that each env has recorded, and had when its running episode began."""
         self.scores = RunningStat.blank("sum", len(envs))
         self._stats = {n: RunningStat.blank(s.how, len(envs)) for n, s in keeper.stats.items()}
-        self._rooms = RunningPlaces(ROOM, len(envs), None)
+        self._rooms = RunningPlaces(ROOM, len(envs), None, keeper.gaps.fault)
         self._tracked: dict[str, RunningPlaces] = {}
         self._schema: Schema | None = None
         self.ended: list[EpisodeSummary] = []
@@ -90,8 +90,11 @@ class Totals:
         tracker, size = self._keeper.tracker, len(self._envs)
         if schema is not self._schema:
             paths = [path for path in tracker.paths(schema.types) if path not in self._tracked]
-            added = {path: RunningPlaces(path, size, tracker.ids[path]) for path in paths}
+            fault = self._keeper.gaps.fault
+            added = {path: RunningPlaces(path, size, tracker.ids[path], fault) for path in paths}
             self._schema, self._tracked = schema, self._tracked | added
+        for path, places in self._tracked.items():
+            tracker.check_running(path, places.longest, places.total)
         self._tracked = {p: each for p, each in self._tracked.items() if p not in tracker.stopped}
         firsts = defaultdict[int, dict[str, Reached]](dict)
         for path, places in self._tracked.items():

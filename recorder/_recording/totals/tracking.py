@@ -13,9 +13,18 @@ from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger
 from recorder._data import places
 from recorder._data.names import mask_path, under
-from recorder._data.places import MAX_COMPONENTS, Firsts, Reached, Visits, as_places, as_python
+from recorder._data.places import (
+    MAX_COMPONENTS,
+    Fault,
+    Firsts,
+    Reached,
+    Visits,
+    as_places,
+    as_python,
+)
 from recorder._data.schema import ColumnType
 from recorder._recording.blocks.segments import Segments
+from recorder._recording.gaps import Gaps
 from recorder._recording.totals.value_ids import ValueIds, VisitLog
 
 
@@ -32,8 +41,8 @@ def parse_track(given: Any) -> list[str]:
 class Tracker:
     """The values that the finished episodes of one file have reached in its tracked columns."""
 
-    def __init__(self, names: list[str], seen: Mapping[str, Iterable[Any]]) -> None:
-        self.names = names
+    def __init__(self, names: list[str], seen: Mapping[str, Iterable[Any]], gaps: Gaps) -> None:
+        self.names, self._gaps = names, gaps
         self.ids = defaultdict(lambda: ValueIds(()), {p: ValueIds(v) for p, v in seen.items()})
         self.stopped = {
             path for path, ids in self.ids.items() if len(ids.values) >= places.MAX_VALUES
@@ -77,6 +86,17 @@ class Tracker:
                     f"{places.MAX_VALUES:,}",
                 )
 
+    def check_running(self, path: str, longest: int, total: int) -> None:
+        """Stop tracking a column if running episodes hold too many values: one of them, or all."""
+        if (
+            longest >= places.MAX_VALUES or total >= 4 * places.MAX_VALUES
+        ) and path not in self.stopped:
+            self.stopped.add(path)
+            cause = (
+                f"running episodes held {total:,} distinct values of {path!r}. Track coarser cells."
+            )
+            self._gaps.note("tracked column was given up", cause)
+
 
 class Moves(NamedTuple):
     """What one block means for one column of rooms or tracked values."""
@@ -96,17 +116,20 @@ class RunningPlaces:
     Python, since the step of a first visit matters only for them.
     """
 
-    def __init__(self, path: str, num_envs: int, ids: ValueIds | None) -> None:
+    def __init__(self, path: str, num_envs: int, ids: ValueIds | None, fault: Fault) -> None:
         """Without `ids`, as for rooms, every value counts as new."""
         self._path, self._ids, self._log = path, ids, VisitLog(num_envs)
+        self._fault = fault
         self._new: dict[int, Reached] = {}
+        self.longest = self.total = 0
+        """How many new values a running episode has held at most, and how many all hold now."""
         self._last: Array | None = None
         """Each env's value in its last single step, which the next one often repeats."""
         self._has_last = np.zeros(num_envs, bool)
 
     def moves(self, segments: Segments, before: Array) -> Moves:
         """Look at a block, and change nothing. `before` has the rows that each env had recorded."""
-        rows, given = as_places(self._path, *segments.column(self._path))
+        rows, given = as_places(self._path, *segments.column(self._path), self._fault)
         rows = rows if self._ids else rows.astype(np.int64, copy=False)  # a room may be a bool
         chosen = self._changes(segments, rows, given)
         if not (len(chosen) or len(segments.ended)):
@@ -134,10 +157,15 @@ class RunningPlaces:
         def apply() -> None:
             ended, runs_on = segments.ends.envs + first_env, ends < 0
             for env in ended.tolist() if self._new else ():
-                self._new.pop(env, None)
+                self.total -= len(self._new.pop(env, ()))
             for label, values in news.items():
                 running = self._new.setdefault(envs.item(label), {})
+                self.total -= len(running)
                 deque(map(running.setdefault, values, values.values()), maxlen=0)
+                self.total, self.longest = (
+                    self.total + len(running),
+                    max(self.longest, len(running)),
+                )
             if self._ids:
                 is_logged = runs_on & (ids >= 0)
                 self._log.advance(ended, envs.take(labels[is_logged]), ids[is_logged])

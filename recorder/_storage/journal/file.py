@@ -42,7 +42,7 @@ class JournalledFile(Generic[Note]):
         """By token, from the last synced commit on."""
         self._held: dict[int, bytes] = {}
         """The pages that wait in the journal."""
-        self._end = self._journal_bytes = 0
+        self._end = self.journal_bytes = 0
         self._can_seal = False
         self._is_in_doubt = False
         """Whether a step has failed halfway, so that the files may differ from what we know."""
@@ -94,12 +94,12 @@ class JournalledFile(Generic[Note]):
             token = token_of(pages[0])
             self._notes[token] = note
             record = records.encode(self._token, pages, self._end, view.size, view.appended_crc)
-            append(journal, record, self._journal_bytes)
+            append(journal, record, self.journal_bytes)
             if FileStart.read(fd).token != self._applied_token or size_of(fd) != view.size:
                 raise ForeignWrite
             self._held.update(pages)
             self._token, self._end, self._can_seal = token, view.size, True
-            self._journal_bytes += len(record)
+            self.journal_bytes += len(record)
 
     def sync(self, wait_seconds: float = 0) -> bool:
         """Make all commits survive power loss, and apply them. False if a reader prevents that."""
@@ -182,7 +182,7 @@ class JournalledFile(Generic[Note]):
         if (
             self._is_in_doubt
             or token != self._applied_token
-            or size_of(claim.journal) != self._journal_bytes
+            or size_of(claim.journal) != self.journal_bytes
             or (self._held and size_of(claim.fd) < self._end)
         ):
             self._fall_back()
@@ -226,10 +226,10 @@ class JournalledFile(Generic[Note]):
         self._applied_token = applied_token
         self._token = last.token if last else applied_token
         self._held = pending.pages()
-        self._journal_bytes = last.stop if last else 0
+        self.journal_bytes = last.stop if last else 0
         self._can_seal = last is not None and last.version > 1
-        if size_of(self._claim.journal) > self._journal_bytes:
-            os.ftruncate(self._claim.journal, self._journal_bytes)
+        if size_of(self._claim.journal) > self.journal_bytes:
+            os.ftruncate(self._claim.journal, self.journal_bytes)
             sync(self._claim.journal)  # or power loss could bring back a record without its bytes
 
     def _make_safe(self) -> None:
@@ -251,7 +251,7 @@ class JournalledFile(Generic[Note]):
     def _seal(self, seal: bytes) -> None:
         """Fill in the last record's seal. That needs no room, so it works on a full disk."""
         if self._can_seal:
-            offset = self._journal_bytes - records.SEAL_BYTES
+            offset = self.journal_bytes - records.SEAL_BYTES
             write_at(self._claim.journal, seal + self._applied_token, offset)
 
     def _apply(self) -> None:
@@ -260,17 +260,17 @@ class JournalledFile(Generic[Note]):
         for index in sorted(self._held):
             write_at(fd, self._held[index], index * PAGE)
         self._wait_for(fd)
-        if size_of(journal) != self._journal_bytes:
+        if size_of(journal) != self.journal_bytes:
             raise ForeignWrite
         # Still under the lock: no reader may lay a part of the old journal over the new file.
         os.ftruncate(journal, 0)
-        self._held, self._journal_bytes, self._applied_token = {}, 0, self._token
+        self._held, self.journal_bytes, self._applied_token = {}, 0, self._token
 
     def _compact(self) -> None:
         """While a reader stays for days, fold the records into one now and then."""
-        if self._journal_bytes < 2 * PAGE * len(self._held) + _COMPACT_SLACK:
+        if self.journal_bytes < 2 * PAGE * len(self._held) + _COMPACT_SLACK:
             return
         record = records.encode(self._applied_token, self._held, self._end, self._end, 0)
         sealed = record[: -records.SEAL_BYTES] + records.ALL_SYNCED + self._applied_token
         self._claim.replace_journal(sealed)
-        self._journal_bytes, self._can_seal = len(sealed), True
+        self.journal_bytes, self._can_seal = len(sealed), True

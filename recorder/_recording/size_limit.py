@@ -1,0 +1,117 @@
+"""Share out `max_size`, so that it lasts for a run of unknown length."""
+
+import math
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from recorder._base.errors import InputError, parse_size
+from recorder._data.packing import Judged
+from recorder._data.summary import EpisodeSummary
+from recorder._recording.gaps import Gaps
+from recorder._recording.rules import Best, NonFinite, Vital
+from recorder._storage.file_format import EVALUATION
+from recorder._storage.summaries.datasets import ROW
+
+SUMMARY_ONLY = "episodes have only their summary"
+NOT_RECORDED = "episodes were not recorded"
+
+MIN_SIZE = 10**6
+_ORDINARY, _VITAL = 0.85, 0.95
+"""The shares of the room that ordinary episodes may fill, and that vital ones may."""
+_PACE = math.log2(4 / 3)
+"""Using room at this rate, for each e-fold of the steps, takes a quarter in each doubling."""
+_COMMIT_BYTES = 2**17
+"""About what one commit writes into its journal."""
+_THINNED = "over half of max_size was used, so ordinary episodes were thinned."
+_RESERVE_GONE = "max_size had no room for them, though they were first visits, best or non-finite."
+_FULL = "max_size was used up, so recording stopped."
+
+
+def parse_max_size(value: Any) -> int | None:
+    """The `max_size` argument in bytes."""
+    size = None if value is None else parse_size(value, "max_size")
+    if size is not None and size < MIN_SIZE:
+        raise InputError(f'max_size is {value!r}, which cannot hold a run: expected "1MB" or more.')
+    return size
+
+
+class SizeLimit:
+    """Decides which judged episodes there is room for.
+
+    Every process of a run measures the same folder, so they need not agree on anything.
+    """
+
+    def __init__(self, folder: Path, size: int, gaps: Gaps) -> None:
+        self.folder, self._size, self._gaps = folder, size, gaps
+        self.side_bytes = size // 100
+        """How large this process may let its journal and its log grow."""
+        self._used = self._room = self._waiting = 0
+        self._credit = 0.0
+        """The bytes of ordinary episodes that the steps so far have earned."""
+        self._is_measured = False
+        self._best, self._broken, self._rooms = Best(10), NonFinite(), set[int]()
+
+    def is_vital(self, summary: EpisodeSummary) -> bool:
+        """Count an episode of the run, and say whether it comes before the ordinary ones."""
+        has_new_room = not self._rooms.issuperset(summary.rooms)
+        self._rooms.update(summary.rooms)
+        answers = self._best(summary), self._broken(summary), summary.firsts, has_new_room
+        return any(answers) or isinstance(summary.reason, Vital)
+
+    def note_commit(self) -> None:
+        """What was admitted is on the disk now."""
+        self._waiting, self._is_measured = 0, False
+
+    def admit(self, judged: list[Judged]) -> list[Judged]:
+        """The episodes of one call, with less data or none if room is short."""
+        if not self._is_measured or any(episode for _, episode in judged):
+            self._measure()
+        summary_bytes = sum(bytes_of(summary) for summary, _ in judged)
+        if self._used + self._waiting + summary_bytes > self._room:
+            self._gaps.note(NOT_RECORDED, _FULL, len(judged))
+            return []
+        self._waiting += summary_bytes
+        if 2 * (used := self._used + self._waiting) > self._size:
+            steps = sum(summary.length for summary, _ in judged)
+            share = steps / max(self._gaps.clock(), steps)
+            self._credit += max(_ORDINARY * self._room - used, 0) * _PACE * share
+        return [
+            (summary, episode)
+            if self._fits(summary, episode.nbytes if episode else 0)
+            else (replace(summary, reason=None), None)
+            for summary, episode in judged
+        ]
+
+    def _fits(self, summary: EpisodeSummary, size: int) -> bool:
+        is_vital, used = self.is_vital(summary), self._used + self._waiting
+        if not size:
+            return True
+        fits = used + size <= (_VITAL if is_vital else _ORDINARY) * self._room
+        if fits and not is_vital and 2 * used > self._size:
+            fits = self._credit > 0
+            self._credit -= size * fits
+        if not fits:
+            self._gaps.note(SUMMARY_ONLY, _RESERVE_GONE if is_vital else _THINNED)
+        self._waiting += size * fits
+        return fits
+
+    def _measure(self) -> None:
+        used = writers = 0
+        for folder in (self.folder, self.folder / EVALUATION):
+            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+                for entry in (each for each in entries if each.name.startswith("episodes_")):
+                    with suppress(FileNotFoundError):
+                        used += entry.stat().st_size
+                        writers += entry.name.endswith(".journal")
+        self.side_bytes = self._size // (100 * max(writers, 1))
+        self._room = self._size - writers * (_COMMIT_BYTES + 2 * self.side_bytes)
+        self._used, self._is_measured = used, True
+
+
+def bytes_of(summary: EpisodeSummary) -> int:
+    """About how much a summary adds to a file."""
+    firsts = sum(map(len, summary.firsts.values()))
+    return ROW.itemsize + 8 * len(summary.stats) + 16 * len(summary.rooms) + 48 * firsts
