@@ -147,7 +147,6 @@ class Keeper:
         """If this is set, it gets what `store` would raise."""
         self.due_at = 0.0
         """When a hook should call `store`, even if no episode has ended."""
-        self.commits_every_episode = False
         self.pid, self.is_open = os.getpid(), True
         self._keeps_unfinished = options.keep_unfinished
         self._columns: set[str] = set()

@@ -1,7 +1,6 @@
 """`RecordEnv`: record one env, beneath anybody's preprocessing."""
 
 import copy
-import multiprocessing
 import os
 import time
 from collections.abc import Sequence
@@ -28,7 +27,7 @@ from recorder._recording.columns import (
     as_flag,
     warn_of_preprocessing,
 )
-from recorder._recording.episode_buffer import EpisodeBuffer
+from recorder._recording.episode_buffer import EpisodeBuffer, Row
 from recorder._recording.infos import as_whole
 from recorder._recording.judge import Judge
 from recorder._recording.keeper import Keeper, Options
@@ -39,6 +38,12 @@ from recorder._storage.rank_file import RankFile
 
 # Where a RecordEnv stands. It stays STEPPING if an error or Ctrl-C comes before a row is stored.
 NEW, RECORDING, STEPPING, ENDED, IDLE = range(5)
+
+Reset = tuple[EpisodeBuffer, Start]
+_AFTER_THE_END = (
+    "Steps between the end of an episode and the next reset() are not recorded. "
+    "If the env resets itself, put the recorder beneath the wrapper that does so."
+)
 
 
 class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -111,42 +116,16 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         """Reset the env. An episode that this cuts short is recorded as truncated."""
-        if self._episode is None or self._episode.keeper.pid != os.getpid():
-            self._episode = self._open()
-        elif self._episode.length:
-            self._end(self._episode, terminated=False, truncated=True, cut_short=True)
-        self._state = IDLE
-        state = note_state(self.env.unwrapped) if seed is None else None
-        start = Start(as_whole(seed), None, note_options(options), state)
-        result = observation, info = self.env.reset(seed=seed, options=options)
-        if info or seed is not None:
-            start = start.with_reported(self._seed_in(info), as_whole(info.get(ROOM)))
-        if info and self._columns.infos.keys:
-            start = start._replace(infos=self._columns.infos.of_reset(info))
-        if (spaces := (self.observation_space, self.action_space)) != self._spaces:
-            self._describe(self._episode, spaces)
-        self._episode.begin(self._columns.observations.copy(observation), start)
-        self._state = RECORDING
+        start = self._before_reset(seed, options)
+        result = self.env.reset(seed=seed, options=options)
+        self._after_reset(start, result)
         return result
 
     def step(self, action: Any) -> Any:
         """Step the env, and record the transition."""
-        episode = self._episode
-        if self._state != RECORDING or episode is None:
-            return self._step_unrecorded(action)
-        taken = self._columns.actions.copy(action)
-        self._state = STEPPING
-        result = observation, reward, terminated, truncated, info = self.env.step(action)
-        if type(terminated) is not bool or type(truncated) is not bool:
-            terminated = as_flag(terminated, "terminated", episode.length)
-            truncated = as_flag(truncated, "truncated", episode.length)
-        episode.add(taken, observation, reward, info)
-        if terminated or truncated:
-            self._end(episode, terminated, truncated, cut_short=False)
-        else:
-            self._state = RECORDING
-            if time.monotonic() >= episode.keeper.due_at:
-                episode.keeper.store()
+        taken = self._before_step(action)
+        result = self.env.step(action)
+        self._after_step(taken, result)
         return result
 
     def close(self) -> None:
@@ -158,13 +137,62 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         finally:
             super().close()
 
+    def _before_step(self, action: Any) -> Row | None:
+        """Our copy of the action, or None if this step is not recorded."""
+        if self._state == RECORDING:
+            taken = self._columns.actions.copy(action)
+            self._state = STEPPING
+            return taken
+        if self._state == NEW:
+            raise ResetNeeded("Call reset() before step(): the recorder saw no first frame.")
+        if self._episode and self._state == STEPPING:
+            self._warn("lost", LOST_STEP)
+            self._end(self._episode, terminated=False, truncated=True, cut_short=True)
+        elif self._episode and self._state == ENDED:
+            self._warn("ended", _AFTER_THE_END)
+        self._state, self._columns.annotations = IDLE, {}
+        return None
+
+    def _after_step(self, taken: Row | None, result: Any) -> None:
+        episode = self._episode
+        if taken is None or episode is None:
+            return
+        observation, reward, terminated, truncated, info = result
+        if type(terminated) is not bool or type(truncated) is not bool:
+            terminated = as_flag(terminated, "terminated", episode.length)
+            truncated = as_flag(truncated, "truncated", episode.length)
+        episode.add(taken, observation, reward, info)
+        if terminated or truncated:
+            self._end(episode, terminated, truncated, cut_short=False)
+        else:
+            self._state = RECORDING
+            if time.monotonic() >= episode.keeper.due_at:
+                episode.keeper.store()
+
+    def _before_reset(self, seed: int | None, options: dict[str, Any] | None) -> Reset:
+        if self._episode is None or self._episode.keeper.pid != os.getpid():
+            self._episode, self._spaces = self._open(), None
+        elif self._episode.length:
+            self._end(self._episode, terminated=False, truncated=True, cut_short=True)
+        self._state = IDLE
+        state = note_state(self.env.unwrapped) if seed is None else None
+        return self._episode, Start(as_whole(seed), None, note_options(options), state)
+
+    def _after_reset(self, before: Reset, result: Any) -> None:
+        (episode, start), (observation, info) = before, result
+        if info or start.seed is not None:
+            start = start.with_reported(self._seed_in(info), as_whole(info.get(ROOM)))
+        if info and self._columns.infos.keys:
+            start = start._replace(infos=self._columns.infos.of_reset(info))
+        if (spaces := (self.observation_space, self.action_space)) != self._spaces:
+            self._describe(episode, spaces)
+        episode.begin(self._columns.observations.copy(observation), start)
+        self._state = RECORDING
+
     def _open(self) -> EpisodeBuffer:
         rules = [_own_copy(rule) for rule in self._options.rules()]
         keeper = _claim_file(self._folder, self._options)
         keeper.serve(self, rules)
-        self._spaces = None
-        # A worker ends without running any exit handler, so nothing may wait in its memory.
-        keeper.commits_every_episode = multiprocessing.parent_process() is not None
         self._judge = Judge(rules, keeper.errors.append)
         return EpisodeBuffer(keeper, self._columns, 0)
 
@@ -191,22 +219,6 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         if seed is None or getattr(self.env.unwrapped, "np_random_seed", None) == seed:
             return seed
         return seed if any(isinstance(each, SeedEachEpisode) for each in layers(self.env)) else None
-
-    def _step_unrecorded(self, action: Any) -> Any:
-        """A step of a copy, or after the end of an episode, or after one that was lost."""
-        if self._state == NEW:
-            raise ResetNeeded("Call reset() on RecordEnv before step(): it saw no first frame.")
-        if self._episode and self._state == STEPPING:
-            self._warn("lost", LOST_STEP)
-            self._end(self._episode, terminated=False, truncated=True, cut_short=True)
-        elif self._episode and self._state == ENDED:
-            self._warn(
-                "ended",
-                "Steps between the end of an episode and the next reset() are not recorded. "
-                "If the env resets itself, put RecordEnv beneath the wrapper that does so.",
-            )
-        self._state, self._columns.annotations = IDLE, {}
-        return self.env.step(action)
 
 
 def _own_copy(rule: KeepRule) -> KeepRule:

@@ -81,6 +81,24 @@ class RecordEpisodes(VectorWrapper):
         first_env = whole_number(first_env, "first_env")
         envs, self._keeper = range(first_env, first_env + env.num_envs), slicer.keeper
         earlier = _earlier_lumps(slicer, envs)
+        self._study(env, info_keys, autoreset_mode, columns, observations=observations)
+        for lump in earlier:
+            lump.cut_short(range(len(lump.envs)), self._judge)
+            self._keeper.sources.remove(lump)
+        self._keeper.describe(envs.start, self._recipes)
+        self._episodes = VectorBuffer(slicer, envs, self._columns, self._dialect)
+        super().__init__(env)  # last, or Gymnasium 1.2.0 closes an env that was refused
+
+    def _study(
+        self,
+        env: Any,
+        info_keys: Sequence[str],
+        autoreset_mode: Any,
+        columns: ColumnMaker | None,
+        *,
+        observations: bool,
+    ) -> None:
+        """Learn how `env` resets and what it gives, or raise if it cannot be recorded."""
         self._mode = autoreset_of(env, autoreset_mode)
         is_same_step = self._mode == SAME_STEP
         self._dialect = dialect_of(env, is_same_step=is_same_step)
@@ -100,14 +118,8 @@ class RecordEpisodes(VectorWrapper):
         """This stays true if an error or Ctrl-C comes before a step is recorded."""
         self._was_reset, self._num_steps, self._warn = False, 0, WarnOnce()
         warn_of_preprocessing(env)
-        recipes = recipes_of(env)
-        self._columns.warn_if_lost(recipes)
-        for lump in earlier:
-            lump.cut_short(range(len(lump.envs)), self._judge)
-            self._keeper.sources.remove(lump)
-        self._keeper.describe(envs.start, recipes)
-        self._episodes = VectorBuffer(slicer, envs, self._columns, self._dialect)
-        super().__init__(env)  # last, or Gymnasium 1.2.0 closes an env that was refused
+        self._recipes = recipes_of(env)
+        self._columns.warn_if_lost(self._recipes)
 
     def annotate(self, **columns: Any) -> None:
         """Add `[envs, ...]` arrays, such as the learner's values, to the row of the next step."""
@@ -115,16 +127,58 @@ class RecordEpisodes(VectorWrapper):
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         """Reset the envs. An episode that this cuts short is recorded as truncated."""
+        before = self._before_reset(seed, options)
+        result = self.env.reset(seed=seed, options=options)
+        self._after_reset(before, result)
+        return result
+
+    def step(self, actions: Any) -> Any:
+        """Step the envs, and record the transitions."""
+        before = self._before_step(actions)
+        result = self.env.step(actions)
+        self._after_step(before, result)
+        return result
+
+    def close(self, **kwargs: Any) -> None:
+        """Close the env. The recorder stays open, and its owner closes it."""
+        self._episodes.is_closed = True
+        super().close(**kwargs)
+
+    def _before_step(self, actions: Any) -> tuple[dict[str, Array], dict[int, Start]]:
+        """Our copy of the actions, and the starts of the envs that this step will reset."""
+        if not self._was_reset:
+            raise ResetNeeded("Call reset() before step(): the recorder saw no first frame.")
+        self._catch_up()
+        taken = self._columns.actions.copy(actions)
+        if self._takes_one_action:
+            taken = self._columns.actions.as_batch(taken)
+        noted = self._resets.before_autoreset(self._between) if self._mode == NEXT_STEP else {}
+        self._is_stepping = True
+        return taken, noted
+
+    def _after_step(self, before: tuple[dict[str, Array], dict[int, Start]], result: Any) -> None:
+        self._num_steps += 1
+        try:
+            self._record(*before, result)
+        except InputError as error:
+            raise InputError(f"At step {self._num_steps - 1} of the vector env, {error}") from None
+        self._keeper.store()
+
+    def _before_reset(self, seed: Any, options: Any) -> tuple[Array, bool, dict[int, Start]]:
+        """The envs that are to be reset, whether others may be too, and their starts."""
         self._catch_up()
         chosen = chosen_envs(options, self.num_envs)  # the env removes that option
         may_ignore_mask = not self._resets.has_single_envs and "reset_mask" in (options or {})
         noted = self._resets.before_reset(np.flatnonzero(chosen).tolist(), seed, options)
         self._is_stepping = True
-        result = self.env.reset(seed=seed, options=options)
+        return chosen, may_ignore_mask, noted
+
+    def _after_reset(self, before: tuple[Array, bool, dict[int, Start]], result: Any) -> None:
+        chosen, may_ignore_mask, noted = before
         observations, info = self._columns.observations.copy(result[0]), batched(result[1])
         with Uninterrupted():
-            for path, before in self._episodes.observations.items() if may_ignore_mask else ():
-                chosen |= (before != observations[path]).reshape(len(chosen), -1).any(axis=1)
+            for path, last in self._episodes.observations.items() if may_ignore_mask else ():
+                chosen |= (last != observations[path]).reshape(len(chosen), -1).any(axis=1)
             envs = np.flatnonzero(chosen).tolist()
             self._episodes.cut_short(envs, self._judge)
             self._dialect.reset(chosen, info)
@@ -133,35 +187,8 @@ class RecordEpisodes(VectorWrapper):
             self._was_reset = True
             self._move_on(observations, envs, info, noted)
             self._keeper.store()
-        return result
 
-    def step(self, actions: Any) -> Any:
-        """Step the envs, and record the transitions."""
-        if not self._was_reset:
-            raise ResetNeeded(
-                "Call reset() on RecordEpisodes before step(): it saw no first frame."
-            )
-        self._catch_up()
-        taken = self._columns.actions.copy(actions)
-        if self._takes_one_action:
-            taken = self._columns.actions.as_batch(taken)
-        noted = self._resets.before_autoreset(self._between) if self._mode == NEXT_STEP else {}
-        self._is_stepping = True
-        result = self.env.step(actions)
-        self._num_steps += 1
-        try:
-            self._record(taken, result, noted)
-        except InputError as error:
-            raise InputError(f"At step {self._num_steps - 1} of the vector env, {error}") from None
-        self._keeper.store()
-        return result
-
-    def close(self, **kwargs: Any) -> None:
-        """Close the env. The recorder stays open, and its owner closes it."""
-        self._episodes.is_closed = True
-        super().close(**kwargs)
-
-    def _record(self, arrays: dict[str, Array], result: Any, noted: dict[int, Start]) -> None:
+    def _record(self, arrays: dict[str, Array], noted: dict[int, Start], result: Any) -> None:
         """Add one step to the running episodes. If it is refused, they end before it."""
         columns, dialect = self._columns, self._dialect
         observation, rewards, terminated, truncated, info = result
