@@ -9,13 +9,15 @@ from recorder._reading.run import Run, open_run
 from recorder._recording.record_env import RecordEnv
 from recorder._recording.record_episodes import RecordEpisodes
 from recorder._recording.recorder import Recorder
-from recorder._recording.rules import Best, FirstVisit, NonFinite, Novelty
+from recorder._recording.rules import Best, Every, FirstVisit, NonFinite, Novelty
+from recorder._recording.wrap import wrap
 
 __all__ = [
     "Best",
     "Episode",
     "EpisodeEnd",
     "EpisodeSummary",
+    "Every",
     "FirstVisit",
     "FormatError",
     "NonFinite",
@@ -27,4 +29,5 @@ __all__ = [
     "SeedEachEpisode",
     "follow",
     "open_run",
+    "wrap",
 ]

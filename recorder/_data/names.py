@@ -16,6 +16,8 @@ MAX_AXES = 32  # HDF5's limit
 FINAL_OBSERVATION = "final_observation"
 ROOM = "room"
 INFOS = "infos/"
+OUTCOME = "final."
+"""How the names of the stats begin that `wrap` takes from an episode's last info."""
 ACTION_DTYPES = "action_dtypes"
 """For each row, the dtype in which the env got the action. Only if that has changed."""
 OBSERVATION_DIGEST = "observation_crc32"

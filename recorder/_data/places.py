@@ -28,11 +28,12 @@ Fault = Callable[[Exception, str, int], None]
 """Raises an error, or counts so many of what it costs."""
 
 
-def _refuse(error: Exception, what: str, number: int) -> None:
+def refuse(error: Exception, what: str, number: int) -> None:
+    """The `Fault` of a hook that forgives nothing."""
     raise error
 
 
-def as_places(path: str, rows: Array, known: Any, fault: Fault = _refuse) -> tuple[Array, Any]:
+def as_places(path: str, rows: Array, known: Any, fault: Fault = refuse) -> tuple[Array, Any]:
     """Rows as whole numbers, booleans or text, or flat vectors of those, and which of them count.
 
     A row with a NaN or a float past int64 is no place. It must not stop a training that diverges.
@@ -72,7 +73,7 @@ def as_python(rows: Array) -> list[Any]:
     return list(rows.tolist() if rows.ndim == 1 else zip(*rows.T.tolist(), strict=True))
 
 
-def as_place(path: str, row: Array, fault: Fault = _refuse) -> Any:
+def as_place(path: str, row: Array, fault: Fault = refuse) -> Any:
     """`as_places` for one row, as a Python value, or None if it is no place.
 
     >>> as_place("cell", np.array([3.0, -4.0])), as_place("cell", np.array(np.nan))

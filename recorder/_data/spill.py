@@ -68,7 +68,7 @@ class ChunkStore:
         return store
 
     def __init__(self, directory: Path) -> None:
-        self.users = 0
+        self.users, self._key = 0, (os.getpid(), directory)
         self.free_slots: list[int] = []
         self.directory = directory
         self._file: IO[bytes] | None = None
@@ -111,7 +111,7 @@ class ChunkStore:
         """Delete the temporary file, if this was its last writer."""
         self.users -= 1
         if not self.users:
-            self._stores.pop((os.getpid(), self.directory), None)
+            self._stores.pop(self._key, None)
             self._unsynced = []
             if self._file:
                 self._file.close()

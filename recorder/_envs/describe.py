@@ -17,9 +17,22 @@ from recorder._envs.recipe import GymnasiumRecipe
 from recorder._envs.spaces import AnySpace, SpaceColumns, describe_space
 from recorder._storage.json_values import exact_json
 
-_TRANSPARENT = ("RecordEpisodeStatistics", "RecordEpisodes", "RecordVideo", "HumanRendering")
+_TRANSPARENT = (
+    "RecordEpisodeStatistics",
+    "RecordEpisodes",
+    "WrappedVectorEnv",
+    "RecordVideo",
+    "HumanRendering",
+)
 """Wrappers that change nothing that an agent sees."""
-_NOT_REPLAYED = (*_TRANSPARENT, "RecordEnv", "Monitor", "RenderCollection", "SeedEachEpisode")
+_NOT_REPLAYED = (
+    *_TRANSPARENT,
+    "RecordEnv",
+    "WrappedEnv",
+    "Monitor",
+    "RenderCollection",
+    "SeedEachEpisode",
+)
 
 
 def layers(env: Any) -> Iterator[Any]:

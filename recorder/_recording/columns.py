@@ -13,6 +13,7 @@ from recorder._data import names
 from recorder._data.codecs import DIGEST_DTYPES, observation_digest
 from recorder._data.names import Flat, check_storable, flatten
 from recorder._data.packing import Details
+from recorder._data.places import Fault, refuse
 from recorder._envs.describe import layers
 from recorder._envs.recipe import Recipe
 from recorder._envs.spaces import PLAIN_TYPES, AnySpace, SpaceColumns
@@ -54,6 +55,8 @@ class WrapperColumns:
             )
         self.infos = InfoColumns(info_keys)
         self.maker = maker
+        self.fault: Fault = refuse
+        """Gets the errors of `maker`."""
         self.annotations: dict[str, Array] = {}
         """What `annotate` has given for the next step."""
         self.expected = {path for paths in self.infos.paths.values() for path in paths}
@@ -62,6 +65,9 @@ class WrapperColumns:
         self.stores_observations = stores_observations
         self._warn = WarnOnce()
         self.use_spaces(observation_space, action_space)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"fault": refuse}
 
     def use_spaces(self, observation_space: AnySpace, action_space: AnySpace) -> None:
         """Expect values of these spaces from now on."""
@@ -92,6 +98,14 @@ class WrapperColumns:
             return {names.OBSERVATION_DIGEST: np.array(self._digest(observations), np.uint32)}
         digests = (self._digest(row_of(observations, env)) for env in range(envs))
         return {names.OBSERVATION_DIGEST: np.fromiter(digests, np.uint32, envs)}
+
+    def made(self, observation: Any, info: Any, envs: int | None = None) -> dict[str, Array]:
+        """What the user's `columns` function makes of a step, checked and copied."""
+        try:
+            return self.own(self.maker(observation, info), "columns", envs) if self.maker else {}
+        except Exception as error:
+            self.fault(error, "steps lack the values of `columns`", envs or 1)
+            return {}
 
     def own(self, given: Any, label: str, envs: int | None = None) -> dict[str, Array]:
         """Checked copies of the user's own columns: a batch for so many `envs`, or else one row."""

@@ -70,6 +70,7 @@ class EpisodeBuffer:
         self.begin({}, Start())
         keeper.sources.append(self)
         keeper.expected |= columns.expected
+        keeper.has_wrapper = True
         _buffers.add(self)
 
     def count_running(self) -> int:
@@ -108,6 +109,7 @@ class EpisodeBuffer:
             with Uninterrupted():
                 self._add_stats()
                 self._compress()
+                self._limit_places()
 
     def end(self, judge: Judge, terminated: bool, truncated: bool, *, cut_short: bool) -> None:
         """End the episode at its last observation, and queue it. Signals must be held back."""
@@ -131,7 +133,7 @@ class EpisodeBuffer:
         if info:
             columns.infos.pick_row(info, row)
         if columns.maker:
-            row |= columns.own(columns.maker(observation, info), "columns")
+            row |= columns.made(observation, info)
         if columns.annotations:
             row, columns.annotations = row | columns.annotations, {}
         for path, array in row.items():
@@ -139,7 +141,8 @@ class EpisodeBuffer:
                 self._admit(row)
                 break
         try:
-            places = [(path, as_place(path, row[path])) for path in self._places if path in row]
+            fault = self.keeper.gaps.fault
+            places = [(p, as_place(p, row[p], fault)) for p in self._places if p in row]
         except InputError as error:
             raise InputError(f"At step {self.length}, {error}") from None
         self._rows.append(row)
@@ -223,6 +226,14 @@ class EpisodeBuffer:
             column = self.keeper.stats[name].column
             if rows := [row[column] for row in self._rows if column in row]:
                 self._stats[name] = stat.plus(np.zeros(len(rows), np.intp), np.array(rows))
+
+    def _limit_places(self) -> None:
+        for path in self._tracked:
+            count = len(self._reached[path])
+            self.keeper.tracker.check_running(path, count, count)
+            if path in self.keeper.tracker.stopped and path != ROOM:
+                self._places = [each for each in self._places if each != path]
+                del self._reached[path]
 
     def _compress(self) -> EpisodePacker:
         """Move the rows from the list into the episode's packer, and return that."""

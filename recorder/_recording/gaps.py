@@ -19,6 +19,7 @@ class Gaps:
         """Gives the step of the job."""
         self.has_news = False
         """Whether a gap has opened that the file does not know of at all."""
+        self.last_cause = ""
         self._waiting: list[Gap] = []
         self._causes: dict[object, str] = {}
         self._known: set[tuple[str, str]] = set()
@@ -54,7 +55,8 @@ class Gaps:
                 place = f" ({frames[-1][0].co_filename}, line {frames[-1][1]})" if frames else ""
                 said = str(error) if is_system else text + place
                 logger.warning("Recording met an error, and training goes on. %s", said)
-        return self._causes[key]
+        self.last_cause = self._causes[key]
+        return self.last_cause
 
     def added_to(self, stored: list[Gap]) -> list[Gap]:
         """The gaps of a header, with those that waited. It is the same list if none did."""

@@ -55,7 +55,7 @@ class Judge:
         outer, rollback.steps = rollback.steps, []
         try:
             for at, summary in enumerate(summaries):
-                if summary.length and (answers := self._ask(summary)):
+                if summary.length and (answers := self.ask(summary)):
                     reason = "; ".join(answer for answer in answers if isinstance(answer, str))
                     if any(isinstance(answer, Vital) for answer in answers):
                         reason = Vital(reason)
@@ -72,7 +72,8 @@ class Judge:
         self.watch.count(len(judged))
         return judged
 
-    def _ask(self, summary: EpisodeSummary) -> list[Any]:
+    def ask(self, summary: EpisodeSummary) -> list[Any]:
+        """The answers of the rules that want an episode."""
         answers = []
         for rule in self.rules:
             try:

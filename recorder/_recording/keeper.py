@@ -5,15 +5,17 @@ import logging
 import os
 import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError, logger, whole_number
+from recorder._base.errors import FormatError, InputError, logger, whole_number
+from recorder._base.files import make_folder
 from recorder._base.launcher import launcher_place
 from recorder._data.codecs import codec_named
 from recorder._data.names import INFOS, under
@@ -150,12 +152,33 @@ class Keeper:
         self.pid, self.is_open = os.getpid(), True
         self._keeps_unfinished = options.keep_unfinished
         self._columns: set[str] = set()
-        self._committed_at, self._retry_at = time.monotonic(), 0.0
+        self._committed_at, self.retry_at = time.monotonic(), 0.0
         self._failure, self._waiting_bytes = "", 0
         """Why the last `store` failed, and how much has been queued since one worked."""
         self._last = EpisodeSummary()
         if not gaps:
             self.gaps.clock = self._implied_step
+
+    @classmethod
+    def in_free_file(
+        cls,
+        folder: Path,
+        header: Header,
+        options: Options,
+        gaps: Gaps | None = None,
+        avoid: Container[int] = (),
+    ) -> Self:
+        """Open the file of the header's rank if it is free, and else the first one that is.
+
+        With `resume`, a file is free unless a live recorder has it.
+        """
+        make_folder(folder)
+        taken = (FileExistsError, BlockingIOError, *([FormatError] if header.clock else []))
+        ranks = (n for n in itertools.chain([header.rank], itertools.count()) if n not in avoid)
+        while True:
+            with suppress(*taken):
+                mine = replace(header, rank=next(ranks))
+                return cls(folder, mine, options, gaps=gaps, if_free=True)
 
     def serve(self, hook: object, rules: list[KeepRule]) -> None:
         """Show `rules` the earlier episodes, and close at exit or when `hook` is collected."""
@@ -194,9 +217,13 @@ class Keeper:
                 if name.startswith(INFOS):
                     fix = f"give the wrapper info_keys=[{name.split('/')[1]!r}]"
                 said = f"{argument} names {name!r}, but the columns are {', '.join(types)}: {fix}."
-                self.gaps.fault(InputError(said))
+                self.gaps.fault(InputError(said), "stat or tracked column had no values")
         for name, stat in self.stats.items():
-            check_stat(name, stat.column, types)
+            try:
+                check_stat(name, stat.column, types)
+            except InputError as error:
+                self.gaps.fault(error, "stat had no values")
+                self.stats[name] = stat._replace(column="")
         self.tracker.paths(types)
         self._columns.update(types)
 
@@ -230,7 +257,7 @@ class Keeper:
         self.check_open()
         writer, now = self.writer, time.monotonic()
         self.due_at = now + _LOOK_SECONDS
-        if now < self._retry_at:
+        if now < self.retry_at:
             return
         errors, self.errors[:] = self.errors[:1], []
         try:
@@ -253,7 +280,7 @@ class Keeper:
             if not self.on_failure:
                 error.add_note(TAKEN_IN)
                 raise
-            self._retry_at = now + (time.monotonic() - now) / SHARE
+            self.retry_at = now + (time.monotonic() - now) / SHARE
             self.on_failure(error)
 
     def close(self) -> None:

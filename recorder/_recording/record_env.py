@@ -14,7 +14,6 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.error import ResetNeeded
 
 from recorder._base.errors import FormatError, WarnOnce, logger
-from recorder._base.files import make_folder
 from recorder._data.names import ROOM
 from recorder._data.summary import KeepRule
 from recorder._envs.describe import layers, recipe_of, refuse_outdated
@@ -31,8 +30,8 @@ from recorder._recording.episode_buffer import EpisodeBuffer, Row
 from recorder._recording.infos import as_whole
 from recorder._recording.judge import Judge
 from recorder._recording.keeper import Keeper, Options
-from recorder._recording.rules import Best, NonFinite, Novelty
-from recorder._storage.file_format import rank_path
+from recorder._recording.rules import OUR_RULES
+from recorder._storage.file_format import files_in
 from recorder._storage.journal.interrupts import Uninterrupted
 from recorder._storage.rank_file import RankFile
 
@@ -223,41 +222,27 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 def _own_copy(rule: KeepRule) -> KeepRule:
     """A copy of one of our rules, since they count. Envs are often made from one dict."""
-    return copy.deepcopy(rule) if type(rule) in (Novelty, Best, NonFinite) else rule
+    return copy.deepcopy(rule) if type(rule) in OUR_RULES else rule
 
 
 def _claim_file(folder: Path, options: Options) -> Keeper:
-    """Open the file with the lowest rank that is free, unless the options name a rank.
-
-    With `resume`, a file is free unless another recorder has it open.
-    """
+    """Open the file with the lowest rank that is free, unless the options name a rank."""
     options = replace(options, num_ranks=options.num_ranks or 0)
     if options.rank is not None:
         return Keeper(folder, options.header(1), options)
-    make_folder(folder)
-    if not options.resume:
-        _warn_if_late(folder)
-    rank = 0
-    while True:
-        path = rank_path(folder, rank)
-        if options.resume or not path.exists():
-            # Making a folder is atomic over all hosts, also where locks are not.
-            reservation = path.with_name(f".{path.name}.claim")
-            with suppress(FileExistsError, BlockingIOError):
-                reservation.mkdir()
-                try:
-                    return Keeper(folder, replace(options, rank=rank).header(1), options)
-                finally:
-                    reservation.rmdir()
-        rank += 1
+    earlier = files_in(folder)
+    keeper = Keeper.in_free_file(folder, replace(options, rank=0).header(1), options)
+    if earlier and keeper.writer.header.rank not in earlier:
+        _warn_if_late(earlier[min(earlier)])
+    return keeper
 
 
-def _warn_if_late(folder: Path) -> None:
+def _warn_if_late(path: Path) -> None:
     with suppress(OSError, FormatError):
-        if len(RankFile.read(rank_path(folder, 0)).table):
+        if len(RankFile.read(path).table):
             logger.warning(
                 "%s has episodes already. This env counts its steps from 0, as if it had played "
-                "beside them, which skews the job's steps and the first visits. If it is for "
-                "evaluation or for another experiment, give it a folder of its own.",
-                folder,
+                "beside them, which skews the job's steps and the first visits. Give it a folder "
+                "of its own, or record with recorder.wrap, which has one clock for all envs.",
+                path.parent,
             )

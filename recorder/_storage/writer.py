@@ -1,5 +1,6 @@
 """Append judged episodes to one rank's file, a commit at a time."""
 
+import errno
 import functools
 import io
 import itertools
@@ -39,6 +40,8 @@ from recorder._storage.summaries.datasets import (
 )
 from recorder._storage.summaries.log import LogWriter
 from recorder._storage.summaries.tracks import update_track
+
+_FEWER_FILES = "Raise ulimit -n, or use recorder.wrap, whose envs share one file"
 
 
 class _Stored(NamedTuple):
@@ -85,6 +88,8 @@ class RankWriter:
             claim = Claim(path.resolve(), image, resume=resume, if_free=if_free)
             self._file = JournalledFile(claim, lambda file: self._read_earlier(file, path))
         except OSError as error:
+            if error.errno == errno.EMFILE:
+                error.strerror = f"{error.strerror}. {_FEWER_FILES}"
             raise with_filename(error, path) from None
         try:
             self.header = self._resumed(header)
@@ -116,11 +121,16 @@ class RankWriter:
 
     def describe_lump(self, first_env: int, num_envs: int, recipe: dict[str, Any]) -> None:
         """Say, with the next commit, what plays in these envs from now on."""
-        envs = range(first_env, first_env + num_envs)
-        text = exact_json(recipe)
-        if any(exact_json(other) != text for other in self.header.recipes(envs, self.kept)):
-            lump = {"first_env": first_env, "num_envs": num_envs, "first_episode": self.kept}
-            self.amend_header(lumps=[*self.header.lumps, {**lump, "recipe": recipe}])
+        lumps, text = self.header.lumps, exact_json(recipe)
+        earlier = self.header.recipes(range(first_env, first_env + num_envs), self.kept)
+        if all(exact_json(other) == text for other in earlier):
+            return
+        lump = {"first_env": first_env, "num_envs": num_envs, "first_episode": self.kept}
+        last = lumps[-1] if lumps and not any(earlier) else None
+        is_next = last and last["first_env"] + last["num_envs"] == first_env
+        if last and is_next and exact_json(last["recipe"]) == text:  # envs that come one by one
+            lumps, lump = lumps[:-1], last | {"num_envs": last["num_envs"] + num_envs}
+        self.amend_header(lumps=[*lumps, {**lump, "recipe": recipe}])
 
     def amend_header(self, **changes: Any) -> None:
         """Change fields of the header with the next commit."""
@@ -185,6 +195,10 @@ class RankWriter:
             self._file.sync()
             self._pace.note_sync(self._file.sync_seconds)
             self._backlog.release(self._file.safe_note.total)
+
+    def find_file(self) -> Path | None:
+        """Where the file is now, even in a moved folder. None if it is lost to this writer."""
+        return self._file.find()
 
     def close(self) -> None:
         """Commit and sync, and give up the file even if that fails."""

@@ -42,7 +42,7 @@ class Tracker:
     """The values that the finished episodes of one file have reached in its tracked columns."""
 
     def __init__(self, names: list[str], seen: Mapping[str, Iterable[Any]], gaps: Gaps) -> None:
-        self.names, self._gaps = names, gaps
+        self.names, self._gaps, self._unfit = names, gaps, set[str]()
         self.ids = defaultdict(lambda: ValueIds(()), {p: ValueIds(v) for p, v in seen.items()})
         self.stopped = {
             path for path, ids in self.ids.items() if len(ids.values) >= places.MAX_VALUES
@@ -50,18 +50,20 @@ class Tracker:
         """The columns that have had too many values, and are not tracked any further."""
 
     def paths(self, types: Mapping[str, ColumnType]) -> list[str]:
-        """The tracked columns among `types`. Raises if one cannot hold places."""
+        """The tracked columns among `types`. It is a fault if one cannot hold places."""
         masks = set(map(mask_path, types))
         covered = dict.fromkeys(path for name in self.names for path in under(types, name))
         paths = [path for path in covered if path not in masks]
         for path in paths:
             dtype, shape = types[path]
-            if dtype.kind == "c" or math.prod(shape) > MAX_COMPONENTS:
-                raise InputError(
+            if path not in self._unfit and (dtype.kind == "c" or math.prod(shape) > MAX_COMPONENTS):
+                error = InputError(
                     f"track names {path!r}, which has {dtype} rows of shape {shape}, expected up "
                     f"to {MAX_COMPONENTS} whole numbers or texts: track a coarser column."
                 )
-        return paths
+                self._gaps.fault(error, "tracked column was given up")
+                self._unfit.add(path)
+        return [path for path in paths if path not in self._unfit]
 
     def visits_of(self, reached: Mapping[str, Reached], paths: list[str]) -> tuple[Firsts, Visits]:
         """The first visits and the visits of a single episode that has `reached` these values."""

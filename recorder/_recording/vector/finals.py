@@ -17,6 +17,10 @@ from recorder._recording.vector.vector_buffer import Finals
 _OF_THE_END = {
     prefix + key for key in (*FINAL_OBSERVATION_KEYS, "final_info") for prefix in ("", "_")
 }
+_REUSED_INFO = (
+    "The env seems to reuse its info dict, which same-step autoreset overwrites, so last rows "
+    "lack the info's values. Record each single env, with wrap or RecordEnv, to get them."
+)
 
 
 class SameStepFinals:
@@ -71,14 +75,11 @@ class SameStepFinals:
                     "each episode lacks the values of info_keys and columns.",
                 )
         final = batched(info.get("final_info", {}))
-        if self._doubts_infos and final and is_used:
+        if self._doubts_infos and final:
             first = {key: value for key, value in info.items() if key not in _OF_THE_END}
             if all(_is_same(final, first, index) for index in ended):
-                self._warn(
-                    "dict",
-                    "The env seems to reuse its info dict, which same-step autoreset overwrites, "
-                    "so last rows lack the info's values. Record with RecordEnv to get them.",
-                )
+                if is_used:
+                    self._warn("dict", _REUSED_INFO)
                 return {}
             self._doubts_infos = False
         return final
@@ -158,6 +159,8 @@ class StepResults:
         self._columns, self._num_envs = columns, env.num_envs
         self._finals = SameStepFinals(env.unwrapped, columns.observations) if is_same_step else None
         self._warn = WarnOnce()
+        self.last_info: Mapping[str, Any] = {}
+        """The batched infos with which the episodes of the last step have ended."""
 
     def read(
         self,
@@ -171,7 +174,7 @@ class StepResults:
 
         `raw` is what the env returned as observations, and `batches` is our copy of that.
         """
-        columns = self._columns
+        columns, self.last_info = self._columns, info
         sparse: Sparse = {}
         finals = functools.partial(row_of, batches)
         if self._finals and ended:
@@ -191,7 +194,7 @@ class StepResults:
         has_ended = np.zeros(len(valid), bool)
         has_ended[ended] = True
         is_used = columns.maker or any(key in info for key in columns.infos.paths)
-        last_info = self._finals.info(info, ended, is_used=bool(is_used))
+        self.last_info = last_info = self._finals.info(info, ended, is_used=bool(is_used))
         is_lacking = lacks_last_info(info, last_info)
         if _is_for_all_envs(last_info):
             info = last_info
@@ -211,8 +214,7 @@ class StepResults:
         space, maker = self._columns.observations, self._columns.maker
         if maker and given.any():
             observations = raw if space.left_out else snapshot(space.nest(batches))
-            own = self._columns.own(maker(observations, info), "columns", len(given))
-            for path, values in own.items():
+            for path, values in self._columns.made(observations, info, len(given)).items():
                 sparse.pop(path, None)  # a room from here counts, and not the info's
                 merge(sparse, path, values, given, self._warn)
 

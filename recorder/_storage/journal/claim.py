@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from recorder._base.errors import logger
@@ -61,6 +62,14 @@ class Claim:
         if not self._is_shared or (start := FileStart.read(self.fd)).is_open_for_writing:
             raise locks.open_elsewhere(self.path)
         return start
+
+    def follow(self) -> bool:
+        """Take the new path of a moved folder, which Linux tells. False if the file is gone."""
+        with suppress(OSError):
+            path = Path(os.readlink(f"/proc/self/fd/{self.fd}"))
+            if path.name == self.path.name and locks.is_at(self.journal, journal_path(path)):
+                self.path, self._journal_path = path, journal_path(path)
+        return locks.is_at(self.fd, self.path)
 
     def lock_out_readers(self, seconds: float) -> bool:
         """Keep readers out for a moment. False if one stays for longer than `seconds`."""

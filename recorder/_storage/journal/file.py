@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Generic, TypeVar
 
 import h5py
@@ -75,6 +76,13 @@ class JournalledFile(Generic[Note]):
         """Raise unless the file is still this writer's, and still has its name."""
         if self._is_ousted or not locks.is_at(self._claim.fd, self.path):
             raise FileNotFoundError(self.path)
+
+    def find(self) -> Path | None:
+        """The file's path, which follows a moved folder. None if the file is gone or another's."""
+        if self._is_ousted or not self._claim.follow():
+            return None
+        self.path = self._claim.path
+        return self.path
 
     def commit(self, write: Callable[[h5py.File, Note], Note]) -> None:
         """Call `write` with the open file and its note. It returns the note of the new commit."""

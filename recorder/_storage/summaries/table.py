@@ -116,9 +116,9 @@ class SummaryTable:
             batch = rows[start : start + _BATCH]
             yield from make_summaries(len(batch), **self._fields(batch))
 
-    def as_judged(self) -> Iterator[EpisodeSummary]:
+    def as_judged(self, first_row: int = 0) -> Iterator[EpisodeSummary]:
         """The summaries as a keep rule saw them, which leaves out the unfinished episodes."""
-        for start in range(0, len(self), _BATCH):
+        for start in range(first_row, len(self), _BATCH):
             fields = self._fields(np.arange(start, min(start + _BATCH, len(self))))
             ends = zip(fields.pop("reason"), fields["terminated"], fields["truncated"], strict=True)
             was_judged = [end != (UNFINISHED, False, False) for end in ends]
@@ -270,4 +270,4 @@ def ending(summary: EpisodeSummary) -> str | None:
     """How an episode ended, in a word, if that is known."""
     if summary.terminated or summary.truncated:
         return "terminated" if summary.terminated else "truncated"
-    return UNFINISHED if summary.reason == UNFINISHED else None
+    return UNFINISHED if summary.cut_short or summary.reason == UNFINISHED else None

@@ -1,0 +1,58 @@
+"""Outcomes: the numbers and booleans of an episode's last info, as stats such as `final.won`."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from recorder._base.arrays import is_tensor, to_array
+from recorder._data.names import MAX_NAME_BYTES, OUTCOME
+
+MAX_OUTCOMES = 64
+_MAX_DEPTH = 4
+
+
+def outcomes_in(info: Any, envs: list[int] | None) -> Iterator[tuple[str, int, float]]:
+    """Each outcome's name, the index of its env among `envs`, and its value.
+
+    `envs` is None for the info of a single env.
+
+    >>> [*outcomes_in({"won": True, "items": {"wood": 2, "axe": "old"}}, None)]
+    [('final.won', 0, 1.0), ('final.items.wood', 0, 2.0)]
+    """
+    return _walk(info, OUTCOME, envs, None) if isinstance(info, Mapping) else iter(())
+
+
+def _walk(
+    level: Mapping[Any, Any], prefix: str, envs: list[int] | None, outer_mask: Any
+) -> Iterator[tuple[str, int, float]]:
+    for key, value in level.items():
+        name, mask = prefix + str(key).replace("/", "."), level.get(f"_{key}", outer_mask)
+        is_mask = envs is not None and str(key).startswith("_") and str(key)[1:] in level
+        if is_mask or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
+            continue
+        if isinstance(value, Mapping):
+            if prefix.count(".") < _MAX_DEPTH:
+                yield from _walk(value, f"{name}.", envs, mask)
+            continue
+        for at, item in enumerate([value] if envs is None else _of_envs(value, mask, envs)):
+            if (number := _as_number(item)) is not None:
+                yield name, at, number
+
+
+def _of_envs(batch: Any, mask: Any, envs: list[int]) -> list[Any]:
+    """The values of `envs` in a batch, with None for those that gave none."""
+    with suppress(IndexError, TypeError, ValueError):
+        if (values := to_array(batch)).ndim == 1:
+            given = True if mask is None else to_array(mask)[envs]
+            return list(np.where(given, values[envs].astype(object), np.array(None)))
+    return []
+
+
+def _as_number(value: Any) -> float | None:
+    """A scalar as a float, unless it is no real number or a float would round it."""
+    if (isinstance(value, np.generic | np.ndarray) or is_tensor(value)) and not value.shape:
+        value = to_array(value).item()
+    is_exact = isinstance(value, float) or (isinstance(value, int) and abs(value) <= 2**53)
+    return float(value) if is_exact else None
