@@ -88,5 +88,4 @@ setTheme(localStorage.theme ?? (matchMedia("(prefers-color-scheme: dark)").match
 history.scrollRestoration = "manual"; // the browser would scroll before the page is back
 onNavigation(route);
 addEventListener("choice", () => [show(), refresh()]);
-route();
-poll();
+route().finally(poll);
