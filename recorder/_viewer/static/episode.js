@@ -66,7 +66,7 @@ function* makeFollowers() {
   const seek = (step) => player.seek(step);
   $("paths").hidden = !paths.length;
   $("curves-card").hidden = !curves.length && !pictures.length;
-  say($("lagging"), lagging.length ? `Step n shows row n − 1 of what the last action led to: ${lagging.join(", ")}.` : null);
+  say($("lagging"), lagging.length ? `Recorded after each action, so step n shows row n − 1: ${lagging.join(", ")}` : null);
   showPictures(pictures, seek);
   yield new Texts(episode);
   for (const path of paths) yield new Path($("paths"), path, seek);

@@ -61,7 +61,7 @@ function showTotals(run) {
   const totals = [
     ["episodes seen", run.seen],
     ["kept", run.kept],
-    ["steps", run.steps],
+    ["steps seen", run.steps],
     ["best score", run.best],
     run.rooms > 0 && ["rooms found", run.rooms],
     run.ranks.length > 1 && ["ranks", run.ranks.length],
