@@ -1,8 +1,14 @@
+import io
+import itertools
+import re
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from recorder import Recorder, follow
 from recorder._storage.rank_file import RankFile
@@ -46,3 +52,29 @@ def test_an_idle_run_is_read_once_and_a_damaged_file_is_named(tmp_path, monkeypa
     assert ["episodes_1.hdf5" in message for message in caplog.messages] == [True]
     with pytest.raises(ValueError, match="timeout is -1"):
         follow(tmp_path, timeout=-1)
+
+
+@pytest.mark.slow
+def test_the_manuals_example_shows_discoveries_in_tensorboard_as_they_come(tmp_path, monkeypatch):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/analysis.md").read_text(), re.DOTALL)
+    (example,) = [block for block in blocks if "SummaryWriter" in block]
+    monkeypatch.chdir(tmp_path)
+    with Recorder("runs/demo", 1, keep=keep_all) as recorder:
+        later = iter([[0, 0, 0], [0, 0, 7], [0, 7, 7]])
+
+        def train_while_it_waits(seconds):
+            for rooms in itertools.islice(later, 1):
+                frames = np.uint8(rooms)[:, None, None, None] + np.zeros((16, 16, 3), np.uint8)
+                add_episode(recorder, {"observations": frames, "room": rooms})
+
+        clock = SimpleNamespace(sleep=train_while_it_waits, monotonic=lambda: next(ticks) / 4)
+        ticks = itertools.count()
+        monkeypatch.setattr("recorder._reading.follow.time", clock)
+        exec(example, {})
+    board = EventAccumulator("boards/demo").Reload()
+    assert sorted(board.Tags()["images"]) == ["room 0", "room 7"]
+    (image,) = board.Images("room 7")
+    assert image.step == 6
+    assert (np.asarray(Image.open(io.BytesIO(image.encoded_image_string))) == 7).all()
