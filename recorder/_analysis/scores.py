@@ -7,6 +7,7 @@ import numpy as np
 from recorder._analysis.series import Trend, trend
 from recorder._base.arrays import Array
 from recorder._base.errors import FormatError, InputError, logger
+from recorder._data.names import OUTCOME
 from recorder._storage.run_index import RunIndex, open_index
 from recorder._storage.selection import NO_STEPS
 from recorder._storage.summaries.datasets import is_unknown
@@ -73,7 +74,7 @@ def check_stat(stat: str, runs: list[RunIndex]) -> None:
 
 def outcomes_of(run: RunIndex) -> list[str]:
     """The names of the stats that come from the episodes' last infos."""
-    return [name for name in run.table.stats if name.startswith("final.")]
+    return [name for name in run.table.stats if name.startswith(OUTCOME)]
 
 
 def evaluation_of(run: RunIndex, stat: str | None = None) -> RunIndex | None:

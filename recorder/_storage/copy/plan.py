@@ -100,7 +100,8 @@ def _reached(episode: StoredEpisode, column: str) -> dict[Any, int]:
     """
     if column not in episode:
         return dict(episode.summary.firsts.get(column, {}))
-    values, known = as_places(column, episode.read(column), episode.given(column))
+    given = episode.given(column)  # a fraction stays uncounted, as it did when it was recorded
+    values, known = as_places(column, episode.read(column), given, lambda *fault: None)
     rows = np.flatnonzero(known)[::-1]  # backwards, so that the first visit is the one that stays
     steps = dict(
         zip(as_python(values[rows]), (episode.summary.start_step + rows).tolist(), strict=True)
