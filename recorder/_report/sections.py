@@ -58,7 +58,7 @@ class Section:
         self.episodes = [self._typical(title, run, share) for title, share in _STAGES.items()]
         self.episodes.append(self._best())
         if self.evaluation:
-            self.episodes.append(self._typical("Typical evaluation, late", self.evaluation, 1.0))
+            self.episodes.append(self._typical("Evaluation, late", self.evaluation, 1.0))
         self.discoveries: list[tuple[str, int, list[Tile]]] = []
         """For each kind: its name, how many there are, and the tiles of those that are shown."""
         groups = discoveries_of(run)

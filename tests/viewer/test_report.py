@@ -2,9 +2,11 @@
 
 import base64
 import io
+import itertools
 import json
 import re
 
+import gymnasium
 import numpy as np
 import pytest
 from PIL import Image
@@ -12,7 +14,7 @@ from playwright.sync_api import expect
 
 import old_files
 from drawing_envs import bars, record_counter
-from recorder import Recorder
+from recorder import Recorder, wrap
 from support import add_episode, decode, keep_all, one_episode
 
 pytestmark = pytest.mark.slow
@@ -90,6 +92,27 @@ def test_a_run_that_learns_and_collapses(report, tmp_path):
     assert all(widths)
     tiles[0].scroll_into_view_if_needed()
     expect(tiles[0].locator("video")).not_to_have_js_property("currentTime", 0)
+
+
+def test_the_evaluation_run_and_a_gap_are_part_of_the_report(report, tmp_path):
+    calls = itertools.count()
+    faulty = {"columns": lambda observation, info: {"x": 1 / (next(calls) - 12)}}
+    training = wrap(gymnasium.make("Counter-v0"), tmp_path / "run", **faulty)
+    evaluation = wrap(gymnasium.make("Counter-v0", length=9), tmp_path / "run", evaluation=True)
+    with training, evaluation:
+        for env in [training] * 6 + [evaluation]:
+            env.reset()
+            while not env.step(0)[2]:
+                pass
+        training.reset()
+        training.step(0)
+    page = report(tmp_path / "run")
+    assert [facts(page)[f"{x}, last tenth"] for x in ("score", "evaluation")] == ["5", "9"]
+    last = page.locator(".episodes .clip").last
+    expect(last).to_contain_text("Evaluation, late step 30 score 9")
+    assert shown(last, tmp_path)[0] == 9
+    expect(page.locator(".notes")).to_contain_text("ZeroDivisionError")
+    expect(page.locator(".curves")).to_contain_text("episodes that were cut short")
 
 
 def test_a_clip_surrounds_its_discovery_and_a_long_episode_is_sped_up(report, tmp_path):
