@@ -11,6 +11,8 @@ from h5py import h5a, h5d, h5p, h5s, h5t
 from recorder._base.arrays import Array
 from recorder._data.codecs import checksum, stored_dtype
 
+_DEFLATE_RATIO = 1032
+"""The highest that there is. A small copy of a run compresses its summaries."""
 _CHECKED_BYTES = 3900
 """HDF5 has checksums of its own only for attributes up to about this size."""
 
@@ -124,6 +126,7 @@ def create_growing(parent: Any, path: str, dtype: str, row: tuple[int, ...], chu
 
 def read_whole(dataset: h5py.Dataset, dtype: str) -> Array:
     """All rows of a growing dataset, or ValueError if it claims more than the file holds."""
-    if dataset.chunks is None or dataset.id.get_storage_size() < dataset.nbytes:
+    most = _DEFLATE_RATIO if dataset.compression == "gzip" else 1
+    if dataset.chunks is None or dataset.id.get_storage_size() * most < dataset.nbytes:
         raise ValueError(f"{dataset.name[1:]} is not stored in full")
     return np.asarray(dataset[()], dtype)

@@ -52,6 +52,9 @@ class ReadSession:
         except FormatError:
             self.view.raise_error()
             raise
+        cache = self.file.id.get_mdc_config()
+        cache.max_size = 2**21  # HDF5's default of 32 MB takes 500 MB of real memory
+        self.file.id.set_mdc_config(cache)
 
     def still_fits(self, fd: int) -> bool:
         """Whether `fd` is the same file, and nothing that this session has seen has changed."""
