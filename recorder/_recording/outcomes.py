@@ -27,10 +27,10 @@ def outcomes_in(info: Any, envs: list[int] | None) -> Iterator[tuple[str, int, f
 def _walk(
     level: Mapping[Any, Any], prefix: str, envs: list[int] | None, outer_mask: Any
 ) -> Iterator[tuple[str, int, float]]:
+    masks = set() if envs is None else {f"_{key}" for key in level}
     for key, value in level.items():
         name, mask = prefix + str(key).replace("/", "."), level.get(f"_{key}", outer_mask)
-        is_mask = envs is not None and str(key).startswith("_") and str(key)[1:] in level
-        if is_mask or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
+        if key in masks or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
             continue
         if isinstance(value, Mapping):
             if prefix.count(".") < _MAX_DEPTH:

@@ -116,7 +116,7 @@ class SharedRecorder:
 
     def join(self, num_envs: int, rules: list[KeepRule]) -> "Seat | None":
         """A seat for so many envs. None if opening a file has failed a moment ago."""
-        _leave_abandoned()
+        leave_abandoned()
         if self.keeper is None:
             if time.monotonic() < self._retry_at:
                 return None
@@ -335,7 +335,8 @@ def _checked_against_folder(settings: Settings) -> Header:
     return header
 
 
-def _leave_abandoned() -> None:
+def leave_abandoned() -> None:
+    """Give up the seats of collected envs. The collector itself may run in the middle of a commit."""
     while abandoned:
         seat = abandoned.pop()
         try:
@@ -348,7 +349,7 @@ def _leave_abandoned() -> None:
 def _close_all() -> None:
     with lock:
         abandoned.extend(seat for each in _recorders.values() for seat in each.seats.values())
-        _leave_abandoned()
+        leave_abandoned()
 
 
 def _forget_parent() -> None:

@@ -139,6 +139,7 @@ class _Harmless:
 
     def _leave(self) -> None:
         seat, self._seat, self._recorder = self._seat, None, None
+        shared.leave_abandoned()
         if seat:
             seat.shared.leave(seat)
 

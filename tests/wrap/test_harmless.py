@@ -1,0 +1,279 @@
+"""Under `wrap`, no fault of recording reaches the loop, and the run tells what it missed."""
+
+import errno
+import itertools
+import os
+import shutil
+from unittest import mock
+
+import h5py
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+from recorder import Recorder, open_run, wrap
+from recorder._data import places, spill
+from recorder._recording import keeper, shared
+from recorder._storage.journal import pace
+from recorder._storage.run_index import open_index
+from scripted import Scripted, checked, numbers
+from support import add_episode, keep_all
+
+FULL = OSError(errno.ENOSPC, "No space left on device")
+KINDS = ["single", AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP]
+
+
+@pytest.fixture(autouse=True)
+def no_waiting(monkeypatch):
+    """A fault is tried again at once, so that no test depends on the clock."""
+    monkeypatch.setattr(keeper, "SHARE", np.inf)
+    monkeypatch.setattr(shared, "_RETRY_SECONDS", 0)
+
+
+class Loop:
+    """A training loop over one env, single or as a vector env."""
+
+    def __init__(self, kind, folder, noise=0, **options):
+        self.inner, self.is_single = Scripted(noise=noise), kind == "single"
+        env = (
+            self.inner
+            if self.is_single
+            else SyncVectorEnv([lambda: self.inner], autoreset_mode=kind)
+        )
+        self.env, self.is_over = wrap(env, folder, **{"keep": keep_all} | options), True
+
+    def play(self, episodes):
+        goal = len(self.inner.ended) + episodes
+        while len(self.inner.ended) < goal:
+            if self.is_over:
+                self.env.reset()
+            self.is_over = self.env.step(1 if self.is_single else [1])[2] and self.is_single
+
+
+def gaps(folder):
+    return "\n".join(open_index(folder).gaps())
+
+
+def cells(observation, info):
+    return {"cell": info["cell"]}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_episodes_wait_out_a_full_disk_and_a_notebook(tmp_path, caplog, kind):
+    loop = Loop(kind, tmp_path, fsync=True)
+    loop.play(2)
+    with mock.patch("os.pwrite", side_effect=FULL):
+        loop.play(3)
+    loop.play(1)
+    with h5py.File(tmp_path / "episodes_0.hdf5", "a"):
+        loop.play(3)
+    loop.env.close()
+    assert (caplog.text.count("No space"), caplog.text.count("another program")) == (1, 1)
+    assert (len(checked(tmp_path)), gaps(tmp_path)) == (9, "")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_disk_that_is_full_from_the_start_leaves_a_gap(tmp_path, kind):
+    loop = Loop(kind, tmp_path)
+    with mock.patch("pathlib.Path.write_bytes", side_effect=FULL):
+        loop.play(3)
+    loop.play(4)
+    loop.env.close()
+    run = checked(tmp_path)
+    assert numbers(run)[-3:] == [4, 5, 6]
+    assert "steps were not recorded: No space" in gaps(tmp_path)
+    if kind == "single":
+        assert gaps(tmp_path).startswith("From step 1 to 9, 9 steps")
+        assert run.summaries[-1].job_step == loop.inner.steps
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_recording_follows_a_moved_folder_and_starts_anew_in_a_deleted_one(tmp_path, kind):
+    loop = Loop(kind, tmp_path / "a")
+    loop.play(2)
+    (tmp_path / "a").rename(tmp_path / "b")
+    loop.play(2)
+    assert (numbers(checked(tmp_path / "b")), os.listdir(tmp_path)) == ([0, 1, 2, 3], ["b"])
+    shutil.rmtree(tmp_path / "b")
+    loop.play(4)
+    loop.env.close()
+    run = checked(tmp_path / "a")
+    assert (numbers(run)[-2:], run.summaries[-1].job_step) == ([6, 7], loop.inner.steps)
+    assert "episodes were in a file that was lost" in gaps(tmp_path / "a")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_users_faults_cost_only_their_own_values(tmp_path, caplog, kind):
+    def columns(observation, info):
+        number = np.ravel(info["number"])[0]
+        if number == 1:
+            raise KeyError(f"no cell at {observation}")
+        return {"cell": info["cell"], "place": np.array(info["cell"]) + (number == 2) / 2}
+
+    loop = Loop(kind, tmp_path, columns=columns, track=["place"], keep=lambda s: 1 / (s.length - 5))
+    loop.env.annotate(rewards=1)
+    loop.play(5)
+    loop.env.close()
+    assert [caplog.text.count(each) for each in ("KeyError", "whole numbers", "ZeroDiv")] == [1] * 3
+    run = checked(tmp_path)
+    assert ["cell" in e and ("_cell" not in e or e["_cell"].all()) for e in run] == [
+        True,
+        False,
+        True,
+        True,
+        True,
+    ]
+    assert run[3].summary.reason == "the keep rule raised ZeroDivisionError"
+    assert run.visits("place")["episodes"][0] == 3
+    for text in (
+        "3 steps lack the values of `columns`: KeyError",
+        "4 steps are not counted",
+        "annotate",
+    ):
+        assert text in gaps(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"track": ["typo"]}, {"track": ["observations"]}, {"stats": {"n": ("infos/text", "max")}}],
+)
+def test_a_stat_or_a_tracked_column_that_cannot_work_costs_no_episode(tmp_path, options):
+    loop = Loop("single", tmp_path, noise=20, **options)
+    loop.play(3)
+    loop.env.close()
+    assert (len(checked(tmp_path)), gaps(tmp_path).count("\n")) == (3, 0)
+    assert "1 " in gaps(tmp_path)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_step_that_cannot_be_stored_costs_the_rest_of_its_episode(tmp_path, kind):
+    loop = Loop(kind, tmp_path)
+    loop.play(4)
+    real = loop.env._columns.observations.copy
+    calls = itertools.count()
+    loop.env._columns.observations.copy = lambda x: 1 / 0 if next(calls) == 3 else real(x)
+    loop.play(3)
+    loop.env.close()
+    run = checked(tmp_path)
+    missed = loop.inner.steps - sum(s.length for s in run.summaries)
+    assert numbers(run) == [0, 1, 2, 3, 5, 6]
+    assert f", {missed} steps were not recorded: ZeroDivisionError" in gaps(tmp_path)
+
+
+def test_raise_lets_the_fault_through(tmp_path):
+    loop = Loop("single", tmp_path, on_error="raise")
+    loop.play(1)
+    with mock.patch("os.pwrite", side_effect=FULL), pytest.raises(OSError, match="No space"):
+        loop.play(1)
+    loop.env.close()
+    assert numbers(checked(tmp_path)) == [0, 1]
+
+
+IO_CALLS = [
+    "pwrite",
+    "preadv",
+    "fsync",
+    "ftruncate",
+    "lseek",
+    "fstat",
+    "stat",
+    "open",
+    "rename",
+    "listdir",
+    "scandir",
+    "unlink",
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS[:2])
+@pytest.mark.parametrize("error", [OSError(errno.EIO, "Input/output error"), RuntimeError("odd")])
+def test_no_exception_at_any_call_reaches_the_loop_or_stores_a_wrong_value(
+    tmp_path, monkeypatch, kind, error
+):
+    """FAULT_STRIDE=1 tries every call."""
+    monkeypatch.setattr(pace.SyncPace, "is_due", lambda self: True)
+    monkeypatch.setattr(os, "fsync", lambda fd: None)
+
+    def faulty(real):
+        def call(*arguments, **keywords):
+            if next(calls) == n:
+                raise type(error)(*error.args)
+            return real(*arguments, **keywords)
+
+        return call
+
+    stride = int(os.environ.get("FAULT_STRIDE", 13))
+    for n in itertools.count(isinstance(error, OSError) * (stride // 2), stride):
+        folder, calls = tmp_path / str(n), itertools.count()
+        keep = faulty(lambda summary: summary.length == 3)
+        loop = Loop(kind, folder, columns=faulty(cells), track=["cell"], keep=keep)
+        with mock.patch.multiple(os, **{name: faulty(getattr(os, name)) for name in IO_CALLS}):
+            loop.play(4)
+            loop.env.close()
+        run = checked(folder)
+        assert numbers(run) == [0, 1, 2, 3] or gaps(folder), n
+        assert run.visits("cell")["episodes"].max() <= len(run.summaries), n
+        if next(calls) <= n:
+            break
+    assert n > 100
+
+
+def test_memory_is_bounded_while_the_disk_stays_full(tmp_path, monkeypatch):
+    monkeypatch.setattr(keeper, "WAITING_BYTES", 200_000)
+    loop = Loop("single", tmp_path, noise=5000)
+    loop.play(1)
+    with mock.patch("os.pwrite", side_effect=FULL):
+        loop.play(39)
+    loop.play(2)
+    loop.env.close()
+    run = checked(tmp_path)
+    assert (2 < len(run) < 15, numbers(run)[-1]) == (True, 41)
+    assert f"{42 - len(run.summaries)} episodes were not recorded: No space" in gaps(tmp_path)
+    assert f"{len(run.summaries) - len(run)} episodes have only their summary" in gaps(tmp_path)
+
+
+def test_a_running_episode_with_no_room_anywhere_keeps_only_its_summary(tmp_path, monkeypatch):
+    monkeypatch.setattr(spill, "MEMORY_BUDGET", 0)
+    monkeypatch.setattr(spill, "_GRACE_BYTES", 0)
+    loop = Loop("single", tmp_path)
+    loop.play(1)
+    with mock.patch.object(spill, "write_at", side_effect=FULL):
+        loop.play(1)
+    loop.play(1)
+    loop.env.close()
+    assert [s.id for s in checked(tmp_path).summaries] == ["0:0", None, "0:1"]
+    assert "1 episodes have only their summary" in gaps(tmp_path)
+
+
+@pytest.mark.parametrize("hook", ["wrap", "Recorder"])
+def test_tracking_stops_within_one_long_episode(tmp_path, monkeypatch, hook):
+    monkeypatch.setattr(places, "MAX_VALUES", 100)
+    if hook == "wrap":
+        counter = itertools.count()
+        options = {"columns": lambda observation, info: {"x": next(counter)}, "track": ["x"]}
+        with wrap(Scripted(), tmp_path, **options) as env:
+            env.reset()
+            env.unwrapped.t = 10
+            for _ in range(3000):
+                env.step(1)
+            assert not env._episode._reached["x"]
+    else:
+        with Recorder(tmp_path, 1, track=["x"]) as recorder:
+            for start in range(0, 3000, 100):
+                recorder.record({"x": np.arange(start, start + 100)[None]}, layout="env_major")
+            add_episode(recorder, {"x": [0]})
+    assert "tracked column was given up" in gaps(tmp_path)
+    assert len(open_run(tmp_path).visits("x")["value"]) == 0
+
+
+def test_a_run_that_is_full_stops_says_so_and_stays_within_its_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(keeper, "SUMMARY_SECONDS", 0)
+    for _ in range(2):
+        with Recorder(tmp_path, 500, keep=keep_all, max_size=1e6, resume=True) as recorder:
+            for call in range(40):
+                recorder.record_step({"rewards": np.full(500, call)}, ends=np.ones(500))
+                assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 1e6
+    run = open_run(tmp_path)
+    assert f"{40_000 - len(run.summaries):,} episodes were not recorded: max_size" in gaps(tmp_path)
+    assert "thinned" in gaps(tmp_path)

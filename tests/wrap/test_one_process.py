@@ -1,0 +1,299 @@
+"""`wrap` within one process: the file, the filter, the clock, outcomes and crashes."""
+
+import copy
+import gc
+import os
+import pickle
+import threading
+
+import gymnasium
+import h5py
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+from recorder import (
+    Best,
+    EpisodeSummary,
+    Every,
+    NonFinite,
+    Novelty,
+    RecordEnv,
+    RecordEpisodes,
+    Recorder,
+    open_run,
+    wrap,
+)
+from scripted import Scripted, checked, numbers, play, score_of
+from support import Toy, keep_all, python
+
+
+def kept(folder):
+    summaries = (episode.summary for episode in open_run(folder))
+    return [(s.env, s.start_step, s.length, s.score) for s in summaries if not s.cut_short]
+
+
+@pytest.mark.parametrize("around", ["each env", "the vector env"])
+def test_it_keeps_what_one_recorder_keeps_and_counts_every_step(tmp_path, cli, around):
+    def run(envs):
+        envs.reset(seed=0)
+        ends, steps, is_resetting = [], 0, np.zeros(8, bool)
+        for actions in np.random.default_rng(0).integers(0, 2, (120, 8)):
+            _, _, terminated, truncated, _ = envs.step(actions)
+            counts = steps + np.cumsum(~is_resetting)
+            is_resetting, steps = terminated | truncated, counts[-1]
+            ends += [*(counts if around == "each env" else np.full(8, steps))[is_resetting]]
+        envs.close()
+        return ends
+
+    rules = [Novelty(score_digits=1), Best(10), NonFinite()]
+    with Recorder(tmp_path / "one", 8, keep=rules) as recorder:
+        run(RecordEpisodes(gymnasium.make_vec("CartPole-v1", 8, "sync"), recorder))
+    folder = tmp_path / "wrapped"
+    if around == "each env":
+        ends = run(SyncVectorEnv([lambda: wrap(gymnasium.make("CartPole-v1"), folder)] * 8))
+    else:
+        ends = run(wrap(gymnasium.make_vec("CartPole-v1", 8, "sync"), folder))
+    assert kept(folder) == kept(tmp_path / "one")
+    assert os.listdir(folder) == ["episodes_0.hdf5"]
+    with h5py.File(folder / "episodes_0.hdf5") as file:
+        assert file["summaries/job_step"][file["summaries/cut_short"][()] == 0].tolist() == ends
+    assert open_run(folder).num_envs == 8
+    cli("replay", folder)
+
+
+def test_nothing_later_changes_the_clock(tmp_path, caplog):
+    probe = wrap(Scripted(1004), tmp_path)
+    probe.reset()
+    probe.step(1)
+    with wrap(Scripted(), tmp_path) as env:
+        play(env, 10)
+    probe.close()
+    before = [s.job_step for s in open_run(tmp_path).summaries]
+    assert (before[:3], before[-1], open_run(tmp_path).num_envs) == ([3, 6, 10], 41, 1)
+    code = """
+import logging, sys, recorder, scripted
+logging.basicConfig()
+envs = [recorder.wrap(scripted.Scripted(100 * n), sys.argv[1]) for n in (1, 2, 3)]
+for env in envs:
+    scripted.play(env, 1)
+"""
+    assert python(code, tmp_path).stderr.count("carries on at step 41") == 1
+    run = checked(tmp_path)
+    assert [s.job_step for s in run.summaries] == [*before, 43, 45, 47]
+    assert (os.listdir(tmp_path), run.num_envs) == (["episodes_0.hdf5"], 3)
+    assert "carries on" not in caplog.text
+
+
+def test_it_carries_on_after_the_older_hooks_and_leaves_their_files_alone(tmp_path):
+    envs = [RecordEnv(Toy(), tmp_path) for _ in range(2)]
+    for env in envs:
+        play(env, 5)
+    for env in envs:
+        env.close()
+    old = (tmp_path / "episodes_0.hdf5").read_bytes()
+    with wrap(Toy(), tmp_path) as env:
+        play(env, 1)
+    assert open_run(tmp_path).table()["job_step"].tolist() == [6, 12, 18, 24, 30] * 2 + [33]
+    assert (tmp_path / "episodes_0.hdf5").read_bytes() == old
+    with pytest.raises(FileExistsError, match="wrap"):
+        Recorder(tmp_path, 1, rank=2, resume=True)
+
+
+def test_envs_share_a_file_if_their_columns_and_options_fit(tmp_path):
+    seen = [[], []]
+    envs = [wrap(Scripted(100 * n), tmp_path, keep=[Best(1), seen[n].append]) for n in range(2)]
+    envs += [wrap(Scripted(200, noise=1), tmp_path), wrap(Scripted(300), tmp_path, keep=Every(2))]
+    for env in envs:
+        play(env, 2)
+    del env
+    envs.pop()
+    gc.collect()
+    for env in envs:
+        env.close()
+    assert sorted(os.listdir(tmp_path)) == [f"episodes_{rank}.hdf5" for rank in range(3)]
+    run = checked(tmp_path)
+    assert run.table()["job_step"].tolist() == [2, 5, 7, 10, 12, 15, 17, 20]
+    assert [[s.score for s in each] for each in seen] == [[0, 7919], [*map(score_of, (100, 101))]]
+    assert [s.reason for s in run.summaries[-2:]] == [None, "one in every 2"]
+
+
+def test_4096_envs_need_few_descriptors(tmp_path):
+    code = """
+import resource, sys, recorder, scripted
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+envs = [recorder.wrap(scripted.Scripted(5 * n), sys.argv[1], on_error="raise") for n in range(4096)]
+for env in envs:
+    scripted.play(env, 1)
+"""
+    python(code, tmp_path)
+    run = open_run(tmp_path)
+    assert (run.num_envs, len(run.summaries), run.summaries[-1].job_step) == (4096, 4096, 8192)
+    assert (tmp_path / "episodes_0.hdf5").stat().st_size < 5e6
+
+
+def test_threads_share_the_recorder(tmp_path):
+    def work(index):
+        with wrap(Scripted(1000 * index), tmp_path, on_error="raise", keep=Every(25)) as env:
+            play(env, 100)
+            barrier.wait(60)
+
+    barrier = threading.Barrier(3)
+    threads = [threading.Thread(target=work, args=(index,)) for index in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    run = checked(tmp_path)
+    assert (len(set(numbers(run))), len(run), run.summaries[-1].job_step) == (300, 12, 1200)
+
+
+def test_a_copy_that_looks_ahead_is_not_recorded_or_counted(tmp_path):
+    with wrap(Scripted(), tmp_path) as env:
+        env.reset()
+        for twin in (copy.deepcopy(env), pickle.loads(pickle.dumps(env))):
+            assert [twin.step(1)[2] for _ in range(2)] == [False, True]
+        env.step(1), env.step(1)
+    assert [s.job_step for s in checked(tmp_path).summaries] == [2]
+
+
+def test_evaluation_is_a_run_of_its_own_on_the_clock_of_training(tmp_path):
+    with wrap(Scripted(), tmp_path) as env, wrap(Scripted(100), tmp_path, evaluation=True) as other:
+        for _ in range(3):
+            play(env, 5)
+            play(other, 2)
+    assert checked(tmp_path).summaries[-1].job_step == 60
+    evaluation = checked(tmp_path / "evaluation")
+    assert [s.job_step for s in evaluation.summaries] == [20, 20, 40, 40, 60, 60]
+
+
+def test_episodes_that_are_cut_short_are_flagged_and_ranked_apart(tmp_path):
+    env = wrap(gymnasium.make("Pendulum-v1", max_episode_steps=20), tmp_path, keep=Best(1))
+    for steps in (1, 20, 5):
+        env.reset(seed=0)
+        for _ in range(steps):
+            env.step(np.zeros(1, np.float32))
+    env.close()
+    found = [(s.length, s.cut_short, s.id) for s in open_run(tmp_path).summaries]
+    assert found == [(1, True, "0:0"), (20, False, "0:1"), (5, True, None)]
+
+
+def last_info(t):
+    odd = {
+        "a/b": np.float32(0.5),
+        7: np.array(3),
+        "seed": 2**60 + 1,
+        "text": "x",
+        "row": np.ones(2),
+    }
+    return {"won": t == 3, "items": {"wood": t}, **odd} if t else {"won": True, "at_reset": 1}
+
+
+@pytest.mark.parametrize("mode", [None, AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_outcomes_are_the_numbers_of_the_last_info(tmp_path, mode):
+    keep = Best(1, by="final.items.wood")
+    if mode is None:
+        env = wrap(Toy(info=last_info), tmp_path, keep=keep)
+        play(env, 1)
+    else:
+        makers = [lambda: Toy(info=last_info), lambda: Toy(9, info=lambda t: {"other": 1})]
+        env = wrap(SyncVectorEnv(makers, autoreset_mode=mode), tmp_path, keep=keep)
+        env.reset()
+        for _ in range(3):
+            env.step([0, 0])
+    env.close()
+    summary = open_run(tmp_path)[0].summary
+    assert summary.stats == {"final.won": 1, "final.items.wood": 3, "final.a.b": 0.5, "final.7": 3}
+
+
+def test_only_the_first_64_outcomes_count_and_they_can_be_turned_off(tmp_path):
+    for outcomes, count in ((True, 64), (False, 0)):
+        toy = Toy(info=lambda t: {f"n{n}": n for n in range(100)})
+        with wrap(toy, tmp_path / str(count), outcomes=outcomes) as env:
+            play(env, 1)
+        stats = open_run(tmp_path / str(count))[0].summary.stats
+        assert stats == {f"final.n{n}": n for n in range(count)}
+
+
+def test_score_digits_go_by_the_number_as_written():
+    def bucket(score, digits=1):
+        return Novelty(score_digits=digits)(EpisodeSummary(score=score)).split(",")[0].split()[-1]
+
+    scores = [0.7, 0.1 + 0.7, 0.3, 29.99, 300, 1000, -0.0, -0.049, 1e-300, np.inf, np.nan]
+    assert " ".join(map(bucket, scores)) == "0.7 0.8 0.3 20 300 1000 0 -0.04 1e-300 inf nan"
+    assert bucket(1299, 2) == "1200"
+
+
+class Brittle(gymnasium.Env):
+    """It raises on action 2, once it has walked far enough."""
+
+    observation_space, action_space = (
+        gymnasium.spaces.Box(0, 99, (1,)),
+        gymnasium.spaces.Discrete(3),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.at = self.np_random.random()
+        return np.float32([self.at]), {}
+
+    def step(self, action):
+        if action == 2 and self.at > 2:
+            raise ZeroDivisionError(f"fell at {self.at}")
+        self.at += 1
+        return np.float32([self.at]), 0.0, False, False, {}
+
+
+@pytest.mark.parametrize("on_error", ["warn", "raise"])
+@pytest.mark.parametrize("is_vector", [False, True])
+def test_the_episode_of_an_env_that_raises_is_kept_and_brings_the_crash_back(
+    tmp_path, monkeypatch, on_error, is_vector
+):
+    spec = gymnasium.envs.registration.EnvSpec("Brittle-v0", Brittle)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    env = gymnasium.make_vec(spec.id, 2, "sync") if is_vector else gymnasium.make(spec.id)
+    env = wrap(env, tmp_path, keep=lambda summary: False, on_error=on_error)
+    env.reset()
+    with pytest.raises(ZeroDivisionError) as first:
+        for action in (0, 1, 0, 2):
+            env.step([0, action] if is_vector else action)
+    (episode,) = open_run(tmp_path)
+    assert episode.info == {"error": f"ZeroDivisionError: {first.value}", "action": 2}
+    assert (len(episode), episode.summary.cut_short, episode.summary.env) == (3, True, is_vector)
+    again, _ = episode.restore(len(episode))
+    with pytest.raises(ZeroDivisionError, match=str(first.value)):
+        again.step(episode.info["action"])
+    env.close()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_size": "lots"}, "500MB"),
+        ({"max_size": 5}, "cannot hold a run"),
+        ({"max_size": float("nan")}, "500MB"),
+        ({"on_error": "ignore"}, "warn"),
+        ({"trak": ["x"]}, "trak"),
+        ({"track": "cell"}, "list"),
+        ({"keep": Best}, "instance"),
+        ({"keep": Best(by="final.won"), "outcomes": False}, "stat"),
+        ({"compression": "zip"}, "gzip"),
+        ({"columns": ["x"]}, "function"),
+        ({"metadata": {"run_id": "other"}}, "run_id"),
+        ({"stats": {"top": ("rewards", "min")}}, "another name"),
+    ],
+)
+def test_bad_arguments_raise_at_once(tmp_path, options, message):
+    Recorder(tmp_path, 1, stats={"top": ("rewards", "max")}).close()
+    with pytest.raises((TypeError, ValueError), match=message):
+        wrap(Toy(), tmp_path, **options)
+
+
+def test_what_cannot_be_recorded_is_refused_with_the_way_that_works(tmp_path):
+    with pytest.raises(TypeError, match="each env"):
+        wrap("CartPole-v1", tmp_path)
+    with pytest.raises(ValueError, match="twice"):
+        wrap(wrap(Toy(), tmp_path), tmp_path, keep=keep_all)
+    (tmp_path / "file").touch()
+    with pytest.raises(OSError, match="file"):
+        wrap(Toy(), tmp_path / "file")

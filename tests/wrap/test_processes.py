@@ -1,0 +1,135 @@
+"""`wrap` in several processes: one filter, one clock and one size, through kills."""
+
+import os
+import signal
+import sys
+
+import gymnasium
+import numpy as np
+import pytest
+
+from recorder import Best, FirstVisit, open_run, wrap
+from recorder._storage import peers
+from scripted import Scripted, cell_of, checked, in_processes, length_of, numbers, play, score_of
+from support import ROOT, job_command, keep_all, run
+
+pytestmark = pytest.mark.slow
+
+TRACKING = {"columns": lambda observation, info: {"cell": info["cell"]}, "track": ["cell"]}
+
+
+def assert_has_the_best_and_the_first_visitors(found, played):
+    kept = {int(episode.summary.stats["final.number"]) for episode in found}
+    assert sorted(numbers(found)) == sorted(played)
+    assert sorted(map(score_of, kept))[-10:] == sorted(map(score_of, played))[-10:]
+    cells = [{cell_of(number, t + 1) for t in range(length_of(number))} for number in played]
+    visits = found.visits("cell")
+    assert None not in visits["id"]
+    counts = {cell: sum(cell in each for each in cells) for cell in set().union(*cells)}
+    assert dict(zip(visits["value"], visits["episodes"], strict=True)) == counts
+
+
+def test_workers_share_the_filter_and_the_clock_and_lose_nothing_to_a_kill(tmp_path, monkeypatch):
+    monkeypatch.setattr(peers, "_MAX_PAUSE_SECONDS", 0)
+    played = [1000 * index + n for n in range(60) for index in range(4)]
+
+    def work(index, barrier):
+        env = wrap(
+            Scripted(1000 * index), tmp_path / "four", keep=[Best(10), FirstVisit()], **TRACKING
+        )
+        for turn in range(len(played)):
+            play(env, turn % 4 == index)
+            barrier.wait()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    assert in_processes(work, 4) == [-9] * 4
+    with wrap(Scripted(), tmp_path / "one", keep=[Best(10), FirstVisit()], **TRACKING) as env:
+        for number in played:
+            env.unwrapped.number = number - 1
+            play(env, 1)
+    four, one = checked(tmp_path / "four"), checked(tmp_path / "one")
+    assert_has_the_best_and_the_first_visitors(four, played)
+    facts = [
+        sorted((s.job_step, s.score, s.reason) for s in each.summaries) for each in (four, one)
+    ]
+    assert facts[0] == facts[1]
+
+    with wrap(Scripted(0), tmp_path / "four", keep=[Best(10), FirstVisit()], **TRACKING) as env:
+        play(env, 1)
+    last = max(checked(tmp_path / "four").summaries, key=lambda summary: summary.job_step)
+    assert (last.job_step, last.rank, last.id) == (one.summaries[-1].job_step + 2, 0, None)
+
+
+def test_processes_that_start_at_once_or_die_while_they_claim_leave_a_sound_run(tmp_path):
+    def work(index, barrier):
+        def die(event, arguments):
+            if event == deaths[index][0] and deaths[index][1] in str(arguments[0]):
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        env = wrap(Scripted(1000 * index), tmp_path, on_error="raise")
+        if index < len(deaths):
+            sys.addaudithook(die)
+        barrier.wait()
+        play(env, 3)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    deaths = [("open", ".journal"), ("open", ".new"), ("os.rename", ".new")]
+    for launches in (1, 2):
+        assert in_processes(work, 6) == [-9] * 6
+        played = [1000 * index + n for index in (3, 4, 5) for n in range(3)]
+        assert set(played) <= set(found := numbers(checked(tmp_path)))
+        assert all(found.count(number) == launches for number in played)
+    assert len(list(tmp_path.glob("*.hdf5"))) <= 6
+
+
+def test_four_processes_stay_within_a_tenth_of_what_they_want(tmp_path, cli):
+    size, count = 6_000_000, 400
+
+    def work(index, barrier):
+        make = Scripted(1000 * index, noise=9000)
+        with wrap(
+            make, tmp_path, keep=keep_all, max_size="6 MB", on_error="raise", **TRACKING
+        ) as env:
+            for _ in range(count // 10):
+                play(env, 10)
+                barrier.wait()
+                assert sum(path.stat().st_size for path in tmp_path.glob("*.hdf5")) <= size
+
+    assert in_processes(work, 4) == [0] * 4
+    found = checked(tmp_path)
+    sizes = [path.stat().st_size for path in tmp_path.iterdir()]
+    assert size / 2 < sum(sizes) <= size
+    assert 4 * count * 36_000 > 9 * size
+    assert_has_the_best_and_the_first_visitors(
+        found, [1000 * index + n for index in range(4) for n in range(count)]
+    )
+    steps = [episode.summary.job_step for episode in found]
+    assert np.histogram(steps, 10, (0, 16 * count))[0].min() > 0
+    shown = cli("show", tmp_path)
+    assert "thinned" in shown.out + shown.err
+
+
+def test_async_workers_and_mpi_ranks_make_one_run(tmp_path, cli):
+    script = tmp_path / "job.py"
+    script.write_text("""
+import sys, gymnasium, numpy, recorder
+from mpi4py import MPI
+make = lambda: recorder.wrap(gymnasium.make("Acrobot-v1", max_episode_steps=10), sys.argv[1])
+envs = gymnasium.vector.AsyncVectorEnv([make] * 2, context="fork")
+envs.reset(seed=2 * MPI.COMM_WORLD.rank)
+MPI.COMM_WORLD.barrier()
+for _ in range(110):
+    envs.step(numpy.ones(2, int))
+envs.close()
+""")
+    result = run(job_command(tmp_path / "run", ranks=2, program=[script]), timeout=120, cwd=ROOT)
+    assert (result.returncode, result.stderr) == (0, "")
+    found = open_run(tmp_path / "run")
+    assert (found.num_envs, [s.score for s in found.summaries]) == (4, [-10] * 40)
+    assert len(found) < 40
+    assert 200 <= max(s.job_step for s in found.summaries) <= 400
+    with wrap(gymnasium.make("Acrobot-v1", max_episode_steps=10), tmp_path / "run") as env:
+        env.reset()
+        env.step(0)
+    assert max(s.job_step for s in open_run(tmp_path / "run").summaries) == 401
+    cli("replay", tmp_path / "run")
