@@ -1,6 +1,7 @@
 """Hold the rows of the running episodes until it is known which of them are kept."""
 
 import copy
+import weakref
 from collections import defaultdict
 
 import numpy as np
@@ -13,6 +14,9 @@ from recorder._data.spill import ChunkStore
 from recorder._recording.blocks.block import Block, Ends
 from recorder._recording.blocks.step_buffer import Piece, StepBuffer
 from recorder._storage.journal.interrupts import Uninterrupted
+
+_live: dict[int, int] = {}
+"""The number of envs of each `HeldRows` in this process. All of them share its memory equally."""
 
 
 class HeldRows:
@@ -30,6 +34,8 @@ class HeldRows:
         self._older = defaultdict[int, list[Piece]](list)
         """By env, the rows that have left a step buffer."""
         self._packers: dict[int, EpisodePacker] = {}
+        _live[id(self)] = num_envs
+        weakref.finalize(self, _live.pop, id(self)).atexit = False
 
     def stage(self, block: Block, valid: Array | None, schema: Schema) -> StepBuffer:
         """Copy a block's small columns into a step buffer, past the rows that count so far."""
@@ -43,7 +49,7 @@ class HeldRows:
         if not (buffer and buffer.make_room(block.steps)):
             self._unload(range(block.first_env, block.first_env + block.envs))
             is_env_major = block.layout == "env_major"
-            buffer = StepBuffer(schema, block.envs, self._num_envs, env_major=is_env_major)
+            buffer = StepBuffer(schema, block.envs, sum(_live.values()), env_major=is_env_major)
             buffer.make_room(block.steps)
             self._buffers[block.first_env, block.envs] = buffer
         if block.steps:
@@ -80,7 +86,7 @@ class HeldRows:
             self._packers.pop(env, None)
             self._older.pop(env, None)
         if large := len(self._schema.large):
-            chunk_bytes = min(CHUNK_BYTES, RAW_BYTES // (self._num_envs * large))
+            chunk_bytes = min(CHUNK_BYTES, RAW_BYTES // (sum(_live.values()) * large))
             for index, start in enumerate(np.maximum(buffer.starts - buffer.position, 0).tolist()):
                 if (env := block.first_env + index) not in self._packers:
                     self._packers[env] = EpisodePacker(self._codec, self._store, chunk_bytes)

@@ -12,7 +12,7 @@ from recorder._data.spill import Chunk, ChunkStore
 from recorder._storage.journal.interrupts import Uninterrupted
 
 BUFFER_BYTES = 64 * 2**20
-"""The most that the step buffers of one rank take together, unless a single block is larger."""
+"""The most that the step buffers of one process take together, unless a single block is larger."""
 MAX_STEPS = 2**16
 _FIRST_STEPS = 512
 _PIECE_BYTES = 2**17
@@ -39,10 +39,10 @@ class StepBuffer:
     until an episode is kept or the buffer is full.
     """
 
-    def __init__(self, schema: Schema, envs: int, rank_envs: int, *, env_major: bool) -> None:
+    def __init__(self, schema: Schema, envs: int, all_envs: int, *, env_major: bool) -> None:
         """`env_major` lays the memory out as such blocks have it, so that they copy quickly."""
         self._schema, self._env_major = schema, env_major
-        step_bytes = rank_envs * (1 + sum(schema.types[path].nbytes for path in schema.small))
+        step_bytes = all_envs * (1 + sum(schema.types[path].nbytes for path in schema.small))
         self._limit = min(MAX_STEPS, BUFFER_BYTES // step_bytes)
         self._capacity = 0
         self._columns = {
