@@ -1,10 +1,14 @@
 """Real envs and trainers from other packages. They come with `make test-heavy`."""
 
+import json
+import sys
+
 import gymnasium
 import numpy as np
 import pytest
 
-from recorder import RecordEnv, RecordEpisodes, Recorder, open_run
+import support
+from recorder import open_run, wrap
 from support import decode, keep_all
 
 pytestmark = pytest.mark.slow
@@ -13,11 +17,10 @@ pytestmark = pytest.mark.slow
 def test_crafter_from_one_line_to_a_video_of_each_first_achievement(tmp_path, cli):
     crafter, shimmy = pytest.importorskip("crafter"), pytest.importorskip("shimmy")
     with pytest.raises(TypeError, match="Shimmy"):
-        RecordEnv(crafter.Env(), tmp_path / "run")
+        wrap(crafter.Env(), tmp_path / "run")
 
     game = shimmy.GymV21CompatibilityV0(env=crafter.Env(seed=0))
-    options = {"info_keys": ["achievements"], "track": ["infos/achievements"]}
-    env = RecordEnv(game, tmp_path / "run", **options)
+    env = wrap(game, tmp_path / "run", info_keys=["achievements"], track=["infos/achievements"])
     env.action_space.seed(0)
     pictures, firsts = [], {}
     while len(firsts) < 3:  # Crafter does not repeat from a seed
@@ -36,6 +39,7 @@ def test_crafter_from_one_line_to_a_video_of_each_first_achievement(tmp_path, cl
         column = f"infos/achievements/{name}"
         summary = run.first(column, 1)
         assert summary == run.summaries[number]
+        assert summary.stats[f"final.achievements.{name}"] >= 1
         assert f"{name}: 1" in shown
         episode = run[summary.id]
         assert np.flatnonzero(episode[column])[0] == frame - 1
@@ -46,6 +50,36 @@ def test_crafter_from_one_line_to_a_video_of_each_first_achievement(tmp_path, cl
         assert len(decode(tmp_path / f"{name}.mp4")) == len(seen)
     cli("video", tmp_path / "run", summary.id, "--out", tmp_path / "whole.mp4")
     assert len(decode(tmp_path / "whole.mp4")) == len(pictures[number])
+
+
+TORCHRL = """
+import json, sys
+import gymnasium, recorder
+from torchrl.collectors import Collector
+from torchrl.envs import GymWrapper, ParallelEnv, RewardSum
+
+if __name__ == "__main__":
+    folder = sys.argv[1]
+    envs = ParallelEnv(2, lambda: GymWrapper(recorder.wrap(gymnasium.make("CartPole-v1"), folder)))
+    envs = envs.append_transform(RewardSum())
+    collector = Collector(envs, frames_per_batch=100, total_frames=400)
+    scores = []
+    for batch in collector:
+        scores += batch["next", "episode_reward"][batch["next", "done"]].tolist()
+    collector.shutdown()
+    print(json.dumps(scores))
+"""
+
+
+def test_torchrl_gives_the_trainers_scores_and_its_spare_env_does_not_count(tmp_path):
+    pytest.importorskip("torchrl")
+    (tmp_path / "train.py").write_text(TORCHRL)
+    done = support.run([sys.executable, tmp_path / "train.py", tmp_path / "run"])
+    assert done.returncode == 0, done.stderr
+    scores, run = json.loads(done.stdout.splitlines()[-1]), open_run(tmp_path / "run")
+    assert len(scores) > 5
+    assert sorted(each.score for each in run.summaries if not each.cut_short) == sorted(scores)
+    assert run.num_envs == 2
 
 
 def test_supersuit_gives_an_episode_for_each_agent(tmp_path):
@@ -75,11 +109,11 @@ def test_supersuit_gives_an_episode_for_each_agent(tmp_path):
             flags = [dict.fromkeys(actions, flag) for flag in (self.t == 2, False)]
             return self.places(), actions, *flags, {agent: {} for agent in actions}
 
-    with Recorder(tmp_path, 2, keep=keep_all) as recorder:
-        envs = RecordEpisodes(supersuit.pettingzoo_env_to_vec_env_v1(Race()), recorder)
-        envs.reset(seed=0)
-        for _ in range(4):
-            envs.step(np.array([3, 1]))
+    envs = wrap(supersuit.pettingzoo_env_to_vec_env_v1(Race()), tmp_path, keep=keep_all)
+    envs.reset(seed=0)
+    for _ in range(4):
+        envs.step(np.array([3, 1]))
+    envs.close()
     found = [
         (*e["observations"].ravel(), e.final_observation.item(), e.summary.score)
         for e in open_run(tmp_path)

@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
-from recorder import RecordEnv, RecordEpisodes, Recorder, open_run
+from recorder import RecordEnv, RecordEpisodes, Recorder, open_run, wrap
 from recorder._envs.describe import recipe_of
 from support import Toy, keep_all
 
@@ -327,3 +327,40 @@ def test_only_an_episode_that_the_env_ended_is_whole(tmp_path, hook):
             play(env, steps, 0 if hook == "single" else [0])
     found = [(summary.length, summary.cut_short) for summary in open_run(tmp_path).summaries]
     assert found == [(3, False), (2, True), (1, True)]
+
+
+@pytest.mark.parametrize(
+    ("index", "value", "cause"),
+    [(2, (False, False), "terminated is (False, False)"), (1, None, "rewards cannot be stored")],
+)
+@pytest.mark.parametrize("is_vector", [False, True])
+def test_under_wrap_a_refused_step_is_one_warning_and_a_gap(
+    tmp_path, caplog, index, value, cause, is_vector
+):
+    is_broken = True
+
+    def change(t, result):
+        result[index] = value if is_broken and t == 3 else result[index]
+
+    if is_vector:
+        env, action = wrap(Batched(1, change), tmp_path, keep=keep_all), np.zeros((1, 2))
+    else:
+        inner = Changed(Toy(), index, lambda t, given: value if is_broken and t == 3 else given)
+        env, action = wrap(inner, tmp_path, keep=keep_all), 0
+    play(env, 3, action)
+    play(env, 3, action)
+    assert sum(cause in message for message in caplog.messages) == 1
+    is_broken = False
+    play(env, 3, action)
+    env.close()
+    found = [(e["rewards"].tolist(), e.summary.cut_short) for e in open_run(tmp_path)]
+    assert found == [([1, 1], True), ([1, 1], True), ([1, 1, 1], False)]
+    assert "2 steps were not recorded" in caplog.messages[-1]
+
+
+def test_under_wrap_an_env_may_take_new_spaces_at_its_first_reset(tmp_path):
+    with wrap(Growing(), tmp_path) as env:
+        env.unwrapped.size = 2
+        play(env, 3)
+    run = open_run(tmp_path)
+    assert (run.observation_space.shape, run[0]["observations"].shape) == ((2,), (3, 2))
