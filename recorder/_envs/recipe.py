@@ -23,7 +23,7 @@ from recorder._envs.catalog import AnyEnv, EnvChoice, atari_game, entry_point_na
 from recorder._envs.spaces import describe_space
 
 RND_GENERATOR = "rng_at_episode_start"
-_NO_RECIPE = "the run has no env recipe; launch.train, RecordEpisodes and import --env store one"
+_NO_RECIPE = "the run has no env recipe; launch.train, the wrappers and import --env store one"
 
 
 _WRAPPER_MODULES = ("gymnasium.wrappers", "minigrid.wrappers")
@@ -89,7 +89,8 @@ class Recipe:
         if seed is None:
             raise CannotReplay(
                 "it has no seed, since autoreset passes none; record each single env with "
-                "recorder.RecordEnv, or use make_vec(..., wrappers=[recorder.SeedEachEpisode])"
+                "recorder.wrap or recorder.RecordEnv, or use "
+                "make_vec(..., wrappers=[recorder.SeedEachEpisode])"
             )
 
     def after_reset(self, env: AnyEnv, info: Mapping[str, Any]) -> None:

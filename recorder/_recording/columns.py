@@ -198,6 +198,6 @@ def warn_of_preprocessing(env: Any) -> None:
     if found := dict.fromkeys(filter(_PREPROCESSING.search, names)):
         logger.warning(
             "The env is wrapped in %s, so the recorded scores or episodes are not the game's own. "
-            "For those, put recorder.RecordEnv directly around gymnasium.make(...).",
+            "For those, put recorder.wrap or RecordEnv directly around gymnasium.make(...).",
             " and ".join(found),
         )

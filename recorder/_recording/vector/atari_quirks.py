@@ -73,7 +73,7 @@ class NativeAtari(Dialect):
             self.score = math.nan
             logger.warning(
                 "AtariVectorEnv clips its rewards, so the true scores are unknown and are stored "
-                "as NaN. Pass reward_clipping=False, and clip outside RecordEpisodes."
+                "as NaN. Pass reward_clipping=False, and clip outside the recorder's wrapper."
             )
 
     def read(self, rewards: Array, terminated: Array, truncated: Array, info: Any) -> Outcome:

@@ -148,8 +148,8 @@ def as_vector_env(env: Any) -> Any:
     """`env` itself or an adapter, or an error that says what to use instead."""
     if not hasattr(gymnasium.vector, "AutoresetMode"):
         raise ImportError(
-            f"RecordEpisodes needs Gymnasium 1.2 or later, and this is {gymnasium.__version__}. "
-            "RecordEnv, around each single env, works with it."
+            f"Recording a vector env needs Gymnasium 1.2, and this is {gymnasium.__version__}. "
+            "Put wrap or RecordEnv around each single env, which works with it."
         )
     refuse_outdated(env)
     if isinstance(env, VectorEnv) and hasattr(env, "single_action_space"):
