@@ -35,13 +35,13 @@ class Comparison:
             stat if stat in stats else None,
         )
         has_steps = any(run.table.has_steps for run in runs.values())
-        known, self._known = self._known, {}
+        made: dict[tuple[Members, str | None, bool], Json] = {}
 
         def figures(members: Mapping[str, RunIndex]) -> Json:
             paired = tuple((run, lives[name].evaluation()) for name, run in members.items())
             asked = (paired, stat, has_steps)
-            self._known[asked] = self._known.get(asked) or known.get(asked) or _figures(*asked)
-            return self._known[asked]
+            made[asked] = made.get(asked) or self._known.get(asked) or _figures(*asked)
+            return made[asked]
 
         groups, rows = [], []
         for label, members in group_runs(runs, key).items():
@@ -50,6 +50,7 @@ class Comparison:
                 {"name": n, "label": label, **figures({n: run})["row"]}
                 for n, run in members.items()
             ]
+        self._known = made
         return {
             "keys": sorted({*_differing(settings), *filter(None, [key])}),
             "key": key,
