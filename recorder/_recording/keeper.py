@@ -230,7 +230,9 @@ class Keeper:
     def describe(self, first_env: int, recipes: Sequence[Recipe]) -> None:
         """Say what plays in these envs from now on, with one recipe for each."""
         distinct = {id(recipe): recipe for recipe in recipes}  # thousands of envs may share one
-        texts = {key: exact_json(recipe.as_stored()) for key, recipe in distinct.items()}
+        texts = {
+            key: len(distinct) > 1 and exact_json(r.as_stored()) for key, r in distinct.items()
+        }
         for _, equal in itertools.groupby(recipes, key=lambda recipe: texts[id(recipe)]):
             group = list(equal)
             self.writer.describe_lump(first_env, len(group), group[0].as_stored())

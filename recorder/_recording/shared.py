@@ -336,7 +336,7 @@ def _checked_against_folder(settings: Settings) -> Header:
 
 
 def leave_abandoned() -> None:
-    """Give up the seats of collected envs. The collector itself may run in the middle of a commit."""
+    """Give up the seats of collected envs. The collector cannot, as it may run within a commit."""
     while abandoned:
         seat = abandoned.pop()
         try:

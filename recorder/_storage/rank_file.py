@@ -69,6 +69,9 @@ class RankFile:
             backlog.add(judged, visits)
             backlog.close_batch()
             table = extended(table, next(backlog.batches(len(table))), header)
+            header = replace(
+                header, num_envs=max(header.num_envs, int(table.columns["env"].max()) + 1)
+            )
         return replace(self, header=header, table=table)
 
 

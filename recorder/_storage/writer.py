@@ -79,6 +79,7 @@ class RankWriter:
                 "If several processes record into this folder, give each its own rank=."
             )
         self._encoder = ValueEncoder()
+        self._last_recipe: str | None = ""
         self._limit: int | None = None
         """After a failure, how many batches the next commit may try to store."""
         self._always_sync, self._pace = fsync, SyncPace()
@@ -94,7 +95,8 @@ class RankWriter:
         try:
             self.header = self._resumed(header)
             self._backlog = Backlog(self.earlier.table, list(self.header.stats))
-            self._log, self._must_commit = LogWriter(self.header), False
+            self._log = LogWriter(self.header)
+            self._must_commit = self.header is not self.earlier.header
             self.steps = self._logged_steps = self.header.steps
             """With a clock, the steps that the envs of this file have taken."""
             self._take_over_log()
@@ -116,26 +118,27 @@ class RankWriter:
     @property
     def needs_commit(self) -> bool:
         """Whether something waits that the log cannot take, such as a kept episode."""
-        stored = self._file.note
-        return self.kept > stored.kept or stored.header is not self.header or self._must_commit
+        return self.kept > self._file.note.kept or self._must_commit
 
     def describe_lump(self, first_env: int, num_envs: int, recipe: dict[str, Any]) -> None:
         """Say, with the next commit, what plays in these envs from now on."""
         lumps, text = self.header.lumps, exact_json(recipe)
         earlier = self.header.recipes(range(first_env, first_env + num_envs), self.kept)
-        if all(exact_json(other) == text for other in earlier):
+        if all(other and exact_json(other) == text for other in earlier):
             return
         lump = {"first_env": first_env, "num_envs": num_envs, "first_episode": self.kept}
         last = lumps[-1] if lumps and not any(earlier) else None
         is_next = last and last["first_env"] + last["num_envs"] == first_env
-        if last and is_next and exact_json(last["recipe"]) == text:  # envs that come one by one
+        if last and is_next and text == self._last_recipe:  # envs that come one by one
             lumps, lump = lumps[:-1], last | {"num_envs": last["num_envs"] + num_envs}
         self.amend_header(lumps=[*lumps, {**lump, "recipe": recipe}])
+        self._last_recipe = text
 
     def amend_header(self, **changes: Any) -> None:
         """Change fields of the header with the next commit."""
         self.header = replace(self.header, **changes)
-        self._backlog.stats = list(self.header.stats)
+        if "stats" in changes:  # a reader of the log takes their names from the header
+            self._backlog.stats, self._must_commit = list(self.header.stats), True
 
     def add(self, judged: Sequence[Judged], visits: Visits | None = None) -> None:
         """Queue finished episodes. An info is encoded now, since its owner may change it.
@@ -226,6 +229,7 @@ class RankWriter:
             self._backlog.add(*self.earlier.logged(log))
             self.earlier = self.earlier.with_log(log)
             self.steps = self.earlier.header.steps
+            self.amend_header(num_envs=max(self.header.num_envs, self.earlier.header.num_envs))
             self.commit()
             path.unlink()
             sync_path(path.parent)  # or power loss could bring it back beside later episodes
