@@ -120,11 +120,13 @@ class Command:
         return count
 
 
-def _write(folder: Path, parts: list[Part], drop: Sequence[str] = ()) -> int:
+def _write(
+    folder: Path, parts: list[Part], drop: Sequence[str] = (), *, compact: bool = False
+) -> int:
     count = 0
     for part in parts:
         entries = progress(part.entries, f"Rank {part.header.rank}", part.size)
-        count += write_rank(folder, part.header, entries, part.counts, drop)
+        count += write_rank(folder, part.header, entries, part.counts, drop, compact=compact)
     return count
 
 
@@ -142,7 +144,7 @@ def _shrink(targets: dict[Path, RunIndex], folder: Path, max_size: str) -> int:
         count = 0
         for at, run in targets.items():
             rows = rows_within(run, room * sizes[at] / total)
-            count += _write(at, parts_of([run], rows, every_summary=True))
+            count += _write(at, parts_of([run], rows, every_summary=True), compact=True)
             copy_trainer_files(run.path, at, ["config.toml"])
         return count, sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 

@@ -194,3 +194,16 @@ def test_salvage_takes_the_summaries_that_wait_in_the_log(tmp_path, cli):
             add_episode(recorder, {"x": [0]}, score=score)
         cli("copy", tmp_path / "run", "--salvage", "--out", tmp_path / "new")
     assert open_run(tmp_path / "new").table()["score"].tolist() == [0, 1, 2]
+
+
+def test_a_smaller_copy_compresses_its_summaries_and_can_be_resumed(tmp_path, cli):
+    options = {"stats": {"peak": ("rewards", "max")}, "keep": lambda summary: summary.env == 0}
+    with Recorder(tmp_path / "run", 2000, **options) as recorder:
+        for _ in range(3):
+            recorder.record_step({"rewards": np.arange(2000.0) % 7}, ends=[True] * 2000)
+    cli("copy", tmp_path / "run", "--max-size", "25%", "--out", tmp_path / "new")
+    np.testing.assert_equal(*(open_run(tmp_path / name).table() for name in ("run", "new")))
+    with Recorder(tmp_path / "new", 2000, resume=True, **options) as recorder:
+        recorder.record_step({"rewards": np.full(2000, 9.0)}, ends=[True] * 2000)
+    with h5py.File(tmp_path / "new" / "episodes_0.hdf5") as file:
+        assert file["stats/peak"][5998:6001].tolist() == [3, 4, 9]

@@ -1,18 +1,22 @@
 """Write a new run from the episodes of an old one."""
 
 import bisect
+import io
 import shutil
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import h5py
+
 from recorder._base.files import replacing
 from recorder._data.places import Visits
 from recorder._data.summary import EpisodeSummary
 from recorder._storage.copy.repack import repack
-from recorder._storage.file_format import VERSION
+from recorder._storage.file_format import LIBVER, STATS, SUMMARY_DATASETS, VERSION
 from recorder._storage.header import Header
+from recorder._storage.journal.interrupts import InsideHDF5
 from recorder._storage.rank_file import RankFile
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries.table import SummaryTable
@@ -65,18 +69,41 @@ def counts_of(table: SummaryTable | None) -> Visits:
     return {c: dict(zip(t.values, t.episodes.tolist(), strict=True)) for c, t in tracks}
 
 
+class _CompactWriter(RankWriter):
+    """A writer that compresses the summaries, which would make a recorder's commits slow."""
+
+    def _empty_file(self, header: Header) -> bytes:
+        image = io.BytesIO(super()._empty_file(header))
+        with InsideHDF5(), h5py.File(image, "r+", libver=LIBVER) as file:
+            for path in (*SUMMARY_DATASETS, *(f"{STATS}/{name}" for name in header.stats)):
+                plain = file.pop(path)
+                options = {"compression": "gzip", "shuffle": True, "maxshape": plain.maxshape}
+                packed = file.create_dataset_like(
+                    path, plain, chunks=(2048, *plain.shape[1:]), **options
+                )
+                packed.attrs.update(plain.attrs)
+        return image.getvalue()
+
+
 def write_rank(
-    folder: Path, header: Header, entries: Iterable[Entry], counts: Visits, drop: Sequence[str] = ()
+    folder: Path,
+    header: Header,
+    entries: Iterable[Entry],
+    counts: Visits,
+    drop: Sequence[str] = (),
+    *,
+    compact: bool = False,
 ) -> int:
     """Write one rank's file, checking each episode on the way. Return how many it keeps.
 
     `counts` has the episodes that reached each tracked value. One that it lacks counts once.
-    `drop` names columns to leave out.
+    `drop` names columns to leave out, and `compact` compresses the summaries.
     """
     header = replace(header, version=VERSION)
     old_numbers: list[int] = []
     num_envs = header.num_envs  # a salvaged file may not know it
-    with closing(RankWriter(folder, header, resume=False)) as writer:
+    kind = _CompactWriter if compact else RankWriter
+    with closing(kind(folder, header, resume=False)) as writer:
         for summary, episode in entries:
             num_envs = max(num_envs, summary.env + 1)
             if lost := {
