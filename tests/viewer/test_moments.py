@@ -2,6 +2,7 @@
 
 import json
 
+import gymnasium
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -9,7 +10,7 @@ from playwright.sync_api import expect
 import old_files
 from browsing import drag, eventually, expect_bars, ids, pixels, x_labels, y_labels
 from drawing_envs import bars
-from recorder import Recorder
+from recorder import Recorder, wrap
 from support import add_episode, keep_all
 
 pytestmark = pytest.mark.slow
@@ -140,3 +141,59 @@ def test_first_visits_have_the_steps_of_show_or_none(page, serve, tmp_path, cli)
     expect(page.locator("#facts")).to_contain_text("at an unknown step of the job")
     page.goto(url)
     expect(page.locator("#runs-rows tr").first).to_contain_text("unknown")
+
+
+class Coin(gymnasium.Env):
+    """An episode has two steps, and succeeds if the last action is 1."""
+
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return 0, {}
+
+    def step(self, action):
+        self.t += 1
+        return 0, 0.0, self.t == 2, False, {"is_success": bool(action)}
+
+
+def toss(env, episodes, action):
+    for _ in range(episodes):
+        env.reset()
+        env.step(action)
+        env.step(action)
+
+
+def test_a_live_wrap_run_with_outcomes_an_evaluation_and_a_gap(page, serve, tmp_path):
+    folder = tmp_path / "run"
+    with (
+        wrap(Coin(), folder, keep=lambda summary: False) as env,
+        wrap(Coin(), folder, evaluation=True) as evaluation,
+    ):
+        toss(env, 10, 0)
+        toss(evaluation, 1, 1)
+        page.clock.install()
+        page.goto(serve(folder) + "#?stat=final.is_success")
+        expect(page.locator("#scores-title")).to_have_text("final.is_success")
+        expect(page.locator("#evaluation")).to_be_visible()
+        toss(env, 10, 1)  # dropped, so they are only in the log
+        env.reset()
+        env.step(0)
+        env.reset()
+        page.clock.fast_forward(2000)
+        expect(page.locator("#mean-legend")).to_have_text("mean of all but 1 cut short")
+        expect(page.locator("#totals dd").first).to_have_text("21")
+    area = page.locator("#scores .u-over")
+    box = area.bounding_box()
+    area.click(position={"x": box["width"] * 20 / 41 / 1.01, "y": box["height"] * 0.05 / 1.1})
+    expect(page.locator("#facts")).to_contain_text("final.is_success1")
+    assert page.url.endswith("#0:0?run=evaluation")
+
+    with wrap(Coin(), tmp_path / "small", keep=keep_all, max_size="500kB") as env:
+        toss(env, 300, 0)
+    page.goto(serve(tmp_path) + "#?stat=final.is_success")
+    expect(page.locator("#runs-rows a")).to_have_text(["run", "small"])
+    header, row = page.locator("#runs-header th").all_inner_texts(), cells(page, "#runs-rows")[0]
+    assert [row[header.index(name)] for name in ("Final evaluation", "Steps")] == ["1", "41"]
+    page.get_by_role("link", name="small").click()
+    expect(page.locator("#notes")).to_contain_text("thinned")
