@@ -177,7 +177,9 @@ class SharedRecorder:
         counters: list[KeepRule] = [rule for rule in self.rules if type(rule) in OUR_RULES]
         samplers: list[KeepRule] = [rule for rule in counters if isinstance(rule, Every)]
         counters = [rule for rule in counters if rule not in samplers]
-        counters += [keeper.limit.is_vital] if keeper.limit else []
+        if keeper.limit:
+            keeper.limit.is_first = _FirstOfRun(heard)
+            counters.append(keeper.limit.is_vital)
 
         def hear(summary: EpisodeSummary) -> None:
             for rule in counters:

@@ -9,9 +9,9 @@ from typing import Any
 
 from recorder._base.errors import InputError, parse_size
 from recorder._data.packing import Judged
-from recorder._data.summary import EpisodeSummary
+from recorder._data.summary import EpisodeSummary, KeepRule
 from recorder._recording.gaps import Gaps
-from recorder._recording.rules import Best, NonFinite, Vital
+from recorder._recording.rules import Best, FirstVisit, NonFinite, Vital
 from recorder._storage.file_format import EVALUATION
 from recorder._storage.summaries.datasets import ROW
 
@@ -53,12 +53,14 @@ class SizeLimit:
         """The bytes of ordinary episodes that the steps so far have earned."""
         self._is_measured = False
         self._best, self._broken, self._rooms = Best(10), NonFinite(), set[int]()
+        self.is_first: KeepRule = FirstVisit()
+        """`wrap` puts a rule here that knows the first visits of the other processes too."""
 
     def is_vital(self, summary: EpisodeSummary) -> bool:
         """Count an episode of the run, and say whether it comes before the ordinary ones."""
         has_new_room = not self._rooms.issuperset(summary.rooms)
         self._rooms.update(summary.rooms)
-        answers = self._best(summary), self._broken(summary), summary.firsts, has_new_room
+        answers = self._best(summary), self._broken(summary), self.is_first(summary), has_new_room
         return any(answers) or isinstance(summary.reason, Vital)
 
     def note_commit(self) -> None:

@@ -83,10 +83,10 @@ def test_processes_that_start_at_once_or_die_while_they_claim_leave_a_sound_run(
 
 
 def test_four_processes_stay_within_a_tenth_of_what_they_want(tmp_path, cli):
-    size, count = 6_000_000, 400
+    size, count = 6_000_000, 1000
 
     def work(index, barrier):
-        make = Scripted(1000 * index, noise=9000)
+        make = Scripted(1000 * index, noise=750)
         with wrap(
             make, tmp_path, keep=keep_all, max_size="6 MB", on_error="raise", **TRACKING
         ) as env:
@@ -99,7 +99,7 @@ def test_four_processes_stay_within_a_tenth_of_what_they_want(tmp_path, cli):
     found = checked(tmp_path)
     sizes = [path.stat().st_size for path in tmp_path.iterdir()]
     assert size / 2 < sum(sizes) <= size
-    assert 4 * count * 36_000 > 9 * size
+    assert 4 * count * 15_000 >= 10 * size
     assert_has_the_best_and_the_first_visitors(
         found, [1000 * index + n for index in range(4) for n in range(count)]
     )
