@@ -189,7 +189,7 @@ def test_a_live_wrap_run_with_outcomes_an_evaluation_and_a_gap(page, serve, tmp_
     expect(page.locator("#facts")).to_contain_text("final.is_success1")
     assert page.url.endswith("#0:0?run=evaluation")
 
-    with wrap(Coin(), tmp_path / "small", keep=keep_all, max_size="500kB") as env:
+    with wrap(Coin(), tmp_path / "small", keep=keep_all, max_size="1MB") as env:
         toss(env, 300, 0)
     page.goto(serve(tmp_path) + "#?stat=final.is_success")
     expect(page.locator("#runs-rows a")).to_have_text(["run", "small"])
