@@ -2,10 +2,13 @@
 
 Each trial forks a writer that resumes the run and reports every episode once `record` has
 returned. After the fault, the run must hold all of those, whole, and at most one more.
+Under `--workers`, three wrapped envs in processes of their own are killed one after another.
 """
 
 import argparse
 import errno
+import logging
+import multiprocessing
 import os
 import resource
 import signal
@@ -14,11 +17,13 @@ import tempfile
 import time
 import traceback
 from pathlib import Path
+from typing import Any
 
+import gymnasium
 import h5py
 import numpy as np
 
-from recorder import EpisodeEnd, Recorder, open_run
+from recorder import EpisodeEnd, Recorder, open_run, wrap
 from recorder._storage.writer import recover
 
 TRIALS_PER_RUN = 25
@@ -100,9 +105,78 @@ def one_run(folder: Path, fault: str, trials: int, random: np.random.Generator) 
     return total, lost
 
 
+class Numbered(gymnasium.Env[Any, Any]):
+    """Plays the episodes `first`, `first + 1` and so on. Each scores its number."""
+
+    observation_space = gymnasium.spaces.Box(0, 2, (84, 84), np.uint8)
+    action_space = gymnasium.spaces.Discrete(1)
+
+    def __init__(self, first: int) -> None:
+        self.number = first - 1
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self.number += 1
+        self.frames = list(frames(self.number))
+        return self.frames.pop(0), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        frame, is_over = self.frames.pop(0), not self.frames
+        return frame, float(self.number * is_over), is_over, False, {}
+
+
+def play_until_killed(folder: Path, first: int, counts: Any, index: int) -> None:
+    """Every third episode is kept, and the others leave a summary."""
+    logging.disable()  # the note that recording carries on
+    env = wrap(
+        Numbered(first), folder, keep=lambda summary: not summary.score % 3, on_error="raise"
+    )
+    while True:
+        env.reset()
+        while not env.step(0)[2]:
+            pass
+        counts[index] += 1
+
+
+def one_wrapped_run(
+    folder: Path, _: str, kills: int, random: np.random.Generator
+) -> tuple[int, int]:
+    """Return the episodes acknowledged, and those whose summary or rows are lost or broken."""
+    context, acknowledged = multiprocessing.get_context("fork"), set[int]()
+    counts = context.RawArray("q", kills)
+    for launch in range(0, kills, 3):
+        indices = range(launch, min(launch + 3, kills))
+        workers = [
+            context.Process(target=play_until_killed, args=(folder, 10**6 * n, counts, n))
+            for n in indices
+        ]
+        for worker in workers:
+            worker.start()
+        for index, worker in zip(indices, workers, strict=True):
+            while random.random() < 0.98 and not counts[index]:  # some die while they claim a file
+                time.sleep(0.003)
+            time.sleep(random.uniform(0, 0.03))
+            worker.kill()
+            worker.join()
+            if worker.exitcode != -signal.SIGKILL:
+                sys.exit(f"workers: one ended with status {worker.exitcode}")
+            acknowledged.update(range(10**6 * index, 10**6 * index + counts[index]))
+    run = open_run(folder)
+    scores = [int(summary.score) for summary in run.summaries]
+    if len(scores) > min(len(set(scores)), len(acknowledged) + kills):
+        sys.exit("workers: the run has episodes that were never recorded")
+    whole = {
+        number
+        for episode in run
+        for number in [int(episode.summary.score)]
+        if np.array_equal(episode["observations"], frames(number)[:-1])
+    }
+    lost = acknowledged - whole - {score for score in scores if score % 3}
+    return len(acknowledged), len(lost)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for fault, default in (("kills", 1000), ("limits", 100), ("interrupts", 100)):
+    for fault, default in {"kills": 1000, "workers": 300, "limits": 100, "interrupts": 100}.items():
         parser.add_argument(f"--{fault}", type=int, default=default)
     parser.add_argument("--dir", help="where to write; the default is the temporary folder")
     counts = vars(parser.parse_args())
@@ -111,7 +185,8 @@ def main() -> None:
         totals = np.zeros(2, int)
         for done in range(0, count, TRIALS_PER_RUN):
             with tempfile.TemporaryDirectory(dir=parent) as folder:
-                totals += one_run(Path(folder), fault, min(TRIALS_PER_RUN, count - done), random)
+                trials = one_wrapped_run if fault == "workers" else one_run
+                totals += trials(Path(folder), fault, min(TRIALS_PER_RUN, count - done), random)
         print(
             f"{count} {fault}: {totals[1]} lost or broken of {totals[0]} acknowledged", flush=True
         )

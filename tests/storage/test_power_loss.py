@@ -2,32 +2,37 @@
 
 import itertools
 import os
+from collections import Counter
+from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest import mock
 
 import h5py
 import numpy as np
 import pytest
 
-from recorder import FormatError, Recorder, open_run
+from recorder import Every, FormatError, Recorder, open_run, wrap
 from recorder._storage.journal import file as journal
 from recorder._storage.journal import pace
-from recorder._storage.writer import recover
+from recorder._storage.writer import RankWriter, recover
+from scripted import Scripted, cell_of, checked, length_of, numbers, play
 from support import add_episode, count_numbered, keep_all, numbered, write_numbered
 
-FILE, JOURNAL = "episodes_0.hdf5", "episodes_0.hdf5.journal"
+FILE, JOURNAL, LOG = "episodes_0.hdf5", "episodes_0.hdf5.journal", "episodes_0.hdf5.log"
 SECTOR = 512
 SYNC_AFTER = {0, 1, 4, 6, 7, 10}
 
 
-@pytest.fixture(scope="module")
-def history(tmp_path_factory):
-    """The first bytes, and then (name, what, offset, data, episodes that must survive)."""
-    folder, log, safe = tmp_path_factory.mktemp("run"), [], 0
+@contextmanager
+def noting_writes(log, now):
+    """Append (name, what, offset, data, `now.safe`) to `log` for each write, cut and sync."""
     real_write, real_truncate = os.pwrite, os.ftruncate
 
-    def note(fd, *event):
-        is_file = os.path.samestat(os.fstat(fd), (folder / FILE).stat())
-        log.append((FILE if is_file else JOURNAL, *event, safe))
+    def note(fd, what, offset, data):
+        name = os.path.basename(os.readlink(f"/proc/self/fd/{fd}"))
+        if (name, offset) == (LOG, 0):  # it was emptied as it was opened
+            log.append((name, "cut", 0, None, now.safe))
+        log.append((name, what, offset, data, now.safe))
 
     def write(fd, data, offset):
         note(fd, "write", offset, bytes(data))
@@ -37,21 +42,29 @@ def history(tmp_path_factory):
         note(fd, "cut", size, None)
         real_truncate(fd, size)
 
-    recorder = Recorder(folder, 1, keep=keep_all)
-    first = (folder / FILE).read_bytes()
     with (
         mock.patch.multiple(
             os, pwrite=write, ftruncate=truncate, fsync=lambda fd: note(fd, "sync", 0, None)
         ),
-        mock.patch.object(pace.SyncPace, "is_due", lambda self: number in SYNC_AFTER),
+        mock.patch.object(pace.SyncPace, "is_due", lambda self: now.number in SYNC_AFTER),
     ):
-        for number in range(13):
-            if number == 5:  # a reader makes synced commits wait in the journal
+        yield
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    """The first bytes, and then (name, what, offset, data, episodes that must survive)."""
+    folder, log, now = tmp_path_factory.mktemp("run"), [], SimpleNamespace(safe=0)
+    recorder = Recorder(folder, 1, keep=keep_all)
+    first = (folder / FILE).read_bytes()
+    with noting_writes(log, now):
+        for now.number in range(13):
+            if now.number == 5:  # a reader makes synced commits wait in the journal
                 notebook = h5py.File(folder / FILE)
-            elif number == 9:
+            elif now.number == 9:
                 notebook.close()
-            add_episode(recorder, numbered(number))
-            safe = number + 1 if number in SYNC_AFTER else safe
+            add_episode(recorder, numbered(now.number))
+            now.safe = now.number + 1 if now.number in SYNC_AFTER else now.safe
         recorder.close()
     log.append((FILE, "end", 0, None, 13))
     return first, log
@@ -74,7 +87,8 @@ def sectors(offset, data):
 def images(history, each, *, syncs_work=True):
     first, log = history
     random = np.random.default_rng(0)
-    synced, unsynced = {FILE: bytearray(first), JOURNAL: bytearray()}, {FILE: [], JOURNAL: []}
+    synced = {FILE: bytearray(first), JOURNAL: bytearray(), LOG: bytearray()}
+    unsynced = {name: [] for name in synced}
     for name, what, offset, data, safe in log:
         # A write in the middle of applying is much like the next, so take only some of those.
         for _ in range(each if what != "write" or len(data) != SECTOR else random.random() < 0.2):
@@ -111,6 +125,40 @@ def test_power_loss_never_costs_a_synced_episode(history, tmp_path):
         count = sum(check(tmp_path, *each) is None for each in images(history, each=7))
     print(f"{count} images")
     assert count > 400
+
+
+@pytest.mark.slow
+def test_power_loss_under_wrap_leaves_true_summaries_counts_and_steps(tmp_path, monkeypatch):
+    """Two episodes in three have only a summary, which waits in a log that is never synced."""
+    monkeypatch.setattr(RankWriter, "log_bytes", 1000)
+    options = {"columns": lambda observation, info: {"cell": info["cell"]}, "track": ["cell"]}
+    live, log, now = tmp_path / "live", [], SimpleNamespace(safe=0)
+    with wrap(Scripted(), live, keep=Every(3), **options) as env:
+        env.reset()
+        env.unwrapped.number, first = -1, (live / FILE).read_bytes()
+        with noting_writes(log, now):
+            for now.number in range(8):
+                play(env, 3)
+                now.safe = now.number + 1 if now.number in SYNC_AFTER else now.safe
+    counts = set()
+    monkeypatch.setattr(os, "fsync", lambda fd: None)
+    for index, (image, safe) in enumerate(itertools.islice(images((first, log), 1), 0, None, 2)):
+        (folder := tmp_path / str(index)).mkdir()
+        for name, data in image.items():
+            (folder / name).write_bytes(data)
+        played = numbers(found := checked(folder))
+        assert (played, len(found) >= safe) == (list(range(len(played))), True)
+        with wrap(Scripted(len(played)), folder, on_error="raise", **options) as env:
+            play(env, 1)
+        played, found = range(len(played) + 1), checked(folder)
+        *earlier, last = np.cumsum([*map(length_of, played)]).tolist()
+        steps = [summary.job_step for summary in found.summaries]
+        assert (numbers(found), steps[:-1], steps[-1] >= last) == ([*played], earlier, True)
+        cells = Counter(c for n in played for c in {cell_of(n, t + 1) for t in range(length_of(n))})
+        visits = found.visits("cell")
+        assert dict(zip(visits["value"], visits["episodes"], strict=True)) == cells
+        counts.add(len(played))
+    assert len(counts) > 10
 
 
 def test_on_a_disk_that_ignores_syncs_that_check_fails(history, tmp_path):
