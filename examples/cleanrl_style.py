@@ -1,4 +1,4 @@
-"""A CleanRL-style loop, which preprocesses inside each env: `RecordEnv` goes beneath all that.
+"""A CleanRL-style loop, which preprocesses inside each env: `wrap` goes beneath all that.
 
 python examples/cleanrl_style.py runs/cleanrl
 """
@@ -8,7 +8,7 @@ import sys
 import gymnasium as gym
 import numpy as np
 
-from recorder import RecordEnv, open_run
+from recorder import open_run, wrap
 
 NUM_ENVS, NUM_STEPS = 4, 1024
 folder = sys.argv[1]
@@ -16,7 +16,7 @@ recorded = []
 
 
 def make_env():
-    env = RecordEnv(gym.make("CartPole-v1"), folder, stats={"peak_value": ("values", "max")})
+    env = wrap(gym.make("CartPole-v1"), folder, stats={"peak_value": ("values", "max")})
     recorded.append(env)
     return gym.wrappers.NormalizeReward(gym.wrappers.NormalizeObservation(env))
 

@@ -9,10 +9,10 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from recorder import RecordEnv, open_run
+from recorder import open_run, wrap
 
 folder = sys.argv[1]
-envs = make_vec_env("CartPole-v1", 4, wrapper_class=lambda env: RecordEnv(env, folder))
+envs = make_vec_env("CartPole-v1", 4, wrapper_class=lambda env: wrap(env, folder))
 model = PPO("MlpPolicy", VecNormalize(envs), n_steps=128, n_epochs=2, seed=1)
 
 

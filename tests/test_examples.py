@@ -13,9 +13,21 @@ def run_example(name, folder, ranks=1):
     return open_run(folder)
 
 
+@pytest.mark.parametrize("name", ["cleanrl_style.py", "sb3_style.py"])
+def test_cartpole_loops_under_wrap_have_every_step(tmp_path, name):
+    run = run_example(name, tmp_path)
+    assert 10 < len(run) < len(run.summaries)
+    assert sum(summary.length for summary in run.summaries) == run.summaries[-1].job_step
+    assert all(s.score == s.length and (s.cut_short or s.length > 7) for s in run.summaries)
+    assert all(len(episode["values"]) == len(episode) for episode in run)
+
+
 @pytest.mark.parametrize("name", ["cleanrl_style.py", "sb3_style.py", "buffers_with_dones.py"])
 def test_cartpole_loops_record_whole_episodes(tmp_path, name):
-    run = run_example(name, tmp_path)
+    """The examples with `wrap` are run with `RecordEnv` in its place."""
+    text = (ROOT / "examples" / name).read_text()
+    (tmp_path / name).write_text(text.replace("open_run, wrap", "open_run, RecordEnv as wrap"))
+    run = run_example(tmp_path / name, tmp_path / "run")
     assert 10 < len(run) < len(run.summaries)
     for episode in run:
         observations = episode["observations"]
