@@ -129,11 +129,11 @@ class Keeper:
         """`gaps` comes with a clock of its own. `RankWriter` explains `if_free`."""
         self.codec, self.stats = codec_named(options.compression), parse_stats(options.stats)
         self.gaps, size = gaps or Gaps(), parse_max_size(options.max_size)
-        run = folder.parent if header.clock == TRAINING_CLOCK else folder
-        self.limit = SizeLimit(run, size, self.gaps) if size else None
         self.writer = RankWriter(
             folder, header, resume=options.resume, fsync=options.fsync, if_free=if_free
         )
+        run = folder.parent if header.clock == TRAINING_CLOCK else folder
+        self.limit = SizeLimit(run, size, self.gaps, header.rank) if size else None
         earlier = self.writer.earlier.table
         seen = {path: each.values for path, each in earlier.tracks.items()}
         self.tracker = Tracker(header.track, seen, self.gaps)

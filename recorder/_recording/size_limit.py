@@ -44,13 +44,15 @@ class SizeLimit:
     Every process of a run measures the same folder, so they need not agree on anything.
     """
 
-    def __init__(self, folder: Path, size: int, gaps: Gaps) -> None:
+    def __init__(self, folder: Path, size: int, gaps: Gaps, rank: int) -> None:
         self.folder, self._size, self._gaps = folder, size, gaps
         self.side_bytes = size // 100
         """How large this process may let its journal and its log grow."""
         self._used = self._room = self._waiting = 0
         self._credit = 0.0
         """The bytes of ordinary episodes that the steps so far have earned."""
+        self._deposit = rank * 0.618 % 1
+        """The part of an episode that must be earned first. Ranks differ, so they take turns."""
         self._is_measured = False
         self._best, self._broken, self._rooms = Best(10), NonFinite(), set[int]()
         self.is_first: KeepRule = FirstVisit()
@@ -93,7 +95,7 @@ class SizeLimit:
             return True
         fits = used + size <= (_VITAL if is_vital else _ORDINARY) * self._room
         if fits and not is_vital and 2 * used > self._size:
-            fits = self._credit > 0
+            fits = self._credit > self._deposit * size
             self._credit -= size * fits
         if not fits:
             self._gaps.note(SUMMARY_ONLY, _RESERVE_GONE if is_vital else _THINNED)
