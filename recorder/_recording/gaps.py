@@ -48,7 +48,7 @@ class Gaps:
         is_system = isinstance(error, OSError) and error.errno
         key = type(error), error.args[:2] if is_system else tuple(frames[-1:])
         if key not in self._causes:
-            text = traceback.format_exception_only(error)[0]
+            text = traceback.format_exception_only(error)[0].removeprefix("recorder._base.errors.")
             text = str(error.args[1]) if is_system else " ".join(text.split())
             self._causes[key] = text[:_CAUSE_LETTERS].rstrip(".") + "."
             if self.forgives:
