@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 
+import gymnasium
 import h5py
 import numpy as np
 import pytest
@@ -150,4 +151,28 @@ def test_a_format_2_run_reads_whole_replays_and_resumes(tmp_path, cli):
         count = len(expected[name])
         assert cli("replay", golden / name).out.startswith(f"{count} of {count} ")
     assert open_run(golden / "copy")[0].origin["id"] == "0:1"
+    assert "512/512" in train("--out", golden / "trainer", "--resume", "--total-steps", 512).stdout
+
+
+def test_a_format_3_run_reads_whole_replays_and_resumes(tmp_path, cli):
+    """The worker behind rank 1 of `wrap` was killed, so its last two summaries are in the log."""
+    golden = shutil.copytree(GOLDEN / "format-3", tmp_path / "golden")
+    for name, expected in json.loads((golden / "digests.json").read_text()).items():
+        assert json.loads(json.dumps(episode_digests(golden / name))) == expected
+        assert cli("replay", golden / name).out.startswith(f"{len(expected)} of {len(expected)} ")
+    visits = [15, 2, 22, 30, 32, 28, 16, 11, 14, 10, 6, 1, 4, 10, 1]
+    for name in ("wrap", "smaller"):
+        run = open_run(golden / name)
+        table = run.table()
+        assert (len(run.summaries), sum(table["length"]), max(table["job_step"])) == (53, 290, 290)
+        assert [s.id for s in run.summaries if s.cut_short] in (["0:11"], [None])
+        assert run.summaries[-1].stats == {"final.prob": pytest.approx(1 / 3)}
+        assert run.visits("cell")["episodes"].tolist() == visits
+        assert [s.job_step for s in open_run(golden / name / "evaluation").summaries] == [62, 62]
+        assert "lack the values of `columns`: ValueError: né." in cli("show", golden / name).out
+    with recorder.wrap(gymnasium.make("FrozenLake-v1"), golden / "wrap", rank=1) as env:
+        env.reset(seed=0)
+        env.step(0)
+    assert [s.job_step for s in open_run(golden / "wrap").summaries if s.cut_short] == [290, 291]
+    assert load_config(str(golden / "trainer" / "config.toml")).max_size == "2MB"
     assert "512/512" in train("--out", golden / "trainer", "--resume", "--total-steps", 512).stdout
