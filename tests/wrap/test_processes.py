@@ -83,12 +83,12 @@ def test_processes_that_start_at_once_or_die_while_they_claim_leave_a_sound_run(
 
 
 def test_four_processes_stay_within_a_tenth_of_what_they_want(tmp_path, cli):
-    size, count = 6_000_000, 1000
+    size, count = 30_000_000, 2500
 
     def work(index, barrier):
-        make = Scripted(1000 * index, noise=750)
+        make = Scripted(count * index, noise=1500)
         with wrap(
-            make, tmp_path, keep=keep_all, max_size="6 MB", on_error="raise", **TRACKING
+            make, tmp_path, keep=keep_all, max_size="30 MB", on_error="raise", **TRACKING
         ) as env:
             for _ in range(count // 10):
                 play(env, 10)
@@ -99,10 +99,8 @@ def test_four_processes_stay_within_a_tenth_of_what_they_want(tmp_path, cli):
     found = checked(tmp_path)
     sizes = [path.stat().st_size for path in tmp_path.iterdir()]
     assert size / 2 < sum(sizes) <= size
-    assert 4 * count * 15_000 >= 10 * size
-    assert_has_the_best_and_the_first_visitors(
-        found, [1000 * index + n for index in range(4) for n in range(count)]
-    )
+    assert 4 * count * 30_000 >= 10 * size
+    assert_has_the_best_and_the_first_visitors(found, list(range(4 * count)))
     steps = [episode.summary.job_step for episode in found]
     assert np.histogram(steps, 10, (0, 16 * count))[0].min() > 0
     shown = cli("show", tmp_path)
