@@ -21,7 +21,15 @@ from recorder._data.places import Visits
 from recorder._data.spill import ChunkStore
 from recorder._storage.backlog import Backlog, Batch
 from recorder._storage.episode_group import write_group
-from recorder._storage.file_format import LIBVER, STATS, VERSION, journal_path, log_path, rank_path
+from recorder._storage.file_format import (
+    LIBVER,
+    STATS,
+    VERSION,
+    group_name,
+    journal_path,
+    log_path,
+    rank_path,
+)
 from recorder._storage.header import Header
 from recorder._storage.journal.claim import Claim
 from recorder._storage.journal.file import JournalledFile
@@ -268,6 +276,8 @@ class RankWriter:
 
     def _read_earlier(self, file: h5py.File, path: Path) -> _Stored:
         self.earlier = RankFile.of(file, path)
+        if group_name(len(self.earlier.table.kept)) in file:
+            raise ValueError("it has an episode without a summary")
         return _Stored(len(self.earlier.table), len(self.earlier.table.kept), self.earlier.header)
 
     def _resumed(self, given: Header) -> Header:
