@@ -11,7 +11,6 @@ import h5py
 
 from recorder._base.errors import FormatError, logger
 from recorder._base.files import size_of, sync, with_filename, write_at
-from recorder._storage.file_format import LIBVER
 from recorder._storage.journal import locks, records
 from recorder._storage.journal.claim import Claim
 from recorder._storage.journal.interrupts import InsideHDF5, Uninterrupted
@@ -19,6 +18,7 @@ from recorder._storage.journal.pages import PAGE, ForeignWrite, PagedFile, allow
 from recorder._storage.journal.pending import Leftover, Pending
 from recorder._storage.journal.sessions import as_damage
 from recorder._storage.journal.stamps import FileStart, new_stamp, token_of
+from recorder._storage.journal.write_session import WriteSession
 
 Note = TypeVar("Note")
 
@@ -49,6 +49,8 @@ class JournalledFile(Generic[Note]):
         """Whether a step has failed halfway, so that the files may differ from what we know."""
         self._sync_has_failed = False
         self._is_ousted = False
+        self._as_left: object = None
+        """The file's size and time after our last change."""
         self.sync_seconds = 0.0
         """How long the last `sync` waited for the disk."""
         try:
@@ -86,17 +88,11 @@ class JournalledFile(Generic[Note]):
 
     def commit(self, write: Callable[[h5py.File, Note], Note]) -> None:
         """Call `write` with the open file and its note. It returns the note of the new commit."""
-        with Uninterrupted(), self._changing():
+        with Uninterrupted(), self._changing(), WriteSession.after(self._token) as session:
             fd, journal = self._claim.fd, self._claim.journal
-            view = PagedFile(fd, self._held, self._end)
-            try:
-                # With no chunk cache, appending a summary touches only its own bytes.
-                with InsideHDF5(), h5py.File(view, "r+", libver=LIBVER, rdcc_nbytes=0) as file:
-                    note = write(file, self._notes[self._token])
-            except Exception:
-                if not view.error:
-                    raise
-            view.finish()
+            view, note = session.view, self._notes[self._token]
+            view.show(fd, self._held, self._end)
+            note = session.write(lambda file: write(file, note))
             pages = {index: bytes(page) for index, page in view.changed.items()}
             pages[0] = new_stamp()
             token = token_of(pages[0])
@@ -108,6 +104,7 @@ class JournalledFile(Generic[Note]):
             self._held.update(pages)
             self._token, self._end, self._can_seal = token, view.size, True
             self.journal_bytes += len(record)
+            session.wait(token)
 
     def sync(self, wait_seconds: float = 0) -> bool:
         """Make all commits survive power loss, and apply them. False if a reader prevents that."""
@@ -135,6 +132,7 @@ class JournalledFile(Generic[Note]):
                 sync(self._claim.journal)
             raise
         finally:
+            WriteSession.after(self._token).end()
             self._claim.release(tidy=not self._is_ousted)
 
     def _open(self, first_note: Callable[[h5py.File], Note]) -> None:
@@ -164,7 +162,7 @@ class JournalledFile(Generic[Note]):
             self._take_stock()
             self._is_in_doubt = True
             yield
-            self._is_in_doubt = False
+            self._is_in_doubt, self._as_left = False, _state(self._claim.fd)
         except ForeignWrite:
             self._is_ousted = True
             raise BlockingIOError(
@@ -187,6 +185,8 @@ class JournalledFile(Generic[Note]):
             raise ForeignWrite
         claim = self._claim
         token = claim.check().token
+        if _state(claim.fd) != self._as_left:  # what HDF5 remembers of it may be wrong now
+            WriteSession.after(self._token).end()
         if (
             self._is_in_doubt
             or token != self._applied_token
@@ -282,3 +282,8 @@ class JournalledFile(Generic[Note]):
         sealed = record[: -records.SEAL_BYTES] + records.ALL_SYNCED + self._applied_token
         self._claim.replace_journal(sealed)
         self.journal_bytes, self._can_seal = len(sealed), True
+
+
+def _state(fd: int) -> tuple[int, int]:
+    status = os.fstat(fd)
+    return status.st_size, status.st_mtime_ns

@@ -51,6 +51,10 @@ class PagedFile:
     """
 
     def __init__(self, fd: int, held: Mapping[int, bytes], end: int) -> None:
+        self.show(fd, held, end)
+
+    def show(self, fd: int, held: Mapping[int, bytes], end: int) -> None:
+        """Start anew, with nothing written. With an `fd` of -1, no write can reach a disk."""
         self.fd, self._held = fd, held
         self._position = 0
         self._on_disk, self._tail = end, bytearray()
