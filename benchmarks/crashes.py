@@ -176,12 +176,12 @@ def one_wrapped_run(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for fault, default in {"kills": 1000, "workers": 300, "limits": 100, "interrupts": 100}.items():
+    for fault, default in {"kills": 1000, "workers": 0, "limits": 100, "interrupts": 100}.items():
         parser.add_argument(f"--{fault}", type=int, default=default)
     parser.add_argument("--dir", help="where to write; the default is the temporary folder")
     counts = vars(parser.parse_args())
     parent, random, failed = counts.pop("dir"), np.random.default_rng(0), False
-    for fault, count in counts.items():
+    for fault, count in filter(lambda pair: pair[1], counts.items()):
         totals = np.zeros(2, int)
         for done in range(0, count, TRIALS_PER_RUN):
             with tempfile.TemporaryDirectory(dir=parent) as folder:

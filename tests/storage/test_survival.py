@@ -89,6 +89,12 @@ def test_seeded_kills_limits_and_interrupts_lose_nothing(tmp_path):
     assert result.stdout.count(": 0 lost") == 3
 
 
+def test_killed_workers_of_wrap_lose_nothing(tmp_path):
+    flags = "--workers", "15", "--kills", "0", "--limits", "0", "--interrupts", "0"
+    result = python("from benchmarks.crashes import main; main()", *flags, cwd=ROOT)
+    assert result.stdout.startswith("15 workers: 0 lost")
+
+
 def test_ctrl_c_waits_for_the_commit(tmp_path):
     real = os.pwrite
 
@@ -214,3 +220,15 @@ def test_dropped_summaries_are_logged_at_once_and_committed_within_seconds(tmp_p
         monkeypatch.setattr(keeper, "SUMMARY_SECONDS", 0)
         recorder.record_step({"x": [0]})
         assert (len(open_run(tmp_path).summaries), committed()) == (1, 1)
+
+
+def test_an_edit_with_h5py_between_two_commits_is_not_overwritten(tmp_path):
+    """HDF5 stays open between our commits, and must not go on from what it remembers."""
+    with Recorder(tmp_path, 1, keep=keep_all, fsync=True) as recorder:
+        for number in range(4):
+            add_episode(recorder, {"x": [number]})
+            with h5py.File(tmp_path / FILE, "a") as file:
+                file.attrs[f"note{number}"] = number
+    assert [episode["x"].tolist() for episode in open_run(tmp_path)] == [[0], [1], [2], [3]]
+    with h5py.File(tmp_path / FILE) as file:
+        assert [file.attrs[f"note{number}"] for number in range(4)] == [0, 1, 2, 3]
