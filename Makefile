@@ -20,7 +20,7 @@ test-quick: .venv/test.installed
 
 # The tests that need other people's envs and trainers, which take over a gigabyte.
 test-heavy: .venv/test.installed
-	$(INSTALL) --editable ".[$(EXTRAS),heavy]" crafter shimmy gym pettingzoo supersuit torchrl
+	$(INSTALL) --editable ".[$(EXTRAS),heavy]" crafter shimmy gym pettingzoo supersuit torchrl skrl
 	$(PYTEST) tests/hooks/test_other_vector_envs.py tests/hooks/test_other_packages.py $(ARGS)
 
 # Every >= of setup.cfg becomes an ==, in a venv of its own. An extra's bound overrides the core's.
@@ -44,7 +44,9 @@ lint: .venv/test.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy recorder launch
 
+# Gymnasium's RecordVideo, one of the peers, needs moviepy.
 bench: .venv/test.installed
+	$(BIN)/python -m pip install --quiet moviepy
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # The viewer's tests need Chromium, and MuJoCo's need OSMesa. Only root, with apt, gets them here.

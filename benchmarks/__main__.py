@@ -1,4 +1,4 @@
-"""Measure us beside the peers, and print the tables of docs/performance.md. It needs Linux."""
+"""Measure us beside the peers, and print the figures of docs/performance.md. It needs Linux."""
 
 import argparse
 import importlib.metadata
@@ -10,10 +10,12 @@ from pathlib import Path
 from benchmarks import (
     fast_envs,
     growth,
+    hooks,
     overhead,
     pixels,
     reading,
     release,
+    sb3,
     shuffling,
     steps,
     trainer,
@@ -21,7 +23,10 @@ from benchmarks import (
 
 PARTS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (pixels, reading, shuffling, steps, overhead, fast_envs, release, trainer, growth)
+    for module in (
+        *(hooks, sb3, pixels, reading, shuffling, steps),
+        *(overhead, fast_envs, release, trainer, growth),
+    )
 }
 
 

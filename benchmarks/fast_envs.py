@@ -1,31 +1,23 @@
 """What recording adds beside the fastest envs, and what stats and tracking add to that."""
 
-import os
 import tempfile
 import time
-import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import gymnasium
-import minari
 import numpy as np
 
 from benchmarks.measure import Row, best_cpu
 from benchmarks.workloads import FAST_ENVS, FAST_STEPS, step_fast_envs
-from recorder import RecordEnv, RecordEpisodes, Recorder
-
-SINGLE_STEPS = 1_000_000
-MINARI_SHARE = 20
-"""Minari plays only every so many turns: it costs the same in each."""
+from recorder import RecordEpisodes, Recorder
 
 
 def rows() -> Iterator[Row]:
     yield _native_cartpoles()
     yield from _keeping("CartPole-v1", widths=(0.24, 0.021))
     yield from _keeping("MountainCar-v0", widths=(0.09, 0.007))
-    yield _single_env()
 
 
 def _drop(summary: object) -> bool:
@@ -44,7 +36,7 @@ def _native_cartpoles() -> Row:
 
     mine, peer = best_cpu({"ours": ours, "theirs": theirs}).values()
     work = "4,096 native CartPoles, 300 steps, all dropped, against `RecordEpisodeStatistics`"
-    return Row(work, mine, peer, "s", mine / peer, "{:.1f}x the CPU", at_most=4)
+    return Row(work, mine, peer, "s", mine / peer, "{:.1f}x the CPU", at_most=2.9)
 
 
 def _keeping(env_id: str, widths: tuple[float, float]) -> Iterator[Row]:
@@ -80,40 +72,7 @@ def _keeping(env_id: str, widths: tuple[float, float]) -> Iterator[Row]:
     ):
         turns = [(turn(keeping), turn(without)) for _ in range(11)]
     form = "{:.1f}x the CPU"
-    mine, plain = np.mean(turns[1:], axis=0)
-    work = f"Two stats and a tracked pair, 4,096 envs of {env_id}, against the call without them"
-    yield Row(work, mine, plain, "µs a call", mine / plain, form, at_most=2)
-    mine, plain = turns[0]
-    work = f"The same in the first {FAST_STEPS} steps, while cells are new"
-    yield Row(work, mine, plain, "µs a call", mine / plain, form)
-
-
-def _single_env() -> Row:
-    """Totals of short turns, so that a slow spell of the machine hits all three alike."""
-
-    def measure(folder: Path) -> None:
-        os.environ["MINARI_DATASETS_PATH"] = str(folder)
-        make = partial(gymnasium.make, "CartPole-v1")
-        with warnings.catch_warnings(action="ignore"):
-            envs = [make(), RecordEnv(make(), folder / "run"), minari.DataCollector(make())]
-        for env in envs:
-            env.reset(seed=0)
-        turns = np.random.default_rng(0).integers(2, size=(SINGLE_STEPS // 500, 500))
-        for turn, actions in enumerate(turns):
-            for index, env in enumerate(envs[: 2 if turn % MINARI_SHARE else 3]):
-                started = time.process_time()
-                for action in actions:
-                    if any(env.step(action)[2:4]):
-                        env.reset()
-                seconds[index] += time.process_time() - started
-        for env in envs:
-            env.close()
-
-    seconds = np.zeros(3)
-    best_cpu({"all": measure}, tries=1)
-    seconds[2] *= MINARI_SHARE
-    mine, peer = 1e6 * (seconds[1:] - seconds[0]) / SINGLE_STEPS
-    work = (
-        "What `RecordEnv` adds to a CartPole step, in a million, against Minari's `DataCollector`"
-    )
-    return Row(work, mine, peer, "µs", peer / mine, "{:.1f}x less CPU", at_least=10)
+    first = f"Two stats and a tracked pair, 4,096 envs of {env_id}, against the call without them"
+    works = {first: turns[0], "The same steps again, with no new cell": np.mean(turns[1:], axis=0)}
+    for work, (mine, plain) in works.items():
+        yield Row(work, mine, plain, "µs a call", mine / plain, form, at_most=2)

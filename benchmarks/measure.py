@@ -31,7 +31,10 @@ class Row:
             goal, missed = f"≤ {self.at_most:g}", self.value > self.at_most
         verdict = f"{goal}, **missed**" if missed else goal
         cells = (self.work, _rounded(self.ours), _rounded(self.peer), self.unit)
-        return f"| {' | '.join(cells)} | {self.form.format(self.value)} | {verdict} |"
+        result = self.form.format(self.value)
+        if self.value < 1 and result.endswith(("less CPU", "quicker")):
+            result = f"{1 / self.value:.2f}x slower"
+        return f"| {' | '.join(cells)} | {result} | {verdict} |"
 
 
 def _rounded(number: float | None) -> str:

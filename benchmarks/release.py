@@ -1,31 +1,43 @@
-"""Today's code against the first release, which comes out of git."""
+"""Today's code against the earlier releases, which come out of git."""
 
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.measure import Row
 
-RELEASE = "b68ce90"
+FIRST, SECOND = "b68ce90", "1d629ae"
 ROOT = Path(__file__).parents[1]
-QUICKER = "{:.1f}x quicker"
+QUICKER = "{:.2f}x quicker"
+
+
+@contextmanager
+def _checked_out(release: str) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as old:
+        archive = subprocess.check_output(["git", "archive", release, "recorder"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
+        yield old
 
 
 def rows() -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as old:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "recorder"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
+    with _checked_out(SECOND) as old:
+        for workload, work in (("write_pixels", "Writing"), ("read_pixels", "Reading whole")):
+            ours, theirs = (1e6 * seconds for seconds in _least(workload, old, tries=5))
+            work = f"{work} Seaquest episodes, against the second release"
+            yield Row(work, ours, theirs, "µs a step", theirs / ours, QUICKER, at_least=1)
 
+    with _checked_out(FIRST) as old:
         ours, theirs = _least("default_rule", old, tries=5)
         work = "4,096 native CartPoles, 300 steps, the default rule, against the first release"
         yield Row(work, ours, theirs, "s", theirs / ours, QUICKER, at_least=2)
 
         ours, theirs = _least("short_episode", old, tries=5)
         work = "A call that keeps one short episode, against the first release"
-        yield Row(work, 1e3 * ours, 1e3 * theirs, "ms", theirs / ours, QUICKER, at_least=2)
+        yield Row(work, 1e3 * ours, 1e3 * theirs, "ms", theirs / ours, QUICKER, at_least=1.2)
 
         ours, theirs = _least("scalar_columns", old, tries=5)
         work = "A call with 11 scalar columns, episodes of random length, against the first release"

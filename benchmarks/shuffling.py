@@ -32,7 +32,7 @@ print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text
 
 
 def rows() -> Iterator[Row]:
-    """Each peer makes the same batches: 256 rows drawn from the whole run."""
+    """We shuffle through a pool. The peers do more: they draw each row from the whole run."""
     play = Play.of("ALE/MontezumaRevenge-v5", ENVS, STEPS)
     blocks = play.blocks("env_major")
     with tempfile.TemporaryDirectory() as scratch:
@@ -59,9 +59,8 @@ def rows() -> Iterator[Row]:
     yield Row("The same with next observations", with_next, None, unit, with_next, "{:,.0f}")
     for name, peer, count in (("plain h5py", "h5py", PEER_ROWS), ("Minari", "minari", BATCH)):
         other = count / seconds[peer]
-        yield Row(
-            f"Shuffled Atari rows, against {name}", speed, other, unit, speed / other, "{:,.0f}x"
-        )
+        work = f"Rows from our pool, against exactly uniform rows from {name}"
+        yield Row(work, speed, other, unit, speed / other, "{:,.0f}x")
     size = REPEATS * play.columns["observations"].nbytes / 1e9
     work = f"Memory of the whole process, in a shuffled pass over {size:.1f} GB"
     yield Row(work, peak, None, "MB", peak, "{:.0f} MB", at_most=500)

@@ -1,4 +1,4 @@
-"""Work that both the first release and today's code can do, each in a process of its own.
+"""Work that both the earlier releases and today's code can do, each in a process of its own.
 
 `python workloads.py NAME FOLDER` prints one figure. Only the released API is used.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
-from recorder import EpisodeEnd, RecordEpisodes, Recorder
+from recorder import EpisodeEnd, RecordEpisodes, Recorder, open_run
 
 FAST_ENVS, FAST_STEPS = 4096, 300
 
@@ -57,6 +57,32 @@ def scalar_columns(folder: Path) -> float:
         for ends in flags:
             recorder.record(buffers, layout="env_major", ends=ends)
         return (time.process_time() - started) / len(flags)
+
+
+def write_pixels(folder: Path) -> float:
+    """CPU seconds a step to keep 32,768 steps of Seaquest, in blocks of 8 envs and 128 steps."""
+    game = gymnasium.make("ale_py:ALE/Seaquest-v5", frameskip=1)
+    env = gymnasium.wrappers.FrameStackObservation(gymnasium.wrappers.AtariPreprocessing(game), 4)
+    env.reset(seed=0)
+    actions, frames = np.random.default_rng(0).integers(18, size=(8, 128)), []
+    for action in actions.ravel():
+        frame, _, is_over, *_ = env.step(action)
+        frames.append(env.reset()[0] if is_over else frame)
+    buffers = {"observations": np.reshape(frames, (8, 128, 4, 84, 84)), "actions": actions}
+    started = time.process_time()
+    with Recorder(folder, 8, keep=lambda summary: True) as recorder:
+        for block in range(32):
+            ends = [EpisodeEnd(env=env) for env in range(8) if block % 4 == 3]
+            recorder.record(buffers, layout="env_major", ends=ends)
+    return (time.process_time() - started) / (32 * actions.size)
+
+
+def read_pixels(folder: Path) -> float:
+    """CPU seconds a step to read those episodes whole."""
+    write_pixels(folder)
+    started = time.process_time()
+    steps = sum(len(episode["observations"]) for episode in open_run(folder))
+    return (time.process_time() - started) / steps
 
 
 def resume(folder: Path) -> float:

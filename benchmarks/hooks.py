@@ -1,0 +1,99 @@
+"""What each hook adds to a CartPole step under its default keep rule: the worst case for a user."""
+
+import multiprocessing
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from benchmarks.measure import Row
+from benchmarks.steps import in_turns, step_single
+from recorder import Best, NonFinite, Novelty, RecordEnv, RecordEpisodes, Recorder, open_run, wrap
+
+STEPS, SHORT_STEPS, TURN = 320_000, 20_000, 500
+WORKERS = 8
+TIMES = "{:.1f}x the CPU"
+FORK = multiprocessing.get_context("fork")
+make = partial(gymnasium.make, "CartPole-v1")
+
+
+def rows() -> Iterator[Row]:
+    for name, hook, goal in (("wrap", wrap, 2.5), ("RecordEnv", RecordEnv, None)):
+        cases = {
+            "one CartPole": (_one_env(hook, STEPS), goal),
+            "each of 64 CartPoles": (_each_of_64(hook), goal),
+            "one CartPole in a worker process": (_in_a_worker(hook), goal),
+            f"one CartPole, only {SHORT_STEPS:,} steps": (_one_env(hook, SHORT_STEPS), None),
+        }
+        for case, ((bare, ours), at_most) in cases.items():
+            yield Row(
+                f"`{name}` on {case}", ours, bare, "µs a step", ours / bare, TIMES, None, at_most
+            )
+    yield from _vector_envs()
+    yield _kept_over_workers()
+
+
+def _actions(steps: int, envs: int = 0) -> np.ndarray:
+    """Random actions in turns, for a single env or for so many `envs`."""
+    shape = (-1, 10, envs) if envs else (-1, TURN)
+    return np.random.default_rng(0).integers(2, size=steps).reshape(shape)
+
+
+def _one_env(hook: Callable[..., Any], steps: int) -> np.ndarray:
+    with tempfile.TemporaryDirectory() as folder:
+        return in_turns(step_single, [make(), hook(make(), folder)], _actions(steps))
+
+
+def _in_a_worker(hook: Callable[..., Any]) -> np.ndarray:
+    with FORK.Pool(1) as pool:
+        return pool.apply(_one_env, (hook, STEPS))
+
+
+def _in_one_process(envs: list[Any]) -> np.ndarray:
+    """The µs for a step of one env of the 64 in each of these vector envs."""
+    return in_turns(lambda each, actions: each.step(actions), envs, _actions(STEPS, 64)) / 64
+
+
+def _each_of_64(hook: Callable[..., Any]) -> np.ndarray:
+    with tempfile.TemporaryDirectory() as folder:
+        makers = [make, lambda: hook(make(), folder)]
+        return _in_one_process([gymnasium.vector.SyncVectorEnv([each] * 64) for each in makers])
+
+
+def _vector_envs() -> Iterator[Row]:
+    sync = partial(gymnasium.make_vec, "CartPole-v1", 64, "sync")
+    with tempfile.TemporaryDirectory() as folder, Recorder(f"{folder}/a", 64) as recorder:
+        envs = [sync(), wrap(sync(), f"{folder}/b"), RecordEpisodes(sync(), recorder)]
+        bare, *figures = _in_one_process(envs)
+    for name, ours in zip(("wrap", "RecordEpisodes"), figures, strict=True):
+        work = f"`{name}` on a vector env of 64 CartPoles"
+        yield Row(work, ours, bare, "µs a step", ours / bare, TIMES)
+
+
+def _play_share(folder: str, worker: int, barrier: Any) -> None:
+    with wrap(make(), folder) as env:
+        env.reset(seed=worker)
+        barrier.wait()
+        for action in _actions(STEPS).reshape(WORKERS, -1)[worker]:
+            step_single(env, action)
+
+
+def _kept_over_workers() -> Row:
+    """The one filter sees the very episodes of the workers, in the order in which they ended."""
+    with tempfile.TemporaryDirectory() as folder:
+        barrier = FORK.Barrier(WORKERS)
+        workers = [
+            FORK.Process(target=_play_share, args=(folder, n, barrier)) for n in range(WORKERS)
+        ]
+        for method in ("start", "join"):
+            for worker in workers:
+                getattr(worker, method)()
+        run = open_run(folder)
+        rules = [Novelty(score_digits=1), Best(10), NonFinite()]
+        in_order = sorted(run.summaries, key=lambda summary: summary.end_time)
+        alone = sum(any([rule(summary) for rule in rules]) for summary in in_order)  # noqa: C419
+    work = f"Kept by `wrap` in {WORKERS} workers, of {len(in_order):,}, against one filter"
+    return Row(work, len(run), alone, "episodes", len(run) / alone, "{:.2f}x", at_most=1.5)
