@@ -20,7 +20,7 @@ test-quick: .venv/test.installed
 
 # The tests that need other people's envs and trainers, which take over a gigabyte.
 test-heavy: .venv/test.installed
-	$(INSTALL) --editable ".[$(EXTRAS),heavy]" crafter shimmy gym pettingzoo supersuit torchrl skrl
+	$(INSTALL) --editable ".[$(EXTRAS),heavy]" crafter shimmy gym pettingzoo supersuit torchrl skrl tianshou
 	$(PYTEST) tests/hooks/test_other_vector_envs.py tests/hooks/test_other_packages.py $(ARGS)
 
 # Every >= of setup.cfg becomes an ==, in a venv of its own. An extra's bound overrides the core's.

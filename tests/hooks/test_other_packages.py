@@ -2,13 +2,14 @@
 
 import json
 import sys
+from unittest import mock
 
 import gymnasium
 import numpy as np
 import pytest
 
 import support
-from recorder import open_run, wrap
+from recorder import Recorder, open_run, wrap
 from support import decode, keep_all
 
 pytestmark = pytest.mark.slow
@@ -80,6 +81,60 @@ def test_torchrl_gives_the_trainers_scores_and_its_spare_env_does_not_count(tmp_
     assert len(scores) > 5
     assert sorted(each.score for each in run.summaries if not each.cut_short) == sorted(scores)
     assert run.num_envs == 2
+
+
+def whole_scores(folder):
+    return sorted(each.score for each in open_run(folder).summaries if not each.cut_short)
+
+
+@pytest.mark.parametrize("kind", ["DummyVectorEnv", "SubprocVectorEnv"])
+def test_tianshou_gives_its_collectors_scores(tmp_path, kind):
+    pytest.importorskip("tianshou")
+    from tianshou import data, env
+    from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
+    from tianshou.utils.net.common import Net
+
+    envs = getattr(env, kind)([lambda: wrap(gymnasium.make("CartPole-v1"), tmp_path)] * 3)
+    model, space = Net(state_shape=4, action_shape=2), gymnasium.spaces.Discrete(2)
+    policy = DiscreteQLearningPolicy(model=model, action_space=space)
+    collector = data.Collector(policy, envs, data.VectorReplayBuffer(1000, 3))
+    scores = collector.collect(n_step=300, reset_before_collect=True).returns
+    envs.close()
+    assert len(scores) > 3
+    assert whole_scores(tmp_path) == sorted(scores)
+
+
+def test_skrl_gives_the_scores_that_its_agent_saw(tmp_path):
+    pytest.importorskip("skrl")
+    from skrl.agents.torch.q_learning import Q_LEARNING
+    from skrl.envs.wrappers.torch import wrap_env
+    from skrl.trainers.torch import SequentialTrainer
+    from skrl.utils.model_instantiators.torch import tabular_model
+
+    env = wrap_env(wrap(gymnasium.make("Taxi-v4", max_episode_steps=20), tmp_path / "run"))
+    spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
+    policy = tabular_model(**spaces, variant="epsilon-greedy", variant_kwargs={"epsilon": 0.5})
+    quiet = {"experiment": {"directory": str(tmp_path), "write_interval": 0}}
+    agent = Q_LEARNING(models={"policy": policy}, cfg=quiet, **spaces)
+    with mock.patch.object(agent, "record_transition", wraps=agent.record_transition) as seen:
+        SequentialTrainer(env=env, agents=agent, cfg={"timesteps": 200, "headless": True}).train()
+    rewards = np.array([call.kwargs["rewards"].item() for call in seen.call_args_list])
+    assert whole_scores(tmp_path / "run") == sorted(rewards.reshape(10, 20).sum(axis=1))
+
+
+def test_a_jax_rollout_goes_in_as_scan_returns_it(tmp_path):
+    jax = pytest.importorskip("jax")
+
+    def step(place, _):
+        is_over = place == np.array([2, 4])
+        row = {"observations": place, "rewards": place / 2}
+        return jax.numpy.where(is_over, 0, place + 1), (row, is_over)
+
+    _, (rollout, ends) = jax.jit(lambda: jax.lax.scan(step, np.zeros(2, "i4"), length=6))()
+    with Recorder(tmp_path, 2, keep=keep_all) as recorder:
+        recorder.record(rollout, layout="time_major", ends=ends)
+    found = [(e["observations"].tolist(), e.summary.score) for e in open_run(tmp_path)]
+    assert found == [([0, 1, 2], 1.5)] * 2 + [([0, 1, 2, 3, 4], 5)]
 
 
 def test_supersuit_gives_an_episode_for_each_agent(tmp_path):
