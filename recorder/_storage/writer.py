@@ -65,7 +65,7 @@ class RankWriter:
 
     earlier: RankFile
     """What the file held when this writer opened it."""
-    log_bytes = 2**18
+    log_bytes = 2**22
     """A log that has grown past this is emptied by a commit."""
     journal_bytes = sys.maxsize
     """A journal that has grown past this is synced and applied, whatever that costs."""
@@ -168,8 +168,7 @@ class RankWriter:
         if not self._log.waiting:
             return
         try:
-            self._file.check_place()
-            self._log.write(log_path(self._file.path), self.steps)
+            self._log.write(lambda: log_path(self._file.checked_path()), self.steps)
             self._logged_steps, self._must_commit = self.steps, self._log.size > self.log_bytes
         except OSError:
             self.commit()
@@ -220,6 +219,7 @@ class RankWriter:
                 self.commit()  # again, if the sync found that a commit had been cut off the file
                 log_path(self._file.path).unlink(missing_ok=True)
             finally:
+                self._log.close()
                 self.store.close()
                 self._backlog.release(self.total)
                 if not self._file.close():

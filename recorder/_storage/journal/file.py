@@ -74,10 +74,11 @@ class JournalledFile(Generic[Note]):
         """Whether every commit would survive power loss."""
         return self._token == self._safe_token
 
-    def check_place(self) -> None:
-        """Raise unless the file is still this writer's, and still has its name."""
+    def checked_path(self) -> Path:
+        """The file's path, or an error if the file is no longer there or no longer ours."""
         if self._is_ousted or not locks.is_at(self._claim.fd, self.path):
             raise FileNotFoundError(self.path)
+        return self.path
 
     def find(self) -> Path | None:
         """The file's path, which follows a moved folder. None if the file is gone or another's."""

@@ -7,9 +7,10 @@ costs no commit. Other processes of the run read it to share one filter and one 
 import json
 import os
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from isal import isal_zlib
 
@@ -60,7 +61,10 @@ def read_records(data: bytes, header: Header) -> Iterator[tuple[Record, int]]:
 
 
 class LogWriter:
-    """Appends records to one log. It holds no file descriptor between two writes."""
+    """Appends records to one log."""
+
+    _open: ClassVar[dict["LogWriter", int]] = {}
+    """Only the log that was written last stays open, since a process may have hundreds."""
 
     def __init__(self, header: Header) -> None:
         self.size = 0
@@ -69,7 +73,7 @@ class LogWriter:
         """For each call: the rows of the file before it, its packed rows, summaries and visits."""
         self._seed = _seed(header)
 
-    def write(self, path: Path, steps: int) -> None:
+    def write(self, find_path: Callable[[], Path], steps: int) -> None:
         """Append the waiting records. If this fails, they are gone from the log for good."""
         waiting, self.waiting, parts = self.waiting, [], []
         for first_row, rows, summaries, visits in waiting:
@@ -80,12 +84,26 @@ class LogWriter:
             body = _COUNTS.pack(len(summaries), len(text), first_row, steps) + rows + text
             parts += [_CHECKSUM.pack(isal_zlib.crc32(body, self._seed)), body]
         data = b"".join(parts)
-        fd = os.open(path, os.O_WRONLY | os.O_CREAT | (0 if self.size else os.O_TRUNC), 0o666)
+        if not self.size:
+            self.close()
+        if (fd := self._open.pop(self, None)) is None:
+            with suppress(KeyError):
+                os.close(self._open.popitem()[1])
+            fd = os.open(
+                find_path(), os.O_WRONLY | os.O_CREAT | os.O_TRUNC * (not self.size), 0o666
+            )
         try:
             write_at(fd, data, self.size)
-        finally:
+        except BaseException:
             os.close(fd)
+            raise
+        self._open[self] = fd
         self.size += len(data)
+
+    def close(self) -> None:
+        """Give up the log's file descriptor, if it has one."""
+        if (fd := self._open.pop(self, None)) is not None:
+            os.close(fd)
 
 
 def _seed(header: Header) -> int:
