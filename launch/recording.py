@@ -13,10 +13,9 @@ from recorder import Best, EpisodeEnd, EpisodeSummary, NonFinite, Novelty, Recor
 from recorder._base.arrays import Array
 from recorder._data.codecs import observation_digest
 from recorder._data.names import FINAL_DIGEST, OBSERVATION_DIGEST
-from recorder._data.summary import KeepRule
+from recorder._data.summary import KeepRule, Vital
 from recorder._envs.catalog import AnyEnv
 from recorder._envs.recipe import TrainerRecipe
-from recorder._recording.rules import Vital
 from recorder._storage.file_format import rank_path
 
 BONUS_STATS = {

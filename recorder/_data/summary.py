@@ -121,3 +121,20 @@ def by_episode(stats: dict[str, list[float | None]]) -> list[dict[str, float]]:
 def format_rooms(rooms: Iterable[int]) -> str:
     """Rooms as a sorted set, such as `{0, 1}`."""
     return "{" + ", ".join(map(str, sorted(rooms))) + "}"
+
+
+class Reason(str):
+    """The answer of one of our rules, with advice in case most episodes get such an answer."""
+
+    advice: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, parts: list[tuple[str, str | None]]) -> "Reason":
+        """One reason from several texts, each with its advice."""
+        reason = cls("; ".join(text for text, _ in parts))
+        reason.advice = tuple(advice for _, advice in parts if advice)
+        return reason
+
+
+class Vital(Reason):
+    """A reason that comes before the others when `max_size` is short."""

@@ -8,8 +8,8 @@ from typing import Any
 from recorder._base.errors import InputError, logger
 from recorder._data.packing import Judged, PackedEpisode
 from recorder._data.spill import ChunkLost
-from recorder._data.summary import EpisodeSummary, KeepRule
-from recorder._recording.rules import Best, FirstVisit, NonFinite, Novelty, Vital, rollback
+from recorder._data.summary import EpisodeSummary, KeepRule, Vital
+from recorder._recording.rules import Best, FirstVisit, NonFinite, Novelty, rollback
 
 WINDOW = 400
 """One warning comes if our own rules keep more than half of so many episodes in a row."""

@@ -9,7 +9,7 @@ from fractions import Fraction
 from typing import Any
 
 from recorder._base.errors import InputError, whole_number
-from recorder._data.summary import EpisodeSummary, format_rooms
+from recorder._data.summary import EpisodeSummary, Reason, Vital, format_rooms
 
 _NAMED_VALUES = 3
 _DIGITS = 15
@@ -24,23 +24,6 @@ _MANY_ROOMS = (
 _MANY_VALUES = (
     "Most episodes reach a value of a tracked column that none had before. Track coarser cells."
 )
-
-
-class Reason(str):
-    """The answer of one of our rules, with advice in case most episodes get such an answer."""
-
-    advice: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, parts: list[tuple[str, str | None]]) -> "Reason":
-        """One reason from several texts, each with its advice."""
-        reason = cls("; ".join(text for text, _ in parts))
-        reason.advice = tuple(advice for _, advice in parts if advice)
-        return reason
-
-
-class Vital(Reason):
-    """A reason that comes before the others when `max_size` is short."""
 
 
 class _Rollback(threading.local):

@@ -17,12 +17,12 @@ from recorder._base.errors import FormatError, InputError, logger
 from recorder._base.files import make_folder
 from recorder._data.names import OUTCOME
 from recorder._data.packing import Judged, PackedEpisode
-from recorder._data.summary import UNFINISHED, EpisodeSummary, KeepRule
+from recorder._data.summary import UNFINISHED, EpisodeSummary, KeepRule, Vital
 from recorder._recording.gaps import Gaps
 from recorder._recording.judge import FilterWatch, Judge
 from recorder._recording.keeper import Keeper, Options, Source
 from recorder._recording.outcomes import MAX_OUTCOMES, outcomes_in
-from recorder._recording.rules import OUR_RULES, Every, FirstVisit, Vital
+from recorder._recording.rules import OUR_RULES, Every, FirstVisit
 from recorder._storage.file_format import files_in
 from recorder._storage.header import OWN_CLOCK, TRAINING_CLOCK, Header
 from recorder._storage.journal.interrupts import Uninterrupted

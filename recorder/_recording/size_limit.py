@@ -9,9 +9,9 @@ from typing import Any
 
 from recorder._base.errors import InputError, parse_size
 from recorder._data.packing import Judged
-from recorder._data.summary import EpisodeSummary, KeepRule
+from recorder._data.summary import EpisodeSummary, KeepRule, Vital
 from recorder._recording.gaps import Gaps
-from recorder._recording.rules import Best, FirstVisit, NonFinite, Vital
+from recorder._recording.rules import Best, FirstVisit, NonFinite
 from recorder._storage.file_format import EVALUATION
 from recorder._storage.summaries.datasets import ROW
 

@@ -79,8 +79,9 @@ class Peers:
         for record, stop in read_records(data, header):
             peer.log_offset, peer.stamp = start + stop, None
             self.steps[header.rank] = max(self.steps[header.rank], record.steps)
-            if self._hear and record.first_row >= peer.rows:
-                peer.rows = record.first_row + len(record.rows) // ROW.itemsize
+            first_row = max(record.first_row, ~record.first_row)
+            if self._hear and first_row >= peer.rows:
+                peer.rows = first_row + len(record.rows) // ROW.itemsize
                 for summary in record.episodes(header.rank)[0]:
                     self.latest = max(self.latest, summary.job_step or 0)
                     self._hear(summary)

@@ -6,6 +6,7 @@ import io
 import itertools
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from recorder._base.files import make_folder, sync_path, with_filename
 from recorder._data.packing import Judged
 from recorder._data.places import Visits
 from recorder._data.spill import ChunkStore
+from recorder._data.summary import Vital
 from recorder._storage.backlog import Backlog, Batch
 from recorder._storage.episode_group import write_group
 from recorder._storage.file_format import (
@@ -46,7 +48,7 @@ from recorder._storage.summaries.datasets import (
     create_summaries,
     join_stats,
 )
-from recorder._storage.summaries.log import LogWriter
+from recorder._storage.summaries.log import LogWriter, Waiting
 from recorder._storage.summaries.tracks import update_track
 
 _FEWER_FILES = "Raise ulimit -n, or use recorder.wrap, whose envs share one file"
@@ -168,7 +170,7 @@ class RankWriter:
         if not self._log.waiting:
             return
         try:
-            self._log.write(lambda: log_path(self._file.checked_path()), self.steps)
+            self._log.write(self._log_path, self.steps)
             self._logged_steps, self._must_commit = self.steps, self._log.size > self.log_bytes
         except OSError:
             self.commit()
@@ -182,6 +184,8 @@ class RankWriter:
         with Uninterrupted():
             self._backlog.close_batch()
         unlogged, self._log.waiting, self._must_commit = self._log.waiting, [], True
+        if self.header.clock and unlogged:
+            self._give_notice(unlogged)
         if self.steps != self.header.steps:
             self.amend_header(steps=self.steps)
         while self._file.note.total < self.total or self._file.note.header is not self.header:
@@ -228,6 +232,20 @@ class RankWriter:
                         "sees them; for plain h5py, close that reader and run `recorder recover`.",
                         self._file.path,
                     )
+
+    def _log_path(self) -> Path:
+        return log_path(self._file.checked_path())
+
+    def _give_notice(self, records: list[Waiting]) -> None:
+        """Tell the other processes before a commit, or they would keep the same visit meanwhile.
+
+        A kill may void the notice, so it never tells of a first visit or a record.
+        """
+        told = (summary for _, _, summaries, _ in records for summary in summaries)
+        if not any(s.firsts or s.rooms or isinstance(s.reason, Vital) for s in told):
+            self._log.waiting = [(~record[0], *record[1:]) for record in records]
+            with suppress(OSError):
+                self._log.write(self._log_path, self.steps)
 
     def _take_over_log(self) -> None:
         """Commit the summaries that a killed writer left in the log, and remove that."""

@@ -8,8 +8,8 @@ import gymnasium
 import numpy as np
 import pytest
 
-from recorder import Best, FirstVisit, open_run, wrap
-from recorder._storage import peers
+from recorder import Best, FirstVisit, Novelty, open_run, wrap
+from recorder._storage import peers, writer
 from scripted import Scripted, cell_of, checked, in_processes, length_of, numbers, play, score_of
 from support import ROOT, job_command, keep_all, run
 
@@ -58,6 +58,27 @@ def test_workers_share_the_filter_and_the_clock_and_lose_nothing_to_a_kill(tmp_p
         play(env, 1)
     last = max(checked(tmp_path / "four").summaries, key=lambda summary: summary.job_step)
     assert (last.job_step, last.rank, last.id) == (one.summaries[-1].job_step + 2, 0, None)
+
+
+def test_a_visit_that_is_being_committed_counts_for_other_workers_but_not_for_readers(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(peers, "_MAX_PAUSE_SECONDS", 0)
+
+    def work(index, barrier):
+        env = wrap(Scripted(1000 * index), tmp_path, keep=Novelty(score_multiple=1e9))
+        for turn in (0, 1, 0, 0):
+            play(env, turn == index)
+            barrier.wait()
+        if index:  # the fifth visit is kept, and the worker dies in that commit
+            writer.write_group = lambda *_: (barrier.wait(), os.kill(os.getpid(), signal.SIGKILL))
+        else:
+            barrier.wait()
+        play(env, 1)
+
+    assert in_processes(work, 2) == [0, -9]
+    found = sorted(checked(tmp_path).summaries, key=lambda summary: summary.job_step)
+    assert [summary.id for summary in found] == ["0:0", "1:0", None, None, None]
 
 
 def test_processes_that_start_at_once_or_die_while_they_claim_leave_a_sound_run(tmp_path):

@@ -25,12 +25,15 @@ _CHECKSUM = struct.Struct("<I")
 _COUNTS = struct.Struct("<IIqq")
 """The rows and the bytes of JSON that follow, the rows of the file before them, and its steps."""
 HEAD_BYTES = _CHECKSUM.size + _COUNTS.size
+Waiting = tuple[int, bytes, Sequence[EpisodeSummary], Visits]
+"""One call: the rows of the file before it, its packed rows, its summaries and its visits."""
 
 
 class Record(NamedTuple):
     """The episodes that ended in one call. One without any only tells the steps."""
 
     first_row: int
+    """It is inverted (`~`) in a notice, which only the other writers count."""
     steps: int
     rows: bytes
     text: bytes
@@ -69,8 +72,7 @@ class LogWriter:
     def __init__(self, header: Header) -> None:
         self.size = 0
         """The next write empties the log first if this is 0."""
-        self.waiting: list[tuple[int, bytes, Sequence[EpisodeSummary], Visits]] = []
-        """For each call: the rows of the file before it, its packed rows, summaries and visits."""
+        self.waiting: list[Waiting] = []
         self._seed = _seed(header)
 
     def write(self, find_path: Callable[[], Path], steps: int) -> None:
@@ -89,9 +91,8 @@ class LogWriter:
         if (fd := self._open.pop(self, None)) is None:
             with suppress(KeyError):
                 os.close(self._open.popitem()[1])
-            fd = os.open(
-                find_path(), os.O_WRONLY | os.O_CREAT | os.O_TRUNC * (not self.size), 0o666
-            )
+            flags = os.O_WRONLY | os.O_CREAT | (0 if self.size else os.O_TRUNC)
+            fd = os.open(find_path(), flags, 0o666)
         try:
             write_at(fd, data, self.size)
         except BaseException:
