@@ -10,7 +10,7 @@ from rich.filesize import decimal
 from tyro.conf import Positional
 
 from recorder._analysis.discoveries import Discovery, discoveries_of, label_of
-from recorder._analysis.scores import best_row, evaluation_of, outcomes_of, scores_of
+from recorder._analysis.scores import Scores, best_row, evaluation_of, outcomes_of, scores_of
 from recorder._cli.output import cell, counted, print_facts, print_table
 from recorder._data.names import ROOM
 from recorder._data.summary import FIELDS
@@ -65,12 +65,22 @@ def _show_run(run: RunIndex) -> None:
     print_facts(facts)
     for gap in run.gaps():
         print(cell(gap))
-    if outcomes := {name: scores_of(run, name) for name in outcomes_of(run)}:
+    outcomes = {name: scores_of(run, name) for name in outcomes_of(run)}
+    if rows := [_outcome(run, name, each) for name, each in outcomes.items() if len(each.rows)]:
         print()
-        means = ([name, each.first_tenth(), each.last_tenth()] for name, each in outcomes.items())
-        print_table(["mean outcome", "first tenth", "last tenth"], means)
+        print_table(["mean outcome", "first tenth", "last tenth", "first true"], rows)
     for name, found in discoveries_of(run).items():
         _show_discoveries(run, name, found)
+
+
+def _outcome(run: RunIndex, name: str, scores: Scores) -> list[object]:
+    """The means of an outcome, and for a flag the first episode in which it was true."""
+    first = ""
+    if scores.values.any() and np.isin(scores.values, (0, 1)).all():
+        at = np.flatnonzero(scores.values)[scores.steps[scores.values == 1].argmin()]
+        (summary,) = run.table.summaries(scores.rows[[at]])
+        first = f"step {scores.steps[at]:,}, episode {summary.id or 'dropped'}"
+    return [name, scores.first_tenth(), scores.last_tenth(), first]
 
 
 def _show_discoveries(run: RunIndex, name: str, found: list[Discovery]) -> None:

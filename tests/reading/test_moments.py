@@ -86,6 +86,8 @@ def test_how_often_does_it_succeed(collapse, cli, tmp_path):
     first = statistics.mean(e.won for e in plain if e.step <= 160)
     last = statistics.mean(e.won for e in plain if e.step >= 1440)
     assert f"final.is_success {first:.6g} {last:.6g}" in " ".join(cli("show", folder).out.split())
+    won = next(s for s in open_run(folder).summaries if s.stats["final.is_success"])
+    assert f"step {won.job_step:,}, episode {won.id or 'dropped'}" in cli("show", folder).out
     flags = ["--stat", "final.is_success", "--out", tmp_path / "a.svg"]
     (group,) = json.loads(cli("compare", folder, "--json", *flags).out)
     assert (group["final_score"], group["best_score"]) == (pytest.approx(last), 1)
