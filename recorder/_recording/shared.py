@@ -163,7 +163,8 @@ class SharedRecorder:
         keeper.on_failure = self._recover if settings.forgives else None
         keeper.writer.steps += self._unfiled_steps
         earlier = keeper.writer.earlier
-        if not (self._was_open or earlier.header.rank) and 0 in earlier.table.columns["cut_short"]:
+        is_silent = self._was_open or earlier.header.rank or settings.is_evaluation
+        if not is_silent and 0 in earlier.table.columns["cut_short"]:
             logger.warning(
                 "%s holds a run: recording carries on at step %s.", folder, f"{self._now:,}"
             )

@@ -152,3 +152,13 @@ envs.close()
         env.step(0)
     assert max(s.job_step for s in open_run(tmp_path / "run").summaries) == 401
     cli("replay", tmp_path / "run")
+
+
+def test_a_wrapper_that_no_replay_can_import_gets_one_warning_at_the_start(tmp_path):
+    code = """
+import sys, gymnasium, recorder
+class Mine(gymnasium.Wrapper): ...
+envs = [recorder.wrap(Mine(gymnasium.make("CartPole-v1")), sys.argv[1]) for _ in range(3)]
+"""
+    said = run([sys.executable, "-c", code, tmp_path]).stderr
+    assert said.count("Mine is defined in the training script") == 1
