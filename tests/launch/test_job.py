@@ -197,3 +197,14 @@ def test_open_mpis_terminal_gets_plain_lines(tmp_path, job, monkeypatch):
 def test_help_is_printed_once():
     result = run([MPIRUN, "-n", 2, sys.executable, "-m", "launch.train", "--help"])
     assert (result.returncode, result.stdout.count("--sticky-actions")) == (0, 1)
+
+
+@pytest.mark.slow
+def test_max_size_bounds_the_files_of_all_ranks_and_keeps_every_summary(tmp_path):
+    flags = ["--config", "cartpole", "--policy", "random", "--total-steps", 30_000, "--keep", "all"]
+    train(*flags, "--max-size", "2MB", "--out", tmp_path / "run", ranks=2)
+    found = open_run(tmp_path / "run")
+    assert 10**6 < sum(path.stat().st_size for path in found.path.glob("*.hdf5")) <= 2 * 10**6
+    assert sum(summary.length for summary in found.summaries) > 29_000
+    assert len(found) < len(found.summaries) / 2
+    assert max(episode.summary.score for episode in found) == max(found.table()["score"])
