@@ -1,6 +1,7 @@
 """Real signals during the steps of both wrappers."""
 
 import faulthandler
+import itertools
 import signal
 import tempfile
 from unittest import mock
@@ -55,9 +56,11 @@ def test_a_signal_at_any_instant_never_stores_a_wrong_episode(tmp_path, alarm, h
     returned = 0
     for _ in range(150):
         env.reset()
+        alarm_step = random.integers(12)  # so that episodes end, however slow the machine is
         with pytest.raises(Alarm):
-            alarm(random.uniform(1e-4, 2e-3))
-            while True:
+            for step in itertools.count():
+                if step == alarm_step:
+                    alarm(random.uniform(1e-5, 2e-3))
                 ended = env.step(0 if hook == "single" else np.zeros(2, int))[2]
                 returned += np.sum(ended)
                 if hook == "single" and ended:
