@@ -42,6 +42,11 @@ def read_at(fd: int, size: int, offset: int) -> bytes:
     return bytes(view[:count])
 
 
+def fingerprint(status: os.stat_result) -> tuple[int, int, int]:
+    """The parts of a file's status that change when the file is written or replaced."""
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 def size_of(fd: int) -> int:
     """The size of an open file. Unlike `fstat`, this does not make NFS flush it."""
     return os.lseek(fd, 0, os.SEEK_END)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from recorder._base.errors import FormatError
+from recorder._base.files import fingerprint
 from recorder._data.summary import EpisodeSummary
 from recorder._storage.file_format import files_in, log_path
 from recorder._storage.header import Header
@@ -91,8 +92,7 @@ class Peers:
     def _read_file(self, path: Path, peer: _Peer, wait_seconds: float) -> list[RankFile]:
         """Read a file whole, if it has changed and nobody keeps readers out."""
         with open(path, "rb", buffering=0) as held:
-            status = os.fstat(held.fileno())
-            stamp = status.st_ino, status.st_size, status.st_mtime_ns
+            stamp = fingerprint(os.fstat(held.fileno()))
             if stamp == peer.stamp:
                 return []
             if not locks.try_lock(held.fileno(), exclusive=False, seconds=wait_seconds):

@@ -8,6 +8,7 @@ from typing import Any
 
 import h5py
 
+from recorder._base.files import fingerprint
 from recorder._data.packing import Judged
 from recorder._data.places import Visits
 from recorder._storage.backlog import Backlog, extended
@@ -85,6 +86,5 @@ def change_stamp(path: Path) -> tuple[tuple[int, int, int], ...]:
     stamps, path = [], path.resolve()
     for each in (path, journal_path(path), log_path(path)):
         with suppress(OSError):
-            status = each.stat()
-            stamps.append((status.st_ino, status.st_size, status.st_mtime_ns))
+            stamps.append(fingerprint(each.stat()))
     return tuple(stamps)

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 import h5py
 
 from recorder._base.errors import FormatError, logger
-from recorder._base.files import size_of, sync, with_filename, write_at
+from recorder._base.files import fingerprint, size_of, sync, with_filename, write_at
 from recorder._storage.journal import locks, records
 from recorder._storage.journal.claim import Claim
 from recorder._storage.journal.interrupts import InsideHDF5, Uninterrupted
@@ -50,7 +50,7 @@ class JournalledFile(Generic[Note]):
         self._sync_has_failed = False
         self._is_ousted = False
         self._as_left: object = None
-        """The file's size and time after our last change."""
+        """The file's fingerprint after our last change."""
         self.sync_seconds = 0.0
         """How long the last `sync` waited for the disk."""
         try:
@@ -163,7 +163,7 @@ class JournalledFile(Generic[Note]):
             self._take_stock()
             self._is_in_doubt = True
             yield
-            self._is_in_doubt, self._as_left = False, _state(self._claim.fd)
+            self._is_in_doubt, self._as_left = False, fingerprint(os.fstat(self._claim.fd))
         except ForeignWrite:
             self._is_ousted = True
             raise BlockingIOError(
@@ -186,8 +186,8 @@ class JournalledFile(Generic[Note]):
             raise ForeignWrite
         claim = self._claim
         token = claim.check().token
-        if _state(claim.fd) != self._as_left:  # what HDF5 remembers of it may be wrong now
-            WriteSession.after(self._token).end()
+        if fingerprint(os.fstat(claim.fd)) != self._as_left:
+            WriteSession.after(self._token).end()  # what HDF5 remembers may be wrong now
         if (
             self._is_in_doubt
             or token != self._applied_token
@@ -283,8 +283,3 @@ class JournalledFile(Generic[Note]):
         sealed = record[: -records.SEAL_BYTES] + records.ALL_SYNCED + self._applied_token
         self._claim.replace_journal(sealed)
         self.journal_bytes, self._can_seal = len(sealed), True
-
-
-def _state(fd: int) -> tuple[int, int]:
-    status = os.fstat(fd)
-    return status.st_size, status.st_mtime_ns
