@@ -75,9 +75,9 @@ def _show_run(run: RunIndex) -> None:
 
 def _outcome(run: RunIndex, name: str, scores: Scores) -> list[object]:
     """The means of an outcome, and for a flag the first episode in which it was true."""
-    first = ""
-    if scores.values.any() and np.isin(scores.values, (0, 1)).all():
-        at = np.flatnonzero(scores.values)[scores.steps[scores.values == 1].argmin()]
+    first, trues = "", np.flatnonzero(scores.values)
+    if len(trues) and (scores.values[trues] == 1).all():
+        at = trues[scores.steps[trues].argmin()]
         (summary,) = run.table.summaries(scores.rows[[at]])
         first = f"step {scores.steps[at]:,}, episode {summary.id or 'dropped'}"
     return [name, scores.first_tenth(), scores.last_tenth(), first]
