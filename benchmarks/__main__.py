@@ -24,8 +24,17 @@ from benchmarks import (
 PARTS = {
     module.__name__.rpartition(".")[2]: module
     for module in (
-        *(hooks, sb3, pixels, reading, shuffling, steps),
-        *(overhead, fast_envs, release, trainer, growth),
+        hooks,
+        sb3,
+        pixels,
+        reading,
+        shuffling,
+        steps,
+        overhead,
+        fast_envs,
+        release,
+        trainer,
+        growth,
     )
 }
 

@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 
 from benchmarks.measure import Row, best_cpu
+from benchmarks.steps import drop
 from benchmarks.workloads import FAST_ENVS, FAST_STEPS, step_fast_envs
 from recorder import RecordEpisodes, Recorder
 
@@ -20,15 +21,11 @@ def rows() -> Iterator[Row]:
     yield from _keeping("MountainCar-v0", widths=(0.09, 0.007))
 
 
-def _drop(summary: object) -> bool:
-    return False
-
-
 def _native_cartpoles() -> Row:
     make = partial(gymnasium.make_vec, "CartPole-v1", FAST_ENVS)
 
     def ours(folder: Path) -> None:
-        with Recorder(folder, FAST_ENVS, keep=_drop) as recorder:
+        with Recorder(folder, FAST_ENVS, keep=drop) as recorder:
             step_fast_envs(RecordEpisodes(make(), recorder))
 
     def theirs(folder: Path) -> None:
@@ -67,8 +64,8 @@ def _keeping(env_id: str, widths: tuple[float, float]) -> Iterator[Row]:
     stats = {"bonus_sum": ("bonus", "sum"), "bonus_peak": ("bonus", "max")}
     with (
         tempfile.TemporaryDirectory() as folder,
-        Recorder(folder, FAST_ENVS, rank=0, keep=_drop, stats=stats, track=["cell"]) as keeping,
-        Recorder(folder, FAST_ENVS, rank=1, keep=_drop) as without,
+        Recorder(folder, FAST_ENVS, rank=0, keep=drop, stats=stats, track=["cell"]) as keeping,
+        Recorder(folder, FAST_ENVS, rank=1, keep=drop) as without,
     ):
         turns = [(turn(keeping), turn(without)) for _ in range(11)]
     form = "{:.1f}x the CPU"
