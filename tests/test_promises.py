@@ -161,11 +161,11 @@ def test_a_format_3_run_reads_whole_replays_and_resumes(tmp_path, cli):
         assert json.loads(json.dumps(episode_digests(golden / name))) == expected
         assert cli("replay", golden / name).out.startswith(f"{len(expected)} of {len(expected)} ")
     visits = [15, 2, 22, 30, 32, 28, 16, 11, 14, 10, 6, 1, 4, 10, 1]
-    for name in ("wrap", "smaller"):
+    for name, stub in (("wrap", "0:11"), ("smaller", None)):
         run = open_run(golden / name)
         table = run.table()
         assert (len(run.summaries), sum(table["length"]), max(table["job_step"])) == (53, 290, 290)
-        assert [s.id for s in run.summaries if s.cut_short] in (["0:11"], [None])
+        assert [s.id for s in run.summaries if s.cut_short] == [stub]
         assert run.summaries[-1].stats == {"final.prob": pytest.approx(1 / 3)}
         assert run.visits("cell")["episodes"].tolist() == visits
         assert [s.job_step for s in open_run(golden / name / "evaluation").summaries] == [62, 62]

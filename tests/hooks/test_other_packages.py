@@ -15,6 +15,10 @@ from support import decode, keep_all
 pytestmark = pytest.mark.slow
 
 
+def whole_scores(folder):
+    return sorted(each.score for each in open_run(folder).summaries if not each.cut_short)
+
+
 def test_crafter_from_one_line_to_a_video_of_each_first_achievement(tmp_path, cli):
     crafter, shimmy = pytest.importorskip("crafter"), pytest.importorskip("shimmy")
     with pytest.raises(TypeError, match="Shimmy"):
@@ -79,12 +83,8 @@ def test_torchrl_gives_the_trainers_scores_and_its_spare_env_does_not_count(tmp_
     assert done.returncode == 0, done.stderr
     scores, run = json.loads(done.stdout.splitlines()[-1]), open_run(tmp_path / "run")
     assert len(scores) > 5
-    assert sorted(each.score for each in run.summaries if not each.cut_short) == sorted(scores)
+    assert whole_scores(tmp_path / "run") == sorted(scores)
     assert run.num_envs == 2
-
-
-def whole_scores(folder):
-    return sorted(each.score for each in open_run(folder).summaries if not each.cut_short)
 
 
 @pytest.mark.parametrize("kind", ["DummyVectorEnv", "SubprocVectorEnv"])
