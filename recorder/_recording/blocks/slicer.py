@@ -53,7 +53,7 @@ class Slicer:
                 self.keeper.check_columns(schema.types)
         if not schema.types:
             return
-        totals = self.totals.after(Segments(block, valid, ends), schema)
+        totals = self.totals.after(Segments(block, valid, ends), schema, summarises=bool(judge))
         buffer = self._rows.stage(block, valid, schema)
         if not (len(ends.envs) or schema.large or totals.moves):
             # No signal handler runs within one assignment, so this step need not hold any back.

@@ -42,11 +42,11 @@ class Totals:
         self.moves: list[Callable[[], None]] = []
         """The last block's rooms and tracked values, which are too many to copy for each block."""
 
-    def after(self, segments: Segments, schema: Schema) -> "Totals":
+    def after(self, segments: Segments, schema: Schema, *, summarises: bool) -> "Totals":
         """The totals after a block. They count once `apply_moves` has been called."""
         totals = copy.copy(self)
         totals.ended, totals.visits, totals.moves = [], {}, []
-        Totals._add(totals, segments, schema)
+        Totals._add(totals, segments, schema, summarises)
         return totals
 
     def apply_moves(self) -> None:
@@ -54,7 +54,7 @@ class Totals:
         while self.moves:
             self.moves.pop()()
 
-    def _add(self, segments: Segments, schema: Schema) -> None:
+    def _add(self, segments: Segments, schema: Schema, summarises: bool) -> None:
         before, ends = self.steps, segments.ends
         self.steps, end_steps = segments.steps_after(before)
         start_steps = segments.spread(self.start_steps, end_steps)
@@ -62,7 +62,7 @@ class Totals:
         self.scores, sums = self.scores.after(segments, schema.rewards or "")
         rooms = self._note(self._rooms.moves(segments, before)) if schema.has_rooms else {}
         stats, firsts = self._add_stats(segments), self._track(segments, before, schema)
-        if not sums:
+        if not (sums and summarises):
             return
         first, last = start_steps.take(segments.ended).tolist(), end_steps.tolist()
         scores = zip(sums, ends.scores or itertools.repeat(None), strict=False)
