@@ -79,10 +79,10 @@ def as_place(path: str, row: Array, fault: Fault = refuse) -> Any:
     >>> as_place("cell", np.array([3.0, -4.0])), as_place("cell", np.array(np.nan))
     ((3, -4), None)
     """
-    values = row.ravel().tolist()
-    if row.dtype.kind == "f" and all(value % 1 == 0 and abs(value) < 2**63 for value in values):
-        values = list(map(int, values))
-    elif row.dtype.kind in "fS":
+    values, kind = row.ravel().tolist(), row.dtype.kind
+    if kind == "f" and math.hypot(*values) < 2**63 and (whole := [*map(int, values)]) == values:
+        values = whole
+    elif kind in "fS":
         rows, known = as_places(path, row[None], None, fault)
         return as_python(rows)[0] if known is None or known[0] else None
     return values[0] if len(values) == 1 else tuple(values)

@@ -89,7 +89,7 @@ class EpisodeBuffer:
         self._rows: list[Row] = []
         self._packer: EpisodePacker | None = None
         self._packed = 0
-        self._reached = defaultdict[str, Reached](dict)
+        self._reached: dict[str, Reached] = defaultdict(dict)
         self._stats = self._blank_stats.copy()
 
     def add(self, action: Row, observation: Any, reward: Any, info: Any) -> None:
@@ -149,8 +149,9 @@ class EpisodeBuffer:
         for path, place in places:
             if place is not None:
                 self._reached[path].setdefault(place, self._start_step + self.length)
-        terms = [reward] if type(reward) is float else row["rewards"].ravel().tolist()
-        return float(functools.reduce(operator.add, terms, self._score))
+        if type(reward) is float:
+            return self._score + reward
+        return float(functools.reduce(operator.add, row["rewards"].ravel().tolist(), self._score))
 
     def _judge(self, judge: Judge, terminated: bool, truncated: bool, cut_short: bool) -> None:
         keeper, start, reached = self.keeper, self._start, self._reached
