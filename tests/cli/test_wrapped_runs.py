@@ -75,3 +75,15 @@ def test_what_a_run_missed_is_shown_and_copied(tmp_path, cli):
     cli("copy", tmp_path / "run", "--limit", 1, "--out", tmp_path / "new")
     assert gap in cli("show", tmp_path / "new").out
     assert open_run(tmp_path / "new").visits("observations")["value"].tolist() == [0, 1]
+
+
+def test_a_room_is_found_by_the_first_to_enter_it_and_not_the_first_to_end(tmp_path, cli):
+    toys = [Toy(n, info=lambda t, at=at: {"room": int(t >= at)}) for n, at in ((100, 5), (95, 90))]
+    with wrap(toys[0], tmp_path) as early, wrap(toys[1], tmp_path) as late:
+        early.reset(), late.reset()
+        for step in range(100):
+            for env in (early, late) if step < 95 else (early,):
+                env.step(0)
+    assert open_run(tmp_path).first_in_room(1).env == 0
+    (group,) = json.loads(cli("compare", tmp_path, "--json").out)
+    assert [(each["value"], each["first_step"]) for each in group["events"]] == [(0, 0), (1, 8)]

@@ -37,7 +37,9 @@ class FirstVisits:
             groups = np.array([numbers.setdefault(v, len(numbers)) for v in track.values], np.int64)
             values, rows, steps, counts = list(numbers), track.rows, track.steps, track.episodes
         order = np.argsort(steps, kind="stable")
-        if table.has_clock:  # the first to end is the one that the run's filter has kept
+        if table.has_clock and column == ROOM:
+            order = np.lexsort((steps, table.job_steps_at(rows, steps)))
+        elif table.has_clock:  # a file knows only the first to end, which the run's filter has kept
             order = np.lexsort((steps, ~table.is_kept(rows), table.job_steps[rows]))
         first = order[np.sort(np.unique(groups[order], return_index=True)[1])]
         if table.has_clock:
