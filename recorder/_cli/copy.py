@@ -22,7 +22,7 @@ from recorder._storage.copy.salvage import Salvage
 from recorder._storage.copy.write import copy_trainer_files, counts_of, new_run, write_rank
 from recorder._storage.file_format import EVALUATION, rank_files
 from recorder._storage.header import Header
-from recorder._storage.run_index import RunIndex, open_index
+from recorder._storage.run_index import RunIndex, open_index, with_evaluation
 from recorder._storage.selection import Selection
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries.table import SummaryTable
@@ -48,12 +48,11 @@ class Command:
 
     def __call__(self) -> None:
         self._check_flags()
-        paths = [rank_files(run) for run in self.run]
-        every = [path.resolve() for files in paths for path in files]
+        every = [path.resolve() for run in self.run for path in rank_files(run)]
         if len(set(every)) < len(every):
             raise InputError("The same file is among the runs twice: name each run once.")
         with new_run(self.out) as folder:
-            count = self._rescue(paths[0], folder) if self.salvage else self._copy(folder)
+            count = self._rescue(folder) if self.salvage else self._copy(folder)
         print(f"Copied {counted(count, 'episode')} to {self.out}.")
 
     @property
@@ -102,22 +101,29 @@ class Command:
             raise InputError(f"No episode of {', '.join(map(str, self.run))} passes the filters.")
         return rows
 
-    def _rescue(self, paths: list[Path], folder: Path) -> int:
+    def _rescue(self, folder: Path) -> int:
+        (source,) = self.run
         try:
-            copy_trainer_files(self.run[0], folder)
+            copy_trainer_files(source, folder)
         except OSError as error:
             print(f"The trainer's own files are not all copied: {error}")
-        count = 0
-        for path in paths:
-            with Salvage(path) as salvage:
-                header = salvage.header or salvage.stand_in_header(_any_header(paths))
-                entries = progress(salvage.entries(header), path.name)
-                kept = write_rank(folder, header, entries, counts_of(salvage.table))
-            print(f"{path}: rescued {counted(kept, 'episode')}.", *salvage.losses, sep="\n  ")
-            count += kept
-        if not count and not _any_header(paths):
-            raise FormatError(f"{self.run[0]}: nothing of a run was found in it.")
+        runs = with_evaluation(source)
+        count = sum(_salvage(rank_files(run), folder / run.relative_to(source)) for run in runs)
+        if not count and not _any_header(rank_files(source)):
+            raise FormatError(f"{source}: nothing of a run was found in it.")
         return count
+
+
+def _salvage(paths: list[Path], folder: Path) -> int:
+    count = 0
+    for path in paths:
+        with Salvage(path) as salvage:
+            header = salvage.header or salvage.stand_in_header(_any_header(paths))
+            entries = progress(salvage.entries(header), path.name)
+            kept = write_rank(folder, header, entries, counts_of(salvage.table))
+        print(f"{path}: rescued {counted(kept, 'episode')}.", *salvage.losses, sep="\n  ")
+        count += kept
+    return count
 
 
 def _write(

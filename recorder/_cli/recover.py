@@ -9,6 +9,7 @@ from tyro.conf import Positional
 from recorder._base.errors import FormatError
 from recorder._storage.file_format import rank_files
 from recorder._storage.rank_file import RankFile
+from recorder._storage.run_index import with_evaluation
 from recorder._storage.writer import recover
 
 
@@ -21,7 +22,7 @@ class Command:
 
     def __call__(self) -> int:
         status = 0
-        for path in rank_files(self.run):
+        for path in (file for run in with_evaluation(self.run) for file in rank_files(run)):
             try:
                 state = "recovered" if recover(path) else "closed cleanly"
                 print(f"{path}: {state}, {len(RankFile.read(path).table.kept):,} kept.")

@@ -1,5 +1,6 @@
 """`recorder verify`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from tyro.conf import Positional
 from recorder._base.errors import FormatError
 from recorder._cli.output import counted, progress
 from recorder._storage.journal.pending import Leftover
-from recorder._storage.run_index import RunIndex, read_files
+from recorder._storage.run_index import RunIndex, read_files, with_evaluation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,25 +20,31 @@ class Command:
     """A run folder, or one rank's file."""
 
     def __call__(self) -> int:
-        files, errors = read_files(self.run)
-        problems = [str(error) for error in errors]
-        problems += [
-            f.leftover.message(f.path) for f in files if f.leftover is not Leftover.NOTHING
-        ]
-        episodes = 0
-        if files:
-            run = RunIndex(self.run, files)
-            episodes = run.num_kept
-            problems += [f"{self.run} is missing rank {rank}." for rank in run.missing_ranks()]
-            for episode in progress(run.episodes(), "Verifying", episodes):
-                try:
-                    episode.verify()
-                except (FormatError, OSError) as error:
-                    problems.append(str(error))
+        problems: list[str] = []
+        num_episodes = num_files = 0
+        for path in with_evaluation(self.run):
+            files, errors = read_files(path)
+            problems += map(str, errors)
+            if files:
+                run = RunIndex(path, files)
+                problems += _problems_of(run)
+                num_episodes, num_files = num_episodes + run.num_kept, num_files + len(files)
         for problem in problems:
             print(problem)
-        checked = f"{counted(episodes, 'episode')} in {counted(len(files), 'file')}"
-        print(
-            f"Checked {checked}: {counted(len(problems), 'problem') if problems else 'all good'}."
-        )
+        checked = f"{counted(num_episodes, 'episode')} in {counted(num_files, 'file')}"
+        verdict = counted(len(problems), "problem") if problems else "all good"
+        print(f"Checked {checked}: {verdict}.")
         return 1 if problems else 0
+
+
+def _problems_of(run: RunIndex) -> Iterator[str]:
+    for file in run.files.values():
+        if file.leftover is not Leftover.NOTHING:
+            yield file.leftover.message(file.path)
+    for rank in run.missing_ranks():
+        yield f"{run.path} is missing rank {rank}."
+    for episode in progress(run.episodes(), "Verifying", run.num_kept):
+        try:
+            episode.verify()
+        except (FormatError, OSError) as error:
+            yield str(error)

@@ -169,11 +169,7 @@ class RunIndex:
     @property
     def evaluation_path(self) -> Path | None:
         """The folder of the run that `wrap(..., evaluation=True)` recorded beside this one."""
-        folder = self.path / EVALUATION
-        for path in files_in(folder).values():
-            with suppress(OSError, FormatError):
-                return folder if read_header(path).clock == TRAINING_CLOCK else None
-        return None
+        return next(iter(with_evaluation(self.path)[1:]), None)
 
     def gaps(self) -> list[str]:
         """A sentence for each thing that the run misses, by a fault or to stay within its size."""
@@ -219,6 +215,16 @@ def open_index(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> R
     for note in index.notes():
         logger.warning("%s", note)
     return index
+
+
+def with_evaluation(path: Path) -> list[Path]:
+    """A run's path, and then the folder of its evaluation run if it has one, however damaged."""
+    folder = path / EVALUATION
+    files = files_in(folder)
+    for file in files.values():
+        with suppress(OSError, FormatError):
+            return [path, folder] if read_header(file).clock == TRAINING_CLOCK else [path]
+    return [path, folder] if files else [path]
 
 
 def read_files(path: Path) -> tuple[list[RankFile], list[Exception]]:

@@ -1,13 +1,17 @@
 """The commands on runs of `wrap`, which have a clock, outcomes, gaps and an evaluation run."""
 
 import json
+import shutil
+import signal
 
 import gymnasium
+import h5py
 import pytest
 
 from recorder import open_run, wrap
+from recorder._storage.file_format import group_name
 from recorder._storage.run_index import open_index
-from support import Toy, keep_all
+from support import Toy, keep_all, python
 
 
 def play(env, action, steps=3):
@@ -87,3 +91,37 @@ def test_a_room_is_found_by_the_first_to_enter_it_and_not_the_first_to_end(tmp_p
     assert open_run(tmp_path).first_in_room(1).env == 0
     (group,) = json.loads(cli("compare", tmp_path, "--json").out)
     assert [(each["value"], each["first_step"]) for each in group["events"]] == [(0, 0), (1, 8)]
+
+
+def test_verify_and_salvage_cover_the_evaluation_run(sweep, cli, tmp_path):
+    run = shutil.copytree(sweep / "1", tmp_path / "run")
+    assert "Checked 16 episodes in 2 files: all good" in cli("verify", run).out
+    path = run / "evaluation" / "episodes_0.hdf5"
+    with h5py.File(path) as file:
+        chunk = file[group_name(1)]["rewards"].id.get_chunk_info(0)
+    with path.open("r+b") as file:
+        file.seek(chunk.byte_offset)
+        file.write(bytes(chunk.size))
+    assert str(path) in cli("verify", run, status=1).out
+    cli("copy", run, "--salvage", "--out", tmp_path / "rescued")
+    rescued = open_index(open_index(tmp_path / "rescued").evaluation_path)
+    assert [episode.summary.job_step for episode in rescued.episodes()] == [12, 36]
+
+    path.write_bytes(b"no header is left")
+    assert str(path) in cli("copy", run, "--out", tmp_path / "copy", status=2).err
+    assert "Skipped the evaluation run" in cli("show", run).err
+
+
+def test_recover_covers_the_evaluation_run(tmp_path, cli):
+    code = """
+import os, sys, recorder, support
+env = recorder.wrap(support.Toy(1), sys.argv[1])
+tester = recorder.wrap(support.Toy(1), sys.argv[1], evaluation=True)
+for each in [env, *[tester] * 30]:
+    each.reset(), each.step(0)
+os.kill(os.getpid(), 9)
+"""
+    python(code, tmp_path, status=-signal.SIGKILL)
+    cli("recover", tmp_path)
+    with h5py.File(tmp_path / "evaluation" / "episodes_0.hdf5") as file:
+        assert len(file["summaries/score"]) == 30
