@@ -72,6 +72,7 @@ def _draw_scores(axes: Any, run: RunIndex, stat: str | None) -> None:
     values = table.columns["score"] if stat is None else table.stats[stat]
     axes.scatter(table.job_steps[kept], values[kept], 9, ORANGE, lw=0, label="kept")
     axes.set_ylabel(printable(stat or "score"))
+    axes.set_title(scores.among.strip(), loc="right", color=RED)
     if broken := list(non_finite_episodes(table).values()):
         bad = np.sort(table.job_steps[np.unique(np.concatenate(broken))])
         shown = bad[spread(len(bad), _MOST_POINTS)]

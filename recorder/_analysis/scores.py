@@ -27,6 +27,14 @@ class Scores(NamedTuple):
     """How many episodes are left out because they were cut short."""
     span: tuple[int, int]
     """The steps at which the run's first and last whole episode ended."""
+    lacking: int
+    """How many whole episodes are left out because they do not have the stat."""
+
+    @property
+    def among(self) -> str:
+        """The words that a stat's name needs after it if only some episodes have the stat."""
+        count, total = len(self.rows), len(self.rows) + self.lacking
+        return f" (only {count:,} of {total:,} episodes have it)" if self.lacking else ""
 
     def trend(self) -> Trend:
         """The mean and the range of the values along the job's steps."""
@@ -61,7 +69,21 @@ def scores_of(run: RunIndex, stat: str | None = None) -> Scores:
         check_stat(stat, [run])
         values = table.stats[stat]
         rows = rows[~is_unknown(values[rows])]
-    return Scores(rows, table.job_steps[rows], values[rows], len(table) - len(ends), span)
+    cut_short, lacking = len(table) - len(ends), len(ends) - len(rows)
+    return Scores(rows, table.job_steps[rows], values[rows], cut_short, span, lacking)
+
+
+def caveats_of(run: RunIndex, stat: str | None) -> list[str]:
+    """A sentence for each reason why a run's means may not be those of all its episodes."""
+    scores, caveats = scores_of(run, stat), []
+    if scores.lacking:
+        caveats.append(f"The means of {stat} leave out some episodes{scores.among}.")
+    if scores.cut_short > max(len(run.table) / 10, 2 * run.job_envs):  # not just by a close
+        caveats.append(
+            f"The means leave out {scores.cut_short:,} of {len(run.table):,} episodes, "
+            "which were cut short. If a time limit did that, put it beneath the recorder."
+        )
+    return caveats
 
 
 def check_stat(stat: str, runs: list[RunIndex]) -> None:
@@ -69,6 +91,8 @@ def check_stat(stat: str, runs: list[RunIndex]) -> None:
     names = dict.fromkeys(name for run in runs for name in run.table.stats)
     if stat not in names:
         known = f"The stats are {', '.join(names)}." if names else "No stat was recorded."
+        if found := next(filter(None, (evaluation_of(run, stat) for run in runs)), None):
+            known += f" {found.path} has it: name that folder."
         raise InputError(f"No episode has the stat {stat!r}. {known}")
 
 

@@ -80,7 +80,7 @@ def _outcome(run: RunIndex, name: str, scores: Scores) -> list[object]:
         at = trues[scores.steps[trues].argmin()]
         (summary,) = run.table.summaries(scores.rows[[at]])
         first = f"step {scores.steps[at]:,}, episode {summary.id or 'dropped'}"
-    return [name, scores.first_tenth(), scores.last_tenth(), first]
+    return [name + scores.among, scores.first_tenth(), scores.last_tenth(), first]
 
 
 def _show_discoveries(run: RunIndex, name: str, found: list[Discovery]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from recorder._analysis.compare_runs import compare
 from recorder._analysis.run_groups import group_curve, group_runs, settings_of
+from recorder._analysis.scores import caveats_of
 from recorder._storage.run_index import RunIndex
 from recorder._viewer.live import LiveRun
 from recorder._viewer.run_page import not_finite, totals
@@ -81,7 +82,8 @@ def _figures(members: Members, stat: str | None, has_steps: bool) -> Json:
     row: Json = {name: json_number(x) for name, x in result.items() if isinstance(x, int | float)}
     if len(members) == 1:
         broken = [{**each, "steps": []} for each in not_finite(members[0][0])]
-        row = {**totals(members[0][0]), "not_finite": broken, **row}
+        caveats = [caveat for run in runs for caveat in caveats_of(run, stat)]
+        row = {**totals(members[0][0]), "not_finite": broken, "caveats": caveats, **row}
     return {
         "row": {**row, "runs": len(runs)},
         "line": _line([run for run in runs if run.table.has_steps == has_steps], stat),

@@ -49,6 +49,7 @@ def chart(run: RunIndex, stat: str | None) -> dict[str, Any]:
     return {
         "stat": stat,
         "cut_short": scores.cut_short,
+        "among": scores.among,
         "trend": {name: json_numbers(part) for name, part in scores.trend()._asdict().items()},
         "marks": {
             "id": table.table(marks)["id"].tolist(),

@@ -125,3 +125,29 @@ os.kill(os.getpid(), 9)
     cli("recover", tmp_path)
     with h5py.File(tmp_path / "evaluation" / "episodes_0.hdf5") as file:
         assert len(file["summaries/score"]) == 30
+
+
+def test_an_outcome_that_only_successes_report_is_not_passed_off_as_a_rate(tmp_path, cli):
+    toy, tester = Toy(info=lambda t: {"won": True} if toy.episode < 2 else {}), Toy(1)
+    tester.info = lambda t: {"tested": 1}
+    with wrap(toy, tmp_path) as env, wrap(tester, tmp_path, evaluation=True) as tested:
+        for _ in range(10):
+            play(env, 0)
+        play(tested, 0, steps=1)
+    words, out = "only 2 of 10 episodes have it", tmp_path / "a.svg"
+    assert words in cli("compare", tmp_path, "--stat", "final.won").err
+    assert words in cli("show", tmp_path).out
+    cli("plot", tmp_path, "--stat", "final.won", "--out", out)
+    assert words in out.read_text()
+    cli("report", tmp_path, "--out", tmp_path / "a.html")
+    assert words in (tmp_path / "a.html").read_text()
+    failure = cli("plot", tmp_path, "--stat", "final.tested", "--out", out, status=2)
+    assert f"{tmp_path / 'evaluation'} has it" in failure.err
+
+
+def test_compare_warns_if_an_outer_time_limit_hides_many_failures(sweep, tmp_path, cli):
+    with wrap(Toy(), tmp_path) as env:
+        for steps in [3, 3, 2] * 5:
+            play(env, 0, steps)
+    assert "leave out 5 of 15 episodes" in cli("compare", tmp_path).err
+    assert not cli("compare", sweep).err

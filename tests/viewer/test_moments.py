@@ -11,7 +11,7 @@ import old_files
 from browsing import drag, eventually, expect_bars, ids, pixels, x_labels, y_labels
 from drawing_envs import bars
 from recorder import Recorder, wrap
-from support import add_episode, keep_all
+from support import Toy, add_episode, keep_all
 
 pytestmark = pytest.mark.slow
 
@@ -197,3 +197,18 @@ def test_a_live_wrap_run_with_outcomes_an_evaluation_and_a_gap(page, serve, tmp_
     assert [row[header.index(name)] for name in ("Final evaluation", "Steps")] == ["1", "41"]
     page.get_by_role("link", name="small").click()
     expect(page.locator("#notes")).to_contain_text("thinned")
+
+
+def test_an_outcome_that_only_some_episodes_report_says_so(page, serve, tmp_path):
+    for name, wins in (("weak", 2), ("strong", 10)):
+        toy = Toy(1)
+        toy.info = lambda t, toy=toy, wins=wins: {"won": True} if toy.episode < wins else {}
+        with wrap(toy, tmp_path / name) as env:
+            for _ in range(10):
+                env.reset(), env.step(0)
+    page.goto(serve(tmp_path) + "#?stat=final.won")
+    words = "only 2 of 10 episodes have it"
+    expect(page.locator("#runs-rows tr", has_text="have it")).to_contain_text([words])
+    page.get_by_role("link", name="weak").click()
+    page.select_option("#stat", "final.won")
+    expect(page.locator("#scores-title")).to_contain_text(words)

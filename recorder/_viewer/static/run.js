@@ -30,7 +30,7 @@ export async function showRun(run) {
 
 function showScores(run) {
   showMenu($("stat"), "stat", "score", run.stats, run.stat);
-  $("scores-title").textContent = run.stat ?? "Score";
+  $("scores-title").textContent = (run.stat ?? "Score") + run.among;
   $("mean-legend").textContent = run.cut_short ? `mean of all but ${format(run.cut_short)} cut short` : "mean of all episodes";
   Object.assign($("evaluation"), { hidden: !run.evaluation, href: link({ run: evaluationName() }) });
   const [low, high] = [state.min_step || 0, state.max_step || run.last_step].map((step) => format(Number(step)));

@@ -67,11 +67,12 @@ function drawLines(chart) {
 }
 
 function showRows({ key, stat, groups, runs, notes, has_steps: hasSteps }) {
-  const remarks = ({ name, not_finite: broken, runs: counted, seen, most_steps: steps }) => [
+  const remarks = ({ name, not_finite: broken, caveats, runs: counted, seen, most_steps: steps }) => [
     ...(broken ?? []).slice(0, 1).map((each) => `The ${each.name} is ${each.kind} in ${format(each.count)} of its episodes.`),
     ...(broken?.length > 1 ? [`${broken.length - 1} more like this.`] : []),
     ...(seen && !counted ? [`It has no ${stat}.`] : []),
     ...(counted && hasSteps && !steps ? ["It was imported without its steps, so it is not in the chart."] : []),
+    ...(caveats ?? []),
     ...notes[name],
   ].join(" ");
   const number = (title, name, missing) => ({ title, className: "number", cell: (row) => format(row[name] ?? (row.runs ? missing : null)) });
