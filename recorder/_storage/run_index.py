@@ -157,10 +157,11 @@ class RunIndex:
 
     def missing_ranks(self) -> list[int]:
         """The ranks of the job for which the folder has no file, damaged or whole."""
-        if self._is_whole_task or self.has_clock or not self.path.is_dir():
+        if self._is_whole_task or not self.path.is_dir():
             return []
         size = max(file.header.num_ranks for file in self.files.values())
-        if not size and len(self.files) > 1 and "imported_from" not in self.metadata:
+        may_skip_ranks = self.has_clock or "imported_from" in self.metadata
+        if not size and len(self.files) > 1 and not may_skip_ranks:
             size = max(self.files)
         present = set(rank_files(self.path))
         unread = (rank for rank in range(size) if rank not in self.files)

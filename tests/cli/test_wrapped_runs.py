@@ -151,3 +151,9 @@ def test_compare_warns_if_an_outer_time_limit_hides_many_failures(sweep, tmp_pat
             play(env, 0, steps)
     assert "leave out 5 of 15 episodes" in cli("compare", tmp_path).err
     assert not cli("compare", sweep).err
+
+
+def test_a_merged_copy_knows_its_files(sweep, tmp_path, cli):
+    cli("copy", sweep / "1", sweep / "2", "--out", tmp_path)
+    (tmp_path / "episodes_1.hdf5").unlink()
+    assert "is missing rank 1" in cli("verify", tmp_path, status=1).out
