@@ -61,6 +61,7 @@ def parts_of(
                 rank=rank,
                 num_ranks=len(parts),
                 job_envs=job_envs,
+                steps=0,  # or a later `wrap` would add up the clocks of the sources
                 gaps=part.header.gaps + ([] if rank else gaps),
                 metadata=part.header.metadata | {"run_id": run_id},
             )
