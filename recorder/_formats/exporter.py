@@ -93,11 +93,10 @@ def _write_monitor(folder: Path, job: ExportJob) -> int:
         path = clip.path.rename(folder / f"{stem}.json") if clip.is_text else clip.path
         videos[episode.summary.rank].append(path)
     ranks = run.table.columns["rank"][rows]
-    for rank in run.files:
-        monitor.write_log(
-            folder, rank, monitor.log_of(run, rank, rows[ranks == rank]), videos[rank]
-        )
-    return len(rows)
+    logs = {rank: monitor.log_of(run, rank, rows[ranks == rank]) for rank in run.files}
+    for rank, log in logs.items():
+        monitor.write_log(folder, rank, log, videos[rank])
+    return sum(len(log.episodes) for log in logs.values())
 
 
 EXPORTERS: dict[Format, Exporter] = {

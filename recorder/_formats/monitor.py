@@ -18,6 +18,7 @@ from recorder._formats.sources import (
     natural_order,
     reading,
 )
+from recorder._storage.header import TRAINING_CLOCK
 from recorder._storage.run_index import RunIndex
 
 MANIFEST_PREFIX = "openaigym.manifest."
@@ -96,14 +97,15 @@ def log_of(run: RunIndex, rank: int, rows: Any) -> MonitorLog:
     header = file.header
     imported = header.metadata.get("imported_from") == "monitor"
     ours = {"gym_version": header.versions.get("gymnasium"), "env_id": run.env_id()}
+    kind = "e" if header.clock == TRAINING_CLOCK else "t"
     episodes = [
         (
             s.end_time,
             s.length,
             s.score,
-            run.episode(s.id).info["type"] if imported and s.id else "t",
+            run.episode(s.id).info["type"] if imported and s.id else kind,
         )
-        for s in run.table.summaries(rows)
+        for s in run.table.summaries(rows[run.table.whole[rows]])
         if s.reason != UNFINISHED
     ]
     return MonitorLog(

@@ -11,6 +11,7 @@ import pytest
 from recorder import open_run, wrap
 from recorder._storage.file_format import group_name
 from recorder._storage.run_index import open_index
+from recorder.compat import load_results
 from support import Toy, keep_all, python
 
 
@@ -164,3 +165,10 @@ def test_the_clock_carries_on_after_the_longest_source_of_a_merged_copy(sweep, t
     with wrap(Toy(), tmp_path) as env:
         play(env, 0)
     assert sorted(open_run(tmp_path).table()["job_step"])[-3:] == [38, 38, 41]
+
+
+def test_monitor_results_have_only_whole_episodes_and_know_an_evaluation(sweep, tmp_path, cli):
+    assert "12 episodes" in cli("export", sweep / "1", "--format", "monitor", "--out", tmp_path).out
+    for folder in (sweep / "1", tmp_path):
+        assert load_results(folder)["episode_rewards"] == [3] * 12
+    assert load_results(sweep / "1" / "evaluation")["episode_types"] == ["e"] * 3
