@@ -171,6 +171,6 @@ def typical_between(
         caveat += f", and the median is {median:g}."
     elif not run.table.has_steps:
         caveat = "The run was imported, so this is typical only of what the older recorder kept."
-    elif outside[at] > max(reach, stop - start):
+    elif outside[at] > stop - start:
         caveat = f"No episode was kept there: this one ended at step {steps[at]:,}."
     return Typical(int(rows[at]), median, len(near), caveat)

@@ -172,3 +172,11 @@ def test_monitor_results_have_only_whole_episodes_and_know_an_evaluation(sweep, 
     for folder in (sweep / "1", tmp_path):
         assert load_results(folder)["episode_rewards"] == [3] * 12
     assert load_results(sweep / "1" / "evaluation")["episode_types"] == ["e"] * 3
+
+
+def test_a_typical_episode_from_beyond_a_gap_comes_with_a_warning(tmp_path, caplog):
+    with wrap(Toy(), tmp_path, keep=keep_all) as env:
+        for steps in [3] * 10 + [300] + [3] * 10:  # steps after an episode's end are missed
+            play(env, 0, steps)
+    assert open_run(tmp_path).typical(100).summary.job_step == 33
+    assert "No episode was kept there" in caplog.text
