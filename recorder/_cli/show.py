@@ -43,6 +43,7 @@ def _show_run(run: RunIndex) -> None:
     best = None if row is None else table.summary(row)
     size = sum(file.path.stat().st_size for file in run.files.values())
     kept_steps = lengths[table.kept].sum()
+    advice = "" if run.gaps() else "; keep=Best() would have kept it"
     facts = {
         "run": run.path,
         "env": run.env_id(),
@@ -51,7 +52,7 @@ def _show_run(run: RunIndex) -> None:
         "kept": f"{counted(run.num_kept, 'episode')}, {counted(kept_steps, 'step')}",
         "bytes": f"{size:,} ({decimal(size)})",
         "best score": None if best is None else best.score,
-        "best episode": best and (best.id or "dropped; keep=Best() would have kept it"),
+        "best episode": best and (best.id or f"dropped{advice}"),
     }
     if cut_short := scores_of(run).cut_short:
         facts["cut short"] = f"{counted(cut_short, 'episode')}, left out of means and best scores"
