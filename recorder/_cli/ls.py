@@ -49,7 +49,7 @@ class Command:
         elif self.csv:
             _print_csv(listed, [JOB_STEP, *table.stats])
         else:
-            _print_plain(listed, list(table.stats))
+            _print_plain(listed, [JOB_STEP] * table.has_clock + list(table.stats))
 
 
 def _with_extras(table: SummaryTable, rows: Array) -> Listed:
@@ -58,12 +58,12 @@ def _with_extras(table: SummaryTable, rows: Array) -> Listed:
         yield summary, {JOB_STEP: summary.job_step, **stats}
 
 
-def _print_plain(listed: Listed, stats: list[str]) -> None:
+def _print_plain(listed: Listed, names: list[str]) -> None:
     rows = (
-        [*(getattr(s, name) for name in _SHOWN), ending(s), s.reason, *map(extras.get, stats)]
+        [*(getattr(s, name) for name in _SHOWN), ending(s), s.reason, *map(extras.get, names)]
         for s, extras in listed
     )
-    print_table([*_SHOWN, "ending", "reason", *map(cell, stats)], rows)
+    print_table([*_SHOWN, "ending", "reason", *map(cell, names)], rows)
 
 
 def _print_json(listed: Listed) -> None:

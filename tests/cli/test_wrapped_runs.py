@@ -180,3 +180,8 @@ def test_a_typical_episode_from_beyond_a_gap_comes_with_a_warning(tmp_path, capl
             play(env, 0, steps)
     assert open_run(tmp_path).typical(100).summary.job_step == 33
     assert "No episode was kept there" in caplog.text
+
+
+def test_ls_shows_the_clock(sweep, cli):
+    header, first, *_ = map(str.split, cli("ls", sweep / "1").out.splitlines())
+    assert (header[-2], first[-2]) == ("job_step", "3")
