@@ -159,6 +159,10 @@ class Keeper:
         if not gaps:
             self.gaps.clock = self._implied_step
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy is closed, or it would write through the descriptors of the original."""
+        return {"pid": self.pid, "is_open": False}
+
     @classmethod
     def in_free_file(
         cls,

@@ -65,6 +65,8 @@ class RecordEpisodes(VectorWrapper):
     4
     """
 
+    _recorder: Recorder | None
+
     def __init__(
         self,
         env: Any,
@@ -121,12 +123,18 @@ class RecordEpisodes(VectorWrapper):
         self._recipes = recipes_of(env)
         self._columns.warn_if_lost(self._recipes)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, as a planner makes to look ahead, has no recorder, and so records nothing."""
+        return vars(self) | dict.fromkeys(("_recorder", "_keeper", "_judge", "_episodes"))
+
     def annotate(self, **columns: Any) -> None:
         """Add `[envs, ...]` arrays, such as the learner's values, to the row of the next step."""
         self._columns.annotations |= self._columns.own(columns, "annotate", self.num_envs)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         """Reset the envs. An episode that this cuts short is recorded as truncated."""
+        if self._recorder is None:
+            return self.env.reset(seed=seed, options=options)
         before = self._before_reset(seed, options)
         result = self.env.reset(seed=seed, options=options)
         self._after_reset(before, result)
@@ -134,6 +142,8 @@ class RecordEpisodes(VectorWrapper):
 
     def step(self, actions: Any) -> Any:
         """Step the envs, and record the transitions."""
+        if self._recorder is None:
+            return self.env.step(actions)
         before = self._before_step(actions)
         result = self.env.step(actions)
         self._after_step(before, result)
@@ -141,7 +151,8 @@ class RecordEpisodes(VectorWrapper):
 
     def close(self, **kwargs: Any) -> None:
         """Close the env. The recorder stays open, and its owner closes it."""
-        self._episodes.is_closed = True
+        if self._recorder is not None:
+            self._episodes.is_closed = True
         super().close(**kwargs)
 
     def _before_step(self, actions: Any) -> tuple[dict[str, Array], dict[int, Start]]:

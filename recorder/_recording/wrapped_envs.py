@@ -236,12 +236,19 @@ class WrappedVectorEnv(_Harmless, RecordEpisodes):
         self._set_up(settings, env.num_envs, env.single_observation_space, env.single_action_space)
         super(RecordEpisodes, self).__init__(env)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_seat": None}
+
     def __del__(self) -> None:
         """Gymnasium 1.2.0 would call `close`, perhaps in the middle of another env's commit."""
 
     def annotate(self, **columns: Any) -> None:
         """Add `[envs, ...]` arrays, such as the learner's values, to the row of the next step."""
         self._annotate(columns, self._size)
+
+    def step(self, actions: Any) -> Any:
+        """Step the envs, and record the transitions."""
+        return super().step(actions)
 
     def _sit(self, seat: Seat) -> None:
         self._keeper, self._judge = seat.keeper, seat
