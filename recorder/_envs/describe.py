@@ -1,9 +1,10 @@
 """Write down the recipe of an env that is about to be recorded."""
 
+import inspect
 import pickle
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -141,14 +142,19 @@ def _with_spec(outline: GymnasiumRecipe, spec: EnvSpec | None) -> GymnasiumRecip
 
 
 def _specs_of_workers(env: AsyncVectorEnv) -> list[EnvSpec | None]:
-    """The workers' specs. One that cannot be pickled kills its worker, so try on a spare env."""
-    try:
-        with _sparing_global_generators(), env.env_fns[0]() as spare:
-            pickle.dumps(spare.spec)
-            is_safe = spare.spec is not None and set(env.call("__str__")) == {str(spare)}
-    except (pickle.PicklingError, AttributeError, TypeError):
-        is_safe = False
-    return list(env.get_attr("spec")) if is_safe else [None] * env.num_envs
+    """The workers' specs. Asking outright for one that cannot be pickled would kill its worker."""
+    env.set_attr("recorder_spec", _picklable_spec)
+    return list(env.call("recorder_spec"))
+
+
+def _picklable_spec() -> EnvSpec | None:
+    """Runs in a worker, whose loop calls it without the env but has that among its variables."""
+    variables = inspect.stack(0)[1].frame.f_locals.values()
+    with suppress(Exception):
+        spec = next(each for each in variables if isinstance(each, gymnasium.Env)).spec
+        pickle.dumps(spec)
+        return spec
+    return None
 
 
 @contextmanager

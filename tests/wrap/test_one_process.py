@@ -11,7 +11,7 @@ import gymnasium
 import h5py
 import numpy as np
 import pytest
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from recorder import (
     Best,
@@ -335,3 +335,23 @@ def test_a_copy_of_a_recorder_is_closed(tmp_path):
         twin.close()
         recorder.record_step({"rewards": [1.0]}, ends=[True])
     assert kept(tmp_path) == [(0, 0, 1, 1)]
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_no_env_is_made_to_learn_the_workers_specs(tmp_path, cli, context):
+    def make(steps):
+        with (tmp_path / "made").open("a") as log:
+            log.write("x")
+        env = gymnasium.make("CartPole-v1", max_episode_steps=steps)
+        return env if steps == 3 else gymnasium.wrappers.TransformReward(env, lambda r: r)
+
+    envs = AsyncVectorEnv([lambda: make(3), lambda: make(4)], context=context)
+    made = (tmp_path / "made").read_text()
+    with closing(wrap(envs, tmp_path / "run", keep=keep_all)) as envs:
+        envs.reset(seed=0)
+        for _ in range(4):
+            envs.step([0, 1])
+    assert (tmp_path / "made").read_text() == made
+    replay = cli("replay", tmp_path / "run")
+    assert "1 of 1 episode replayed exactly" in replay.out
+    assert "Skipped 1 episode" in replay.err
