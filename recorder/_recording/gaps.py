@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from recorder._base.errors import logger
 from recorder._storage.header import Gap
+from recorder._storage.journal.interrupts import is_from_handler
 
 _CAUSE_LETTERS = 400
 
@@ -43,7 +44,12 @@ class Gaps:
             self.note(what, cause, number)
 
     def cause_of(self, error: Exception) -> str:
-        """An error in one line. Errors of one origin share the text of the first."""
+        """An error in one line. Errors of one origin share the text of the first.
+
+        What the program's own signal handler has raised is no fault, so it is raised again.
+        """
+        if is_from_handler(error):
+            raise error
         frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
         is_system = isinstance(error, OSError) and error.errno
         key = type(error), error.args[:2] if is_system else tuple(frames[-1:])

@@ -21,7 +21,7 @@ from recorder._recording.record_episodes import RecordEpisodes
 from recorder._recording.shared import Seat, Settings, SharedRecorder
 from recorder._recording.vector.autoreset import as_vector_env
 from recorder._recording.vector.vector_buffer import VectorBuffer
-from recorder._storage.journal.interrupts import Uninterrupted
+from recorder._storage.journal.interrupts import Uninterrupted, is_from_handler
 
 _NO_RESET = "The env went on without a reset, after its episode had ended or was interrupted."
 
@@ -145,7 +145,7 @@ class _Harmless:
 
     def _keep_crash(self, error: Exception, before: Any) -> None:
         """Keep the episodes whose env has raised. No fault of ours may hide the env's error."""
-        if not (before and (seat := self._seat)):
+        if not (before and (seat := self._seat)) or is_from_handler(error):
             return
         with shared.lock, Uninterrupted():
             try:

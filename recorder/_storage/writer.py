@@ -35,7 +35,7 @@ from recorder._storage.file_format import (
 from recorder._storage.header import Header
 from recorder._storage.journal.claim import Claim
 from recorder._storage.journal.file import JournalledFile
-from recorder._storage.journal.interrupts import InsideHDF5, Uninterrupted
+from recorder._storage.journal.interrupts import InsideHDF5, Uninterrupted, is_from_handler
 from recorder._storage.journal.pace import SyncPace
 from recorder._storage.journal.pages import PAGE
 from recorder._storage.journal.sessions import read_journal
@@ -172,7 +172,9 @@ class RankWriter:
         try:
             self._log.write(self._log_path, self.steps)
             self._logged_steps, self._must_commit = self.steps, self._log.size > self.log_bytes
-        except OSError:
+        except OSError as error:
+            if is_from_handler(error):  # such as a TimeoutError
+                raise
             self.commit()
 
     def commit(self) -> None:
@@ -183,9 +185,9 @@ class RankWriter:
         """
         with Uninterrupted():
             self._backlog.close_batch()
-        unlogged, self._log.waiting, self._must_commit = self._log.waiting, [], True
-        if self.header.clock and unlogged:
-            self._give_notice(unlogged)
+            unlogged, self._log.waiting, self._must_commit = self._log.waiting, [], True
+            if self.header.clock and unlogged:
+                self._give_notice(unlogged)
         if self.steps != self.header.steps:
             self.amend_header(steps=self.steps)
         while self._file.note.total < self.total or self._file.note.header is not self.header:

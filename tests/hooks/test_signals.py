@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from gymnasium.vector import SyncVectorEnv
 
-from recorder import RecordEnv, RecordEpisodes, Recorder, open_run
+from recorder import RecordEnv, RecordEpisodes, Recorder, open_run, wrap
 from support import Toy
 
 
@@ -104,3 +104,33 @@ def test_a_handler_of_a_c_library_survives(tmp_path):
             faulthandler.unregister(signal.SIGUSR1)
             signal.signal(signal.SIGUSR1, before)
         assert dump.seek(0, 2)
+
+
+def time_out(number, frame):
+    del number, frame
+    raise TimeoutError
+
+
+def time_out_once(*arguments):
+    signal.signal(signal.SIGALRM, signal.SIG_IGN)
+    raise TimeoutError
+
+
+@pytest.mark.parametrize("handler", [time_out, time_out_once])
+@pytest.mark.parametrize("hook", ["single", "NextStep", "SameStep"])
+def test_wrap_never_forgives_what_a_signal_handler_raises(tmp_path, alarm, hook, handler):
+    random, is_single = np.random.default_rng(0), hook == "single"
+    env = Counter(7) if is_single else SyncVectorEnv([lambda: Counter(7)], autoreset_mode=hook)
+    env = wrap(env, tmp_path, keep=some, columns=lambda seen, info: {"seen": seen})
+    for _ in range(100):
+        env.reset()
+        signal.signal(signal.SIGALRM, handler)
+        with pytest.raises(TimeoutError):
+            alarm(random.uniform(1e-5, 3e-3))
+            for _ in range(20_000):
+                if env.step(0 if is_single else np.zeros(1, int))[2] and is_single:
+                    env.reset()
+    env.close()
+    run = open_run(tmp_path)
+    assert all(summary.score == sum(range(summary.length + 1)) for summary in run.summaries)
+    assert not any("error" in episode.info for episode in run)

@@ -7,9 +7,12 @@ Python would still run the handler in the main one.
 
 import _signal  # `signal` wraps each call in enum look-ups, which cost more than a recorded step
 import ctypes
+import inspect
+import itertools
 import os
 import signal
 import threading
+import traceback
 from types import FrameType
 from typing import Any, ClassVar
 
@@ -76,6 +79,22 @@ def _set_handler(number: int, handler: Any, action: Any) -> None:
     """Set Python's handler. That replaces a C library's own too, so put `action` back over it."""
     _signal.signal(number, handler)
     _sigaction(number, action, None)
+
+
+def is_from_handler(error: BaseException) -> bool:
+    """Whether a signal handler has raised `error`, which is then no fault of the code beneath.
+
+    A handler may have taken itself off by now, so its arguments give it away as well.
+    """
+    handlers = map(_signal.getsignal, range(1, signal.NSIG))
+    codes = {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        names, rest, _, values = inspect.getargvalues(frame)
+        more = values.get(rest or "")
+        kinds = map(type, [*map(values.get, names), *(more if type(more) is tuple else ())])
+        if frame.f_code in codes or (int, FrameType) in itertools.pairwise(kinds):
+            return True
+    return False
 
 
 class InsideHDF5(Uninterrupted):
