@@ -94,14 +94,17 @@ class SharedRecorder:
 
     def now(self) -> int:
         """The steps that the run's training envs have taken, as far as this process knows."""
-        training = self._training
-        steps = training.steps.copy()
-        for other in _recorders.values():  # those of this process are known exactly
-            if other.keeper and other.folder == training.folder:
-                steps[other.keeper.writer.header.rank] = other.keeper.writer.steps
         unfiled = 0 if self.settings.is_evaluation else self._unfiled_steps
-        self._now = max(self._now, training.latest, self._offset + sum(steps.values()))
+        self._now = max(self._now, self._training.latest, self._offset + self._filed_steps())
         return self._now + unfiled
+
+    def _filed_steps(self) -> int:
+        """The steps that the training run's files count. Those of this process are exact."""
+        steps = self._training.steps.copy()
+        for other in _recorders.values():
+            if other.keeper and other.folder == self._training.folder:
+                steps[other.keeper.writer.header.rank] = other.keeper.writer.steps
+        return sum(steps.values())
 
     @property
     def folder(self) -> Path:
@@ -203,7 +206,9 @@ class SharedRecorder:
             table = RunIndex(self._training.folder, files).table
             unclocked = int(table.job_steps[table.columns["job_step"] < 0].max(initial=0))
             self._now = max(self._now, int(table.job_steps.max(initial=0)))
-        self._offset = max(unclocked, self._now - sum(file.header.steps for file in files))
+        self._training.look(_RETRY_SECONDS)  # or a file that was read early would seem short
+        own_steps = 0 if self.settings.is_evaluation else own.header.steps
+        self._offset = max(unclocked, self._now - self._filed_steps() - own_steps)
 
     def _close(self, keeper: Keeper) -> None:
         self.keeper, self._now = None, 0

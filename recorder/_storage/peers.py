@@ -50,9 +50,13 @@ class Peers:
         self._due_at = self._last_cost = self._hearing = 0.0
 
     def look(self, wait_seconds: float = 0) -> list[RankFile]:
-        """Read what is new, unless that took its share of the time. Return the files read whole."""
+        """Read what is new, and return the files that were read whole.
+
+        A caller that does not wait for a writer gets nothing while looking has had its share of
+        the time.
+        """
         files: list[RankFile] = []
-        if (started := time.monotonic()) < self._due_at:
+        if (started := time.monotonic()) < self._due_at and not wait_seconds:
             return files
         self._hearing = 0.0
         for rank, path in files_in(self.folder).items():

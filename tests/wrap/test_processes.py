@@ -10,8 +10,9 @@ import pytest
 
 from recorder import Best, FirstVisit, Novelty, open_run, wrap
 from recorder._storage import peers, writer
+from recorder._storage.rank_file import RankFile
 from scripted import Scripted, cell_of, checked, in_processes, length_of, numbers, play, score_of
-from support import ROOT, job_command, keep_all, run
+from support import ROOT, Toy, job_command, keep_all, run
 
 pytestmark = pytest.mark.slow
 
@@ -162,3 +163,31 @@ envs = [recorder.wrap(Mine(gymnasium.make("CartPole-v1")), sys.argv[1]) for _ in
 """
     said = run([sys.executable, "-c", code, tmp_path]).stderr
     assert said.count("Mine is defined in the training script") == 1
+
+
+def test_a_process_that_joins_while_others_step_does_not_put_the_clock_ahead(tmp_path, monkeypatch):
+    """Two other writers take a step each time that a file has been read."""
+    others = [wrap(Toy(1), tmp_path, metadata={"run_id": 1, "writer": n}) for n in range(2)]
+    steps, read = [], RankFile.read
+
+    def step_others():
+        for env in others:
+            env.reset()
+            steps.append(env.step(0))
+
+    def read_slowly(path):
+        file = read(path)
+        with monkeypatch.context() as patch:
+            patch.setattr(RankFile, "read", read)
+            step_others()
+        return file
+
+    step_others(), step_others()
+    with wrap(Toy(1), tmp_path) as late:
+        with monkeypatch.context() as patch:
+            patch.setattr(RankFile, "read", read_slowly)
+            late.reset()
+        steps.append(late.step(0))
+    for env in others:
+        env.close()
+    assert max(open_run(tmp_path).table()["job_step"]) == len(steps)
