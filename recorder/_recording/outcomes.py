@@ -24,6 +24,13 @@ def outcomes_in(info: Any, envs: list[int] | None) -> Iterator[tuple[str, int, f
     return _walk(info, OUTCOME, envs, None) if isinstance(info, Mapping) else iter(())
 
 
+def copy_of(info: Any) -> Any:
+    """A copy of an info's dicts, since the wrappers above ours may write into those."""
+    if not isinstance(info, dict):
+        return info
+    return {key: copy_of(item) if isinstance(item, dict) else item for key, item in info.items()}
+
+
 def _walk(
     level: Mapping[Any, Any], prefix: str, envs: list[int] | None, outer_mask: Any
 ) -> Iterator[tuple[str, int, float]]:

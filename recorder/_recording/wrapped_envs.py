@@ -16,6 +16,7 @@ from recorder._recording.blocks.slicer import Slicer
 from recorder._recording.columns import ColumnMaker, WrapperColumns, row_of
 from recorder._recording.episode_buffer import EpisodeBuffer, Row
 from recorder._recording.gaps import Gaps
+from recorder._recording.outcomes import copy_of
 from recorder._recording.record_env import ENDED, IDLE, RECORDING, STEPPING, RecordEnv
 from recorder._recording.record_episodes import RecordEpisodes
 from recorder._recording.shared import Seat, Settings, SharedRecorder
@@ -197,7 +198,7 @@ class WrappedEnv(_Harmless, RecordEnv):
             seat.starts[0] = recorder.now()
         seat.keeper.writer.steps += 1
         try:
-            seat.results.last_info = result[4]
+            seat.results.last_info = copy_of(result[4]) if result[4] else {}
             self._after_step(before, result)
         except Exception as error:
             seat.results.last_info = {}

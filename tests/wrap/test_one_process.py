@@ -355,3 +355,11 @@ def test_no_env_is_made_to_learn_the_workers_specs(tmp_path, cli, context):
     replay = cli("replay", tmp_path / "run")
     assert "1 of 1 episode replayed exactly" in replay.out
     assert "Skipped 1 episode" in replay.err
+
+
+def test_outcomes_are_not_what_an_outer_wrapper_writes_into_the_info_later(tmp_path):
+    with wrap(Toy(9, info=lambda t: {"x": t, "items": {"wood": t}}), tmp_path) as env:
+        env.reset()
+        info = env.step(0)[4]
+        info["x"] = info["items"]["wood"] = info["outer"] = -1
+    assert open_run(tmp_path).summaries[0].stats == {"final.x": 1, "final.items.wood": 1}
