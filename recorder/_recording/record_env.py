@@ -169,6 +169,8 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
                 episode.keeper.store()
 
     def _before_reset(self, seed: int | None, options: dict[str, Any] | None) -> Reset:
+        if self._state == STEPPING:  # they were for the step that was lost
+            self._columns.annotations = {}
         if self._episode is None or self._episode.keeper.pid != os.getpid():
             self._episode, self._spaces = self._open(), None
         elif self._episode.length:

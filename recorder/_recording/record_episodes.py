@@ -255,7 +255,7 @@ class RecordEpisodes(VectorWrapper):
         if self._was_reset:
             self._warn("lost", LOST_STEP)
         self._episodes.cut_short(range(self.num_envs), self._judge)
-        self._skipped = set(range(self.num_envs))
+        self._skipped, self._columns.annotations = set(range(self.num_envs)), {}
 
     def _resets_again(self) -> bool:
         """Whether a worker still resets at its next step, as if the caller had not."""

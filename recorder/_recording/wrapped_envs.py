@@ -216,7 +216,7 @@ class WrappedEnv(_Harmless, RecordEnv):
     def _cut_short(self) -> None:
         if self._episode:
             self._end(self._episode, terminated=False, truncated=True, cut_short=True)
-            self._state = IDLE
+            self._state, self._columns.annotations = IDLE, {}
 
 
 class WrappedVectorEnv(_Harmless, RecordEpisodes):

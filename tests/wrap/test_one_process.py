@@ -363,3 +363,26 @@ def test_outcomes_are_not_what_an_outer_wrapper_writes_into_the_info_later(tmp_p
         info = env.step(0)[4]
         info["x"] = info["items"]["wood"] = info["outer"] = -1
     assert open_run(tmp_path).summaries[0].stats == {"final.x": 1, "final.items.wood": 1}
+
+
+@pytest.mark.parametrize("hook", ["wrap", "RecordEnv", "wrap a vector", "RecordEpisodes"])
+def test_an_annotation_for_a_step_that_raises_does_not_land_in_the_next_episode(tmp_path, hook):
+    toy, options = Toy(pay_action=True), {"keep": keep_all}
+    if hook in ("wrap", "RecordEnv"):
+        owner = env = (wrap if hook == "wrap" else RecordEnv)(toy, tmp_path, **options)
+        each = np.array
+    else:
+        env, each = SyncVectorEnv([lambda: toy]), np.atleast_1d
+        if hook == "RecordEpisodes":
+            env = RecordEpisodes(env, owner := Recorder(tmp_path, 1, **options))
+        else:
+            owner = env = wrap(env, tmp_path, **options)
+    env.reset()
+    env.annotate(intervened=each(True))
+    with pytest.raises(ValueError, match="no number"):
+        env.step(each("no number"))
+    env.reset()
+    for _ in range(3):
+        env.step(each(0))
+    owner.close()
+    assert "intervened" not in open_run(tmp_path)[0]
