@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import gymnasium
+from gymnasium.vector import SyncVectorEnv
 
 from recorder._base.errors import InputError, logger
 from recorder._data.codecs import codec_named
@@ -62,7 +63,7 @@ def wrap(
     if on_error not in ("warn", "raise"):
         raise InputError(f'on_error is {on_error!r}, expected "warn" or "raise".')
     is_single = _is_single(env)
-    if is_single and any(isinstance(layer, WrappedEnv) for layer in layers(env)):
+    if _is_wrapped(env):
         raise InputError("env is recorded by wrap already, so its steps would count twice.")
     for layer in layers(env) if is_single and env.unwrapped.spec else ():
         if type(layer).__module__ in ("__main__", "__mp_main__"):
@@ -95,6 +96,14 @@ def _warn_of_script_class(name: str) -> None:
         "stored pictures give video. Move the class into a module that can be imported.",
         name,
     )
+
+
+def _is_wrapped(env: Any) -> bool:
+    if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
+        return False
+    singles = env.unwrapped.envs if isinstance(env.unwrapped, SyncVectorEnv) else []
+    inner = (layer for each in (env, *singles) for layer in layers(each))
+    return any(isinstance(layer, WrappedEnv | WrappedVectorEnv) for layer in inner)
 
 
 def _is_single(env: Any) -> bool:

@@ -386,3 +386,10 @@ def test_an_annotation_for_a_step_that_raises_does_not_land_in_the_next_episode(
         env.step(each(0))
     owner.close()
     assert "intervened" not in open_run(tmp_path)[0]
+
+
+def test_a_vector_env_that_is_recorded_already_is_refused(tmp_path):
+    inside = SyncVectorEnv([lambda: wrap(Toy(), tmp_path)])
+    for envs in (inside, wrap(SyncVectorEnv([Toy]), tmp_path)):
+        with pytest.raises(ValueError, match="count twice"):
+            wrap(envs, tmp_path)
