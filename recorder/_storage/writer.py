@@ -138,6 +138,8 @@ class RankWriter:
             return
         lump = {"first_env": first_env, "num_envs": num_envs, "first_episode": self.kept}
         last = lumps[-1] if lumps and not any(earlier) else None
+        if any(earlier):  # a description that no kept episode has used gives way
+            lumps = [old for old in lumps if any(old[name] != lump[name] for name in lump)]
         is_next = last and last["first_env"] + last["num_envs"] == first_env
         if last and is_next and text == self._last_recipe:  # envs that come one by one
             lumps, lump = lumps[:-1], last | {"num_envs": last["num_envs"] + num_envs}

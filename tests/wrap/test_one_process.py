@@ -25,6 +25,7 @@ from recorder import (
     open_run,
     wrap,
 )
+from recorder._storage.run_index import open_index
 from scripted import Scripted, checked, numbers, play, score_of
 from support import Toy, keep_all, python
 
@@ -393,3 +394,16 @@ def test_a_vector_env_that_is_recorded_already_is_refused(tmp_path):
     for envs in (inside, wrap(SyncVectorEnv([Toy]), tmp_path)):
         with pytest.raises(ValueError, match="count twice"):
             wrap(envs, tmp_path)
+
+
+def test_the_header_describes_only_the_envs_of_kept_episodes(tmp_path, cli):
+    with wrap(gymnasium.make("Pendulum-v1"), tmp_path, keep=Every(10)) as holder:
+        holder.reset()
+        for gravity in range(1, 26):
+            env = gymnasium.make("Pendulum-v1", 1, g=gravity)
+            with wrap(env, tmp_path, keep=Every(10)) as env:
+                env.reset(seed=0)
+                env.step(np.zeros(1, np.float32))
+    lumps = open_index(tmp_path).first_header.lumps
+    assert [lump["recipe"]["kwargs"].get("g") for lump in lumps] == [None, 10, 20, 25]
+    assert cli("replay", tmp_path).out.startswith("2 of 2 ")
