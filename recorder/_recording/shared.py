@@ -3,6 +3,7 @@
 import atexit
 import copy
 import os
+import sys
 import threading
 import time
 from collections import defaultdict
@@ -23,6 +24,7 @@ from recorder._recording.judge import FilterWatch, Judge
 from recorder._recording.keeper import Keeper, Options, Source
 from recorder._recording.outcomes import MAX_OUTCOMES, outcomes_in
 from recorder._recording.rules import OUR_RULES, Every, FirstVisit
+from recorder._recording.size_limit import parse_max_size
 from recorder._storage.file_format import files_in
 from recorder._storage.header import OWN_CLOCK, TRAINING_CLOCK, Header
 from recorder._storage.journal.interrupts import Uninterrupted
@@ -49,6 +51,8 @@ class Settings:
     rules: list[KeepRule]
     forgives: bool
     is_evaluation: bool
+    inherits_size: bool
+    """Whether these are evaluation envs that were given no `max_size` of their own."""
     has_outcomes: bool
     key: Hashable
     """Envs share a recorder if this is equal for them."""
@@ -116,6 +120,9 @@ class SharedRecorder:
         self._peers.look()
         if self._training is not self._peers:
             self._training.look()
+        limit = self.keeper.limit if self.keeper and self.settings.inherits_size else None
+        if limit and (size := self._training.max_size):
+            limit.size = sys.maxsize if size < 0 else size
 
     def join(self, num_envs: int, rules: list[KeepRule]) -> "Seat | None":
         """A seat for so many envs. None if opening a file has failed a moment ago."""
@@ -323,7 +330,8 @@ def _run_wide(rule: KeepRule, heard: dict[str, set[Any]]) -> KeepRule:
 
 def _header(settings: Settings) -> Header:
     clock = TRAINING_CLOCK if settings.is_evaluation else OWN_CLOCK
-    return replace(settings.options.header(1), clock=clock, num_ranks=0)
+    size = parse_max_size(settings.options.max_size) or -1
+    return replace(settings.options.header(1), clock=clock, num_ranks=0, max_size=size)
 
 
 def _checked_against_folder(settings: Settings) -> Header:

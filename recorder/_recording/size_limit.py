@@ -45,7 +45,7 @@ class SizeLimit:
     """
 
     def __init__(self, folder: Path, size: int, gaps: Gaps, rank: int) -> None:
-        self.folder, self._size, self._gaps = folder, size, gaps
+        self.folder, self.size, self._gaps = folder, size, gaps
         self.side_bytes = size // 100
         """How large this process may let its journal and its log grow."""
         self._used = self._room = self._waiting = 0
@@ -78,7 +78,7 @@ class SizeLimit:
             self._gaps.note(NOT_RECORDED, _FULL, len(judged))
             return []
         self._waiting += summary_bytes
-        if 2 * (used := self._used + self._waiting) > self._size:
+        if 2 * (used := self._used + self._waiting) > self.size:
             steps = sum(summary.length for summary, _ in judged)
             share = steps / max(self._gaps.clock(), steps)
             self._credit += max(_ORDINARY * self._room - used, 0) * _PACE * share
@@ -94,7 +94,7 @@ class SizeLimit:
         if not size:
             return True
         fits = used + size <= (_VITAL if is_vital else _ORDINARY) * self._room
-        if fits and not is_vital and 2 * used > self._size:
+        if fits and not is_vital and 2 * used > self.size:
             fits = self._credit > self._deposit * size
             self._credit -= size * fits
         if not fits:
@@ -110,8 +110,8 @@ class SizeLimit:
                     with suppress(FileNotFoundError):
                         used += entry.stat().st_size
                         writers += entry.name.endswith(".journal")
-        self.side_bytes = self._size // (100 * max(writers, 1))
-        self._room = self._size - writers * (_COMMIT_BYTES + 2 * self.side_bytes)
+        self.side_bytes = self.size // (100 * max(writers, 1))
+        self._room = self.size - writers * (_COMMIT_BYTES + 2 * self.side_bytes)
         self._used, self._is_measured = used, True
 
 

@@ -26,11 +26,18 @@ from recorder._recording.wrapped_envs import WrappedEnv, WrappedVectorEnv
 from recorder._storage.file_format import EVALUATION
 
 
+class _Unstated(str):
+    """A default that can be told from the same text if the caller passed it."""
+
+
+_DEFAULT_SIZE = _Unstated("5GB")
+
+
 def wrap(
     env: Any,
     directory: str | os.PathLike[str],
     *,
-    max_size: int | str | None = "5GB",
+    max_size: int | str | None = _DEFAULT_SIZE,
     on_error: Literal["warn", "raise"] = "warn",
     evaluation: bool = False,
     outcomes: bool = True,
@@ -46,7 +53,8 @@ def wrap(
         directory: The run folder. If it holds a run, recording carries on after it.
         max_size: The most that the run's files may take, in bytes or as a text. None is no limit.
         on_error: With "warn", a fault of recording is logged once and never reaches the caller.
-        evaluation: Record into `directory/evaluation`, by the steps of the training envs.
+        evaluation: Record into `directory/evaluation`, by the steps of the training envs. Without
+            a `max_size` of its own, the env takes on theirs.
         outcomes: Make stats such as `final.is_success` of each episode's last info.
         options: Those of `RecordEnv`, `RecordEpisodes` and `Recorder`, such as `info_keys`,
             `columns`, `stats`, `track` and `keep`. By default `keep` is `Novelty(score_digits=1)`,
@@ -83,6 +91,7 @@ def wrap(
         rules=rules,
         forgives=on_error == "warn",
         is_evaluation=evaluation,
+        inherits_size=evaluation and max_size is _DEFAULT_SIZE,
         has_outcomes=outcomes,
         key=(folder.resolve(), evaluation, likeness),
     )

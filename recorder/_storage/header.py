@@ -91,6 +91,8 @@ class Header:
     steps: int = 0
     """With a clock, the steps that the envs of this file have taken."""
     gaps: list[Gap] = field(default_factory=list)
+    max_size: int = 0
+    """The limit that `wrap` was last given, which evaluation envs take on. -1 if that was None."""
 
     def recipe(self, env: int, number: int) -> dict[str, Any]:
         """The description of the env that played kept episode `number`; empty if there is none."""
@@ -124,7 +126,8 @@ class Header:
     ) -> None:
         """Set the file's attributes, short of those that are as in the `stored` header."""
         same = {n for n, value in vars(self).items() if stored and getattr(stored, n) is value}
-        plain = ("rank", "num_envs", "num_ranks", "start_time", "job_envs", "clock", "steps")
+        plain = ["rank", "num_envs", "num_ranks", "start_time", "job_envs"]
+        plain += ["clock", "steps", "max_size"]
         attributes = {name: getattr(self, name) for name in plain if name not in same}
         if "version" not in same:
             attributes |= {"format": FORMAT, "format_version": self.version}
@@ -170,5 +173,6 @@ class Header:
             job_envs=int(attrs.get("job_envs", 0)),
             clock=optional_attribute(file.id, "clock", b"").decode(),
             steps=int(attrs.get("steps", 0)),
+            max_size=int(attrs.get("max_size", 0)),
             gaps=[Gap(**each) for each in json.loads(optional_attribute(file.id, "gaps", "[]"))],
         )

@@ -49,6 +49,12 @@ class Peers:
         self._peers: dict[int, _Peer] = {}
         self._due_at = self._last_cost = self._hearing = 0.0
 
+    @property
+    def max_size(self) -> int:
+        """That of the lowest rank, which a new launch resumes first. 0 while it is unknown."""
+        header = self._peers[min(self._peers)].header if self._peers else None
+        return header.max_size if header else 0
+
     def look(self, wait_seconds: float = 0) -> list[RankFile]:
         """Read what is new, and return the files that were read whole.
 

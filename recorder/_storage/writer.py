@@ -326,6 +326,7 @@ class RankWriter:
             stored,
             version=VERSION,
             num_envs=max(stored.num_envs, given.num_envs),
+            max_size=given.max_size or stored.max_size,
             stats={**stored.stats, **given.stats},
             track=list(dict.fromkeys(stored.track + given.track)),
         )

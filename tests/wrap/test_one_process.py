@@ -407,3 +407,17 @@ def test_the_header_describes_only_the_envs_of_kept_episodes(tmp_path, cli):
     lumps = open_index(tmp_path).first_header.lumps
     assert [lump["recipe"]["kwargs"].get("g") for lump in lumps] == [None, 10, 20, 25]
     assert cli("replay", tmp_path).out.startswith("2 of 2 ")
+
+
+def test_an_evaluation_env_takes_on_the_size_of_the_training(tmp_path):
+    with (
+        wrap(Scripted(), tmp_path, max_size="2MB") as env,
+        wrap(Scripted(noise=5000), tmp_path, evaluation=True, keep=keep_all) as tester,
+    ):
+        for _ in range(50):
+            play(env, 1)
+            play(tester, 4)
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*.hdf5")) < 2e6
+    training, evaluation = open_run(tmp_path), open_run(tmp_path / "evaluation")
+    assert (len(training.summaries), len(evaluation.summaries)) == (50, 200)
+    assert 5 < len(evaluation) < 100
