@@ -83,7 +83,16 @@ def caveats_of(run: RunIndex, stat: str | None) -> list[str]:
             f"The means leave out {scores.cut_short:,} of {len(run.table):,} episodes, "
             "which were cut short. If a time limit did that, put it beneath the recorder."
         )
+    if 0 < (stubs := np.sum(run.table.columns["cut_short"][scores.rows] == 1)) < len(scores.rows):
+        caveats.append(f"The means include {stubs:,} episodes that were cut short, as most were.")
     return caveats
+
+
+def warn_of_caveats(run: RunIndex, stat: str | None = None) -> None:
+    """Log the caveats of a run, and those of its evaluation run."""
+    for each in filter(None, (run, evaluation_of(run, stat))):
+        for caveat in caveats_of(each, stat):
+            logger.warning("%s: %s", each.path, caveat)
 
 
 def check_stat(stat: str, runs: list[RunIndex]) -> None:

@@ -10,7 +10,14 @@ from rich.filesize import decimal
 from tyro.conf import Positional
 
 from recorder._analysis.discoveries import Discovery, discoveries_of, label_of
-from recorder._analysis.scores import Scores, best_row, evaluation_of, outcomes_of, scores_of
+from recorder._analysis.scores import (
+    Scores,
+    best_row,
+    evaluation_of,
+    outcomes_of,
+    scores_of,
+    warn_of_caveats,
+)
 from recorder._cli.output import cell, counted, print_facts, print_table
 from recorder._data.names import ROOM
 from recorder._data.summary import FIELDS
@@ -64,6 +71,7 @@ def _show_run(run: RunIndex) -> None:
             f"mean score {scores_of(evaluation).last_tenth():.6g} in the last tenth"
         )
     print_facts(facts)
+    warn_of_caveats(run)
     for gap in run.gaps():
         print(cell(gap))
     outcomes = {name: scores_of(run, name) for name in outcomes_of(run)}

@@ -185,3 +185,11 @@ def test_a_typical_episode_from_beyond_a_gap_comes_with_a_warning(tmp_path, capl
 def test_ls_shows_the_clock(sweep, cli):
     header, first, *_ = map(str.split, cli("ls", sweep / "1").out.splitlines())
     assert (header[-2], first[-2]) == ("job_step", "3")
+
+
+def test_show_says_if_an_evaluations_mean_includes_episodes_that_were_cut_short(tmp_path, cli):
+    with wrap(Toy(), tmp_path) as env, wrap(Toy(), tmp_path, evaluation=True) as tester:
+        play(env, 0)
+        for steps in (3, 1, 1):
+            play(tester, 0, steps)
+    assert "evaluation: The means include 2 episodes" in cli("show", tmp_path).err
