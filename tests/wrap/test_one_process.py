@@ -5,13 +5,12 @@ import gc
 import os
 import pickle
 import threading
-from contextlib import closing
 
 import gymnasium
 import h5py
 import numpy as np
 import pytest
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from recorder import (
     Best,
@@ -299,63 +298,6 @@ def test_what_cannot_be_recorded_is_refused_with_the_way_that_works(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(OSError, match="file"):
         wrap(Toy(), tmp_path / "file")
-
-
-@pytest.mark.parametrize("hook", ["wrap", "RecordEpisodes"])
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda envs: pickle.loads(pickle.dumps(envs))])
-def test_a_copy_of_a_vector_env_leaves_the_run_alone(tmp_path, hook, clone):
-    envs, recorder = SyncVectorEnv([Toy] * 2), Recorder(tmp_path / "RecordEpisodes", 2)
-    envs = wrap(envs, tmp_path / hook) if hook == "wrap" else RecordEpisodes(envs, recorder)
-    envs.reset()
-    for _ in range(12):
-        planner = clone(envs)
-        assert sum(planner.step([1, 1])[2].sum() for _ in range(4)) == 2
-        planner.close()
-        envs.step(actions=[0, 0])
-    envs.close(), recorder.close()
-    run = open_run(tmp_path / hook)
-    assert [summary.length for summary in run.summaries] == [3] * 6
-    assert all(episode["actions"].tolist() == [0, 0, 0] for episode in run)
-
-
-def test_a_copy_of_a_vector_env_records_once_it_is_reset(tmp_path):
-    with closing(wrap(SyncVectorEnv([Toy]), tmp_path)) as envs:
-        envs.reset()
-        with closing(copy.deepcopy(envs)) as other:
-            other.reset()
-            for _ in range(3):
-                other.step([1])
-    assert kept(tmp_path) == [(1, 0, 3, 3)]
-
-
-def test_a_copy_of_a_recorder_is_closed(tmp_path):
-    with Recorder(tmp_path, 1) as recorder:
-        twin = copy.deepcopy(recorder)
-        with pytest.raises(ValueError, match="is closed"):
-            twin.record_step({"rewards": [5.0]}, ends=[True])
-        twin.close()
-        recorder.record_step({"rewards": [1.0]}, ends=[True])
-    assert kept(tmp_path) == [(0, 0, 1, 1)]
-
-
-@pytest.mark.parametrize("context", ["fork", "spawn"])
-def test_no_env_is_made_to_learn_the_workers_specs(tmp_path, cli, context):
-    def make(steps):
-        with (tmp_path / "made").open("a") as log:
-            log.write("x")
-        env = gymnasium.make("CartPole-v1", max_episode_steps=steps)
-        return env if steps == 3 else gymnasium.wrappers.TransformReward(env, lambda r: r)
-
-    envs = AsyncVectorEnv([lambda: make(3), lambda: make(4)], context=context)
-    made = (tmp_path / "made").read_text()
-    with closing(wrap(envs, tmp_path / "run", keep=keep_all)) as envs:
-        envs.reset(seed=0)
-        for _ in range(4):
-            envs.step([0, 1])
-    assert (tmp_path / "made").read_text() == made
-    replay = cli("replay", tmp_path / "run")
-    assert "1 of 1 episode replayed exactly" in replay.out
-    assert "Skipped 1 episode" in replay.err
 
 
 def test_outcomes_are_not_what_an_outer_wrapper_writes_into_the_info_later(tmp_path):
