@@ -330,7 +330,7 @@ def _run_wide(rule: KeepRule, heard: dict[str, set[Any]]) -> KeepRule:
 
 def _header(settings: Settings) -> Header:
     clock = TRAINING_CLOCK if settings.is_evaluation else OWN_CLOCK
-    size = parse_max_size(settings.options.max_size) or -1
+    size = min(parse_max_size(settings.options.max_size) or -1, sys.maxsize)
     return replace(settings.options.header(1), clock=clock, num_ranks=0, max_size=size)
 
 

@@ -363,3 +363,9 @@ def test_an_evaluation_env_takes_on_the_size_of_the_training(tmp_path):
     training, evaluation = open_run(tmp_path), open_run(tmp_path / "evaluation")
     assert (len(training.summaries), len(evaluation.summaries)) == (50, 200)
     assert 5 < len(evaluation) < 100
+
+
+def test_a_size_beyond_any_disk_is_no_limit(tmp_path):
+    with wrap(Scripted(), tmp_path, max_size=1e30, on_error="raise") as env:
+        play(env, 2)
+    assert len(open_run(tmp_path)) == 2
