@@ -40,6 +40,7 @@ lock = threading.RLock()
 abandoned: list["Seat"] = []
 """The seats of the envs that were collected without a close."""
 _recorders: dict[Hashable, "SharedRecorder"] = {}
+_exiting = threading.Event()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +128,8 @@ class SharedRecorder:
     def join(self, num_envs: int, rules: list[KeepRule]) -> "Seat | None":
         """A seat for so many envs. None if opening a file has failed a moment ago."""
         leave_abandoned()
+        if _exiting.is_set() and threading.current_thread().daemon:
+            return None  # Python may stop this thread inside HDF5, and then hang
         if self.keeper is None:
             if time.monotonic() < self._retry_at:
                 return None
@@ -364,6 +367,7 @@ def leave_abandoned() -> None:
 @atexit.register
 def _close_all() -> None:
     with lock:
+        _exiting.set()
         abandoned.extend(seat for each in _recorders.values() for seat in each.seats.values())
         leave_abandoned()
 

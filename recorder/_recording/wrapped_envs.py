@@ -190,7 +190,7 @@ class WrappedEnv(_Harmless, RecordEnv):
         recorder, seat, episode = self._recorder, self._seat, self._episode
         if not (before is not None and seat and episode and seat.keeper.is_open):
             if seat and not seat.keeper.is_open:
-                self._cause, self._state = recorder.gaps.last_cause, IDLE
+                self._cause, self._state = recorder.gaps.last_cause or "The file was closed.", IDLE
             recorder.count(1)
             recorder.miss(self._cause, 1)
             return

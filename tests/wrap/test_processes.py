@@ -12,7 +12,7 @@ from recorder import Best, FirstVisit, Novelty, open_run, wrap
 from recorder._storage import peers, writer
 from recorder._storage.rank_file import RankFile
 from scripted import Scripted, cell_of, checked, in_processes, length_of, numbers, play, score_of
-from support import ROOT, Toy, job_command, keep_all, run
+from support import ROOT, Toy, job_command, keep_all, python, run
 
 pytestmark = pytest.mark.slow
 
@@ -191,3 +191,28 @@ def test_a_process_that_joins_while_others_step_does_not_put_the_clock_ahead(tmp
     for env in others:
         env.close()
     assert max(open_run(tmp_path).table()["job_step"]) == len(steps)
+
+
+def test_a_daemon_thread_does_not_reopen_the_file_while_python_exits(tmp_path):
+    code = """
+import atexit, itertools, os, sys, threading, time
+resets = itertools.count()
+
+@atexit.register  # before the recorder's own, so it runs after that
+def look():
+    start = next(resets)
+    while next(resets) < start + 100:
+        time.sleep(0.005)
+    print(*os.listdir(sys.argv[1]))
+
+import recorder, support
+env, has_begun = recorder.wrap(support.Toy(1), sys.argv[1]), threading.Event()
+
+def act():
+    while True:
+        env.reset(), env.step(0), next(resets), has_begun.set()
+
+threading.Thread(target=act, daemon=True).start()
+has_begun.wait()
+"""
+    assert python(code, tmp_path).stdout.split() == ["episodes_0.hdf5"]
