@@ -134,3 +134,13 @@ def test_wrap_never_forgives_what_a_signal_handler_raises(tmp_path, alarm, hook,
     run = open_run(tmp_path)
     assert all(summary.score == sum(range(summary.length + 1)) for summary in run.summaries)
     assert not any("error" in episode.info for episode in run)
+
+
+def test_a_decorator_does_not_make_a_function_pass_for_a_handler(tmp_path, alarm):
+    def decorated(function):
+        return lambda *arguments: function(*arguments)
+
+    signal.signal(signal.SIGALRM, decorated(time_out))
+    with wrap(Toy(1), tmp_path, columns=decorated(lambda seen, info: info["absent"])) as env:
+        env.reset(), env.step(0)
+    assert len(open_run(tmp_path)) == 1

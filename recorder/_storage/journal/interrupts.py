@@ -86,13 +86,15 @@ def is_from_handler(error: BaseException) -> bool:
 
     A handler may have taken itself off by now, so its arguments give it away as well.
     """
-    handlers = map(_signal.getsignal, range(1, signal.NSIG))
-    codes = {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}
+    handlers = filter(callable, map(_signal.getsignal, range(1, signal.NSIG)))
+    functions = (inspect.unwrap(getattr(each, "func", each)) for each in handlers)
+    codes = {getattr(each, "__code__", None) for each in functions}
     for frame, _ in traceback.walk_tb(error.__traceback__):
         names, rest, _, values = inspect.getargvalues(frame)
         more = values.get(rest or "")
         kinds = map(type, [*map(values.get, names), *(more if type(more) is tuple else ())])
-        if frame.f_code in codes or (int, FrameType) in itertools.pairwise(kinds):
+        is_handler = frame.f_code in codes and not rest  # a decorator's code serves others too
+        if is_handler or (int, FrameType) in itertools.pairwise(kinds):
             return True
     return False
 
