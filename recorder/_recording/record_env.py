@@ -109,6 +109,18 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         """That of the env beneath: making it again makes no second recorder."""
         return self.env.spec
 
+    def has_wrapper_attr(self, name: str) -> bool:
+        """Whether this wrapper or an env beneath has the attribute. Our private ones are hidden."""
+        return bool(self._owner_of(name).has_wrapper_attr(name))
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        """The attribute of this wrapper or of an env beneath."""
+        return self._owner_of(name).get_wrapper_attr(name)
+
+    def set_wrapper_attr(self, name: str, value: Any, **options: Any) -> Any:
+        """Set the attribute on this wrapper or on an env beneath."""
+        return self._owner_of(name).set_wrapper_attr(name, value, **options)
+
     def annotate(self, **columns: Any) -> None:
         """Add values, such as the learner's estimates, to the row of the next step."""
         self._columns.annotations |= self._columns.own(columns, "annotate")
@@ -135,6 +147,10 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
                 episode.keeper.close()
         finally:
             super().close()
+
+    def _owner_of(self, name: str) -> Any:
+        """Where to look for an attribute, since envs have names such as `_state` too."""
+        return self.env if name.startswith("_") and not name.endswith("__") else super()
 
     def _before_step(self, action: Any) -> Row | None:
         """Our copy of the action, or None if this step is not recorded."""

@@ -5,6 +5,7 @@ import gc
 import os
 import pickle
 import threading
+from contextlib import closing
 
 import gymnasium
 import h5py
@@ -369,3 +370,17 @@ def test_a_size_beyond_any_disk_is_no_limit(tmp_path):
     with wrap(Scripted(), tmp_path, max_size=1e30, on_error="raise") as env:
         play(env, 2)
     assert len(open_run(tmp_path)) == 2
+
+
+@pytest.mark.parametrize("hook", [wrap, RecordEnv])
+def test_the_wrappers_private_names_do_not_hide_the_envs(tmp_path, hook):
+    toy = Toy()
+    vars(toy).update(_state="the env's")
+    with closing(SyncVectorEnv([lambda: hook(toy, tmp_path)])) as envs:
+        envs.reset()
+        assert envs.get_attr("_state") == ("the env's",)
+        assert envs.call("has_wrapper_attr", "_episode") == (False,)
+        envs.set_attr("_state", 9)
+        for _ in range(3):
+            envs.step([0])
+    assert (vars(toy)["_state"], len(open_run(tmp_path)[0])) == (9, 3)
