@@ -186,7 +186,7 @@ class Keeper:
 
     def serve(self, hook: object, rules: list[KeepRule]) -> None:
         """Show `rules` the earlier episodes, and close at exit or when `hook` is collected."""
-        weakref.finalize(hook, self._close_unasked)
+        weakref.finalize(hook, self.close_unasked)
         try:
             for summary in self.writer.earlier.table.as_judged():
                 for rule in [*rules, self.limit.is_vital] if self.limit else rules:
@@ -304,6 +304,13 @@ class Keeper:
                 self._note_gaps()
                 self.writer.close()
 
+    def close_unasked(self) -> None:
+        """Close at exit or on garbage collection, where nobody could catch an error."""
+        try:
+            self.close()
+        except OSError as error:
+            logger.error("Closing the recorder failed: %s", error)
+
     def _implied_step(self) -> int:
         """The `job_step` that readers will give the last episode."""
         header = self.writer.header
@@ -330,13 +337,6 @@ class Keeper:
             elif episode:
                 self._waiting_bytes += episode.nbytes
         return judged
-
-    def _close_unasked(self) -> None:
-        """Close at exit or on garbage collection, where nobody could catch an error."""
-        try:
-            self.close()
-        except OSError as error:
-            logger.error("Closing the recorder failed: %s", error)
 
     def _report_oddities(self) -> None:
         """Warn of the mistakes that no single call shows."""

@@ -221,10 +221,10 @@ class SharedRecorder:
         self._offset = max(unclocked, self._now - self._filed_steps() - own_steps)
 
     def _close(self, keeper: Keeper) -> None:
-        self.keeper, self._now = None, 0
+        if keeper.writer.find_file() and self.settings.forgives and not _exiting.is_set():
+            keeper.writer.commit()  # if this fails, the episodes wait for the next env, or the exit
+        self.keeper, self._now, self._offset = None, 0, 0
         self._peers = self._training = Peers(self.settings.folder, None, None)
-        self._offset = 0
-        keeper.writer.find_file()
         keeper.close()
 
     def _recover(self, error: Exception) -> None:
@@ -370,6 +370,8 @@ def _close_all() -> None:
         _exiting.set()
         abandoned.extend(seat for each in _recorders.values() for seat in each.seats.values())
         leave_abandoned()
+        for keeper in filter(None, (each.keeper for each in _recorders.values())):
+            keeper.close_unasked()
 
 
 def _forget_parent() -> None:

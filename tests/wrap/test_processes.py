@@ -216,3 +216,21 @@ threading.Thread(target=act, daemon=True).start()
 has_begun.wait()
 """
     assert python(code, tmp_path).stdout.split() == ["episodes_0.hdf5"]
+
+
+@pytest.mark.parametrize("more", [0, 10])
+def test_episodes_wait_if_the_last_env_closes_while_the_disk_is_full(tmp_path, more):
+    code = """
+import resource, sys, recorder, support
+limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+with recorder.wrap(support.Toy(1), sys.argv[1], keep=support.keep_all) as env:
+    for episode in range(20):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]) if episode >= 10 else limits)
+        env.reset(), env.step(0)
+resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+env = recorder.wrap(support.Toy(1), sys.argv[1], keep=support.keep_all)
+for _ in range(int(sys.argv[2])):
+    env.reset(), env.step(0)
+"""
+    python(code, tmp_path, str(more))
+    assert [episode.summary.job_step for episode in open_run(tmp_path)] == [*range(1, 21 + more)]
