@@ -11,6 +11,9 @@ from recorder._data.names import MAX_NAME_BYTES, OUTCOME
 
 MAX_OUTCOMES = 64
 _MAX_DEPTH = 4
+_MAX_COPIED = 100
+TRAINERS_KEYS = ("episode", "TimeLimit.truncated")
+"""What trainers write into an info. In a dict that the env reuses, these are of an earlier step."""
 
 
 def outcomes_in(info: Any, envs: list[int] | None) -> Iterator[tuple[str, int, float]]:
@@ -24,11 +27,11 @@ def outcomes_in(info: Any, envs: list[int] | None) -> Iterator[tuple[str, int, f
     return _walk(info, OUTCOME, envs, None) if isinstance(info, Mapping) else iter(())
 
 
-def copy_of(info: Any) -> Any:
-    """A copy of an info's dicts, since the wrappers above ours may write into those."""
-    if not isinstance(info, dict):
+def copy_of(info: Any, depth: int = _MAX_DEPTH) -> Any:
+    """A copy of an info's small dicts, since the wrappers above ours may write into those."""
+    if not (depth and isinstance(info, dict) and len(info) <= _MAX_COPIED):
         return info
-    return {key: copy_of(item) if isinstance(item, dict) else item for key, item in info.items()}
+    return {k: copy_of(v, depth - 1) if isinstance(v, dict) else v for k, v in info.items()}
 
 
 def _walk(

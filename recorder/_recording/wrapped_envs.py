@@ -16,7 +16,7 @@ from recorder._recording.blocks.slicer import Slicer
 from recorder._recording.columns import ColumnMaker, WrapperColumns, row_of
 from recorder._recording.episode_buffer import EpisodeBuffer, Row
 from recorder._recording.gaps import Gaps
-from recorder._recording.outcomes import copy_of
+from recorder._recording.outcomes import TRAINERS_KEYS, copy_of
 from recorder._recording.record_env import ENDED, IDLE, RECORDING, STEPPING, RecordEnv
 from recorder._recording.record_episodes import RecordEpisodes
 from recorder._recording.shared import Seat, Settings, SharedRecorder
@@ -171,12 +171,14 @@ class _Harmless:
 class WrappedEnv(_Harmless, RecordEnv):
     """A single env that `wrap` records."""
 
+    _last_info: Any = None
+
     def __init__(self, env: Any, settings: Settings, **options: Any) -> None:
         super().__init__(env, settings.folder, **options)
         self._set_up(settings, 1, env.observation_space, env.action_space)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_recorder": None, "_seat": None}
+        return super().__getstate__() | dict.fromkeys(("_recorder", "_seat", "_last_info"))
 
     def annotate(self, **columns: Any) -> None:
         """Add values, such as the learner's estimates, to the row of the next step."""
@@ -198,12 +200,20 @@ class WrappedEnv(_Harmless, RecordEnv):
             seat.starts[0] = recorder.now()
         seat.keeper.writer.steps += 1
         try:
-            seat.results.last_info = copy_of(result[4]) if result[4] else {}
+            if self._settings.has_outcomes:
+                seat.results.last_info = self._own_part(result[4]) if result[4] else {}
             self._after_step(before, result)
         except Exception as error:
             seat.results.last_info = {}
             recorder.gaps.fault(error, shared.MISSED, 1 + length * (self._state == ENDED))
             raise
+
+    def _own_part(self, info: Any) -> Any:
+        """The env's own part of a step's info, which stays as it is until the episode is judged."""
+        is_reused, self._last_info = info is self._last_info, info
+        if is_reused:
+            info = {key: value for key, value in info.items() if key not in TRAINERS_KEYS}
+        return copy_of(info)
 
     def _lose_track(self) -> None:
         if self._seat is None:

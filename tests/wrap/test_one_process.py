@@ -384,3 +384,13 @@ def test_the_wrappers_private_names_do_not_hide_the_envs(tmp_path, hook):
         for _ in range(3):
             envs.step([0])
     assert (vars(toy)["_state"], len(open_run(tmp_path)[0])) == (9, 3)
+
+
+def test_an_info_that_is_reused_or_has_a_cycle_gives_the_envs_own_outcomes(tmp_path):
+    info = {"lives": 3, "tree": {}}
+    info["tree"]["root"] = info["tree"]
+    with wrap(Toy(2, info=lambda t: info), tmp_path) as env:
+        for score in range(3):
+            env.reset(), env.step(0)
+            env.step(0)[4]["episode"] = {"r": score}
+    assert [summary.stats for summary in open_run(tmp_path).summaries] == [{"final.lives": 3}] * 3
