@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from recorder._base.arrays import Array, check_is_array, to_array
+from recorder._base.arrays import STORABLE_KINDS, Array, check_is_array, to_array
 from recorder._base.errors import InputError, WarnOnce, logger
 from recorder._data import names
 from recorder._data.codecs import DIGEST_DTYPES, observation_digest
@@ -110,9 +110,14 @@ class WrapperColumns:
     def own(self, given: Any, label: str, envs: int | None = None) -> dict[str, Array]:
         """Checked copies of the user's own columns: a batch for so many `envs`, or else one row."""
         if type(given) is dict and envs is None and self._checked.issuperset(given):
-            plain = {n: np.array(v) for n, v in given.items() if isinstance(v, PLAIN_TYPES)}
+            plain = {}
+            for name, value in given.items():
+                if isinstance(value, PLAIN_TYPES):
+                    array = np.array(value)
+                    if array.dtype.kind in STORABLE_KINDS and array.size:
+                        plain[name] = to_array(array)
             if len(plain) == len(given):
-                return {name: to_array(array) for name, array in plain.items()}
+                return plain
         columns = _own_columns(given, label, envs)
         self._checked |= (columns.keys() & given.keys()) - {names.ROOM}
         return columns

@@ -90,7 +90,7 @@ class EpisodeBuffer:
         self._packer: EpisodePacker | None = None
         self._packed = 0
         self._reached: dict[str, Reached] = defaultdict(dict)
-        self._stats = self._blank_stats.copy()
+        self._stats = self._blank_stats
 
     def add(self, action: Row, observation: Any, reward: Any, info: Any) -> None:
         """Add the row of one step. If this raises, the episode stays as it was before the step."""
@@ -107,8 +107,9 @@ class EpisodeBuffer:
         self._observation, self._score, self.length = following, score, self.length + 1
         if len(self._rows) >= self._most_rows:
             with Uninterrupted():
-                self._add_stats()
+                stats = self._stats_with_rows()
                 self._compress()
+                self._stats = stats
                 self._limit_places()
 
     def end(self, judge: Judge, terminated: bool, truncated: bool, *, cut_short: bool) -> None:
@@ -161,11 +162,12 @@ class EpisodeBuffer:
                 reached[path] = {
                     v: at for v, at in steps.items() if at < self._start_step + self.length
                 }
-        self._add_stats()
         rooms = reached.get(ROOM, {}) | (
             {} if start.room is None else {start.room: self._start_step}
         )
-        stats = {name: stat.results(_ONLY_EPISODE)[0] for name, stat in self._stats.items()}
+        stats = {
+            name: stat.results(_ONLY_EPISODE)[0] for name, stat in self._stats_with_rows().items()
+        }
         firsts, visits = keeper.tracker.visits_of(reached, self._tracked)
         summary = EpisodeSummary(
             rank=keeper.writer.header.rank,
@@ -222,11 +224,13 @@ class EpisodeBuffer:
         row_bytes = sum(column.nbytes + _ARRAY_BYTES for column in types.values())
         self._most_rows = rows_that_fit(min(CHUNK_BYTES, _share()), row_bytes)
 
-    def _add_stats(self) -> None:
+    def _stats_with_rows(self) -> dict[str, RunningStat]:
+        stats = self._stats.copy()
         for name, stat in self._stats.items():
             column = self.keeper.stats[name].column
             if rows := [row[column] for row in self._rows if column in row]:
-                self._stats[name] = stat.plus(np.zeros(len(rows), np.intp), np.array(rows))
+                stats[name] = stat.plus(np.zeros(len(rows), np.intp), np.array(rows))
+        return stats
 
     def _limit_places(self) -> None:
         for path in self._tracked:

@@ -17,7 +17,7 @@ from recorder._recording import keeper, shared
 from recorder._storage.journal import pace
 from recorder._storage.run_index import open_index
 from scripted import Scripted, checked, numbers
-from support import add_episode, keep_all
+from support import Toy, add_episode, keep_all
 
 FULL = OSError(errno.ENOSPC, "No space left on device")
 KINDS = ["single", AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP]
@@ -277,3 +277,16 @@ def test_a_run_that_is_full_stops_says_so_and_stays_within_its_size(tmp_path, mo
     run = open_run(tmp_path)
     assert f"{40_000 - len(run.summaries):,} episodes were not recorded: max_size" in gaps(tmp_path)
     assert "thinned" in gaps(tmp_path)
+
+
+@pytest.mark.parametrize("odd", [np.array([1, None]), np.zeros(0), 2**70])
+def test_one_odd_value_of_columns_costs_one_value(tmp_path, odd):
+    options = {"stats": {"sum": ("rewards", "sum")}}
+    options["columns"] = lambda seen, info: {"place": odd if seen[0] == 5 else np.array([1, 2])}
+    with wrap(Toy(3000), tmp_path, **options) as env:
+        env.reset()
+        for _ in range(3000):
+            env.step(0)
+    (episode,) = open_run(tmp_path)
+    assert (len(episode), episode.summary.stats) == (3000, {"sum": 3000})
+    assert np.flatnonzero(~episode["_place"]).tolist() == [4]
