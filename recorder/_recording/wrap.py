@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import gymnasium
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from recorder._base.errors import InputError, logger
 from recorder._data.codecs import codec_named
@@ -110,9 +110,11 @@ def _warn_of_script_class(name: str) -> None:
 def _is_wrapped(env: Any) -> bool:
     if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
         return False
-    singles = env.unwrapped.envs if isinstance(env.unwrapped, SyncVectorEnv) else []
-    inner = (layer for each in (env, *singles) for layer in layers(each))
-    return any(isinstance(layer, WrappedEnv | WrappedVectorEnv) for layer in inner)
+    if any(isinstance(layer, WrappedEnv | WrappedVectorEnv) for layer in layers(env)):
+        return True
+    base = env.unwrapped
+    singles = base.call("__str__") if isinstance(base, SyncVectorEnv | AsyncVectorEnv) else ()
+    return any(f"<{WrappedEnv.__name__}<" in text for text in singles)
 
 
 def _is_single(env: Any) -> bool:

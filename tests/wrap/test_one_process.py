@@ -11,7 +11,7 @@ import gymnasium
 import h5py
 import numpy as np
 import pytest
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from recorder import (
     Best,
@@ -333,9 +333,9 @@ def test_an_annotation_for_a_step_that_raises_does_not_land_in_the_next_episode(
 
 
 def test_a_vector_env_that_is_recorded_already_is_refused(tmp_path):
-    inside = SyncVectorEnv([lambda: wrap(Toy(), tmp_path)])
-    for envs in (inside, wrap(SyncVectorEnv([Toy]), tmp_path)):
-        with pytest.raises(ValueError, match="count twice"):
+    inside = [kind([lambda: wrap(Toy(), tmp_path)]) for kind in (SyncVectorEnv, AsyncVectorEnv)]
+    for envs in (*inside, wrap(SyncVectorEnv([Toy]), tmp_path)):
+        with closing(envs), pytest.raises(ValueError, match="count twice"):
             wrap(envs, tmp_path)
 
 
