@@ -197,6 +197,7 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def _after_reset(self, before: Reset, result: Any) -> None:
         (episode, start), (observation, info) = before, result
+        info = info or {}
         if info or start.seed is not None:
             start = start.with_reported(self._seed_in(info), as_whole(info.get(ROOM)))
         if info and self._columns.infos.keys:

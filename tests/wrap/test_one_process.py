@@ -394,3 +394,9 @@ def test_an_info_that_is_reused_or_has_a_cycle_gives_the_envs_own_outcomes(tmp_p
             env.reset(), env.step(0)
             env.step(0)[4]["episode"] = {"r": score}
     assert [summary.stats for summary in open_run(tmp_path).summaries] == [{"final.lives": 3}] * 3
+
+
+def test_an_env_whose_info_is_none_is_recorded(tmp_path):
+    with wrap(Toy(1, info=lambda t: None), tmp_path, on_error="raise") as env:
+        env.reset(seed=1), env.step(0)
+    assert open_run(tmp_path)[0].summary.seed == 1
