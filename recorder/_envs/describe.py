@@ -44,6 +44,14 @@ def layers(env: Any) -> Iterator[Any]:
     yield env
 
 
+def inner_layers(env: Any) -> set[str]:
+    """The class names of the layers of a Sync or Async env's single envs. Workers can send text."""
+    base = env.unwrapped
+    if not isinstance(base, SyncVectorEnv | AsyncVectorEnv):
+        return set()
+    return {name for text in base.call("__str__") for name in text.split("<")}
+
+
 def comes_from(env: Any, package: str) -> bool:
     """Whether the env beneath all wrappers has a class of this package, without importing it."""
     classes = type(getattr(env, "unwrapped", env)).__mro__

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from recorder._base.arrays import STORABLE_KINDS, Array, check_is_array, to_array
 from recorder._base.errors import InputError, WarnOnce, logger
@@ -14,7 +13,7 @@ from recorder._data.codecs import DIGEST_DTYPES, observation_digest
 from recorder._data.names import Flat, check_storable, flatten
 from recorder._data.packing import Details
 from recorder._data.places import Fault, refuse
-from recorder._envs.describe import layers
+from recorder._envs.describe import inner_layers, layers
 from recorder._envs.recipe import Recipe
 from recorder._envs.spaces import PLAIN_TYPES, AnySpace, SpaceColumns
 from recorder._envs.start import Start
@@ -198,8 +197,7 @@ def warn_of_preprocessing(env: Any) -> None:
     names = [type(layer).__name__ for layer in layers(env) if layer is not env.unwrapped]
     atari = (layer for layer in layers(env) if type(layer).__name__ == "AtariPreprocessing")
     names += ["EpisodicLife" for layer in atari if layer.terminal_on_life_loss]
-    if isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv):  # workers can only send text
-        names += "".join(set(env.unwrapped.call("__str__"))).split("<")
+    names += sorted(inner_layers(env))
     if found := dict.fromkeys(filter(_PREPROCESSING.search, names)):
         logger.warning(
             "The env is wrapped in %s, so the recorded scores or episodes are not the game's own. "

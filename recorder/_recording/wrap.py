@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 import gymnasium
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from recorder._base.errors import InputError, logger
 from recorder._data.codecs import codec_named
 from recorder._data.names import OUTCOME
 from recorder._data.summary import KeepRule
-from recorder._envs.describe import layers
+from recorder._envs.describe import inner_layers, layers
 from recorder._recording.judge import rules_for
 from recorder._recording.keeper import Options
 from recorder._recording.rules import OUR_RULES, Best, FirstVisit, NonFinite, Novelty
@@ -110,11 +109,8 @@ def _warn_of_script_class(name: str) -> None:
 def _is_wrapped(env: Any) -> bool:
     if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
         return False
-    if any(isinstance(layer, WrappedEnv | WrappedVectorEnv) for layer in layers(env)):
-        return True
-    base = env.unwrapped
-    singles = base.call("__str__") if isinstance(base, SyncVectorEnv | AsyncVectorEnv) else ()
-    return any(f"<{WrappedEnv.__name__}<" in text for text in singles)
+    is_outside = any(isinstance(layer, WrappedEnv | WrappedVectorEnv) for layer in layers(env))
+    return is_outside or WrappedEnv.__name__ in inner_layers(env)
 
 
 def _is_single(env: Any) -> bool:
