@@ -10,6 +10,8 @@ from typing import Any
 
 from gymnasium.vector import SyncVectorEnv
 
+from recorder._envs.describe import inner_layers
+from recorder._envs.seeding import SeedEachEpisode
 from recorder._envs.start import Start
 from recorder._recording import shared
 from recorder._recording.blocks.slicer import Slicer
@@ -244,6 +246,8 @@ class WrappedVectorEnv(_Harmless, RecordEpisodes):
     ) -> None:
         env = as_vector_env(env)
         self._study(env, info_keys, autoreset_mode, columns, observations=observations)
+        names = inner_layers(env)
+        self._trusts_seeds = not names or SeedEachEpisode.__name__ in names
         self._set_up(settings, env.num_envs, env.single_observation_space, env.single_action_space)
         super(RecordEpisodes, self).__init__(env)
 
@@ -266,6 +270,7 @@ class WrappedVectorEnv(_Harmless, RecordEpisodes):
         self._keeper.describe(seat.envs.start, self._recipes)
         slicer = Slicer(self._keeper, seat.envs)
         self._episodes = VectorBuffer(slicer, range(self._size), self._columns, self._dialect)
+        self._episodes.trusts_seeds = self._trusts_seeds
         self._is_stepping, self._skipped = False, set(range(self._size))
         seat.sources, seat.results, seat.is_batched = [self._episodes, slicer], self._results, True
 

@@ -22,6 +22,7 @@ from recorder import (
     RecordEnv,
     RecordEpisodes,
     Recorder,
+    SeedEachEpisode,
     open_run,
     wrap,
 )
@@ -400,3 +401,15 @@ def test_an_env_whose_info_is_none_is_recorded(tmp_path):
     with wrap(Toy(1, info=lambda t: None), tmp_path, on_error="raise") as env:
         env.reset(seed=1), env.step(0)
     assert open_run(tmp_path)[0].summary.seed == 1
+
+
+@pytest.mark.parametrize("is_seeded", [False, True])
+def test_a_levels_number_is_not_taken_for_the_seed_of_a_vector_env(tmp_path, is_seeded):
+    toy = Toy(1, info=lambda t: {"seed": 944})
+    envs = SyncVectorEnv([lambda: SeedEachEpisode(toy) if is_seeded else toy])
+    with closing(wrap(envs, tmp_path)) as envs:
+        envs.reset(seed=1)
+        for _ in range(3):
+            envs.step([0])
+    seeds = [summary.seed for summary in open_run(tmp_path).summaries]
+    assert seeds == [1, toy.np_random_seed if is_seeded else None]

@@ -62,6 +62,8 @@ class VectorBuffer:
         self.slicer, self.envs, self.is_closed = slicer, envs, False
         self.observations: dict[str, Array] = {}
         """Our copy of what the envs last returned. It is empty while that is in doubt."""
+        self.trusts_seeds = True
+        """Whether the `seed` of a reset's info is that reset's, and no level's number or such."""
         self._columns, self._dialect = columns, dialect
         self._starts = [_UNKNOWN] * len(envs)
         keeper = slicer.keeper
@@ -90,7 +92,8 @@ class VectorBuffer:
         for env in envs:
             self._starts[env] = noted.get(env, _UNKNOWN)
         if envs and (ROOM in info or "seed" in info):
-            seeds, rooms = reported(info, "seed", envs), reported(info, ROOM, envs)
+            seeds = reported(info if self.trusts_seeds else {}, "seed", envs)
+            rooms = reported(info, ROOM, envs)
             for env, seed, room in zip(envs, seeds, rooms, strict=True):
                 self._starts[env] = self._starts[env].with_reported(seed, room)
             self._may_wait &= ROOM not in info
