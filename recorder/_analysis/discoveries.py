@@ -96,7 +96,8 @@ def moment_of(run: RunIndex, found: Discovery) -> tuple[StoredEpisode | None, in
 def follows_action(episode: StoredEpisode, column: str) -> bool:
     """Whether a row of `column` says what its action led to, which the next frame shows."""
     is_before = any(find_column(role, [column]) for role in ("observations", "actions"))
-    return read_recipe(episode.recipe).room_follows_action and not is_before
+    is_usual = read_recipe(episode.recipe).room_follows_action and not is_before
+    return episode.after_action.get(column, is_usual)
 
 
 @functools.lru_cache(maxsize=4096)  # a live run asks again after every commit

@@ -70,8 +70,8 @@ class Details(NamedTuple):
     final: Flat | None = None
     """The final observation."""
     info: Mapping[str, Any] | None = None
-    reset: str | None = None
-    """JSON that says how the episode began, beyond its seed."""
+    attributes: Mapping[str, str | None] | None = None
+    """More JSON for the episode's group, by name, such as how it began."""
 
 
 Judged = tuple[EpisodeSummary, PackedEpisode | None]
@@ -182,7 +182,7 @@ class EpisodePacker:
         final = details.final or Flat({})
         for path, array in final.leaves.items():
             columns[path] = pack_array(array, self._codec, self._store)
-        attributes = {"reset": details.reset} if details.reset else {}
+        attributes = {name: text for name, text in (details.attributes or {}).items() if text}
         is_lost = any(chunk.is_lost for column in columns.values() for chunk in column.chunks)
         tuples = schema.tuples + final.tuples
         return PackedEpisode(columns, tuples, details.info, attributes, is_lost)

@@ -1,5 +1,6 @@
 """What both wrappers record of a step, and what they say about the env beneath them."""
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -61,6 +62,8 @@ class WrapperColumns:
         self.expected = {path for paths in self.infos.paths.values() for path in paths}
         """The columns that come once an info has them."""
         self._checked: set[str] = set()
+        self._after_action: dict[str, bool] = {}
+        """For each of the user's own columns, whether it is made of what an action led to."""
         self.stores_observations = stores_observations
         self._warn = WarnOnce()
         self.use_spaces(observation_space, action_space)
@@ -118,6 +121,7 @@ class WrapperColumns:
             if len(plain) == len(given):
                 return plain
         columns = _own_columns(given, label, envs)
+        self._after_action |= dict.fromkeys(columns, label == "columns")
         self._checked |= (columns.keys() & given.keys()) - {names.ROOM}
         return columns
 
@@ -125,18 +129,21 @@ class WrapperColumns:
         self, final: dict[str, Array], start: Start | None, info: dict[str, Any]
     ) -> Details:
         """What a kept episode gets beside its rows. `final` is empty if it is unknown."""
-        reset = start.as_json() if start else None
+        attributes = {
+            "reset": start.as_json() if start else None,
+            "after_action": json.dumps(self._after_action) if self._after_action else None,
+        }
         if self.stores_observations:
             leaves = {names.as_final(path): array for path, array in final.items()}
             tuples = tuple(map(names.as_final, self.observations.tuples))
-            return Details(Flat(leaves, tuples) if leaves else None, info, reset)
+            return Details(Flat(leaves, tuples) if leaves else None, info, attributes)
         if final:
             info = {**info, names.FINAL_DIGEST: self._digest(final)}
         if self.observations.left_out:
             dtypes = self.observations.dtypes.items()
             covered = {path.removeprefix("observations"): dtype.str for path, dtype in dtypes}
             info = {**info, DIGEST_DTYPES: covered}
-        return Details(None, info, reset)
+        return Details(None, info, attributes)
 
     def _digest(self, leaves: dict[str, Array]) -> int:
         dtypes = self.observations.dtypes

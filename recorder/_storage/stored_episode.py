@@ -106,6 +106,13 @@ class StoredEpisode:
         )
 
     @cached
+    def after_action(self) -> dict[str, bool]:
+        """True for each column that a wrapper's `columns` made, and False for its annotations."""
+        return self.with_group(
+            lambda g: dict(json.loads(optional_attribute(g, "after_action", "{}")))
+        )
+
+    @cached
     def origin(self) -> dict[str, Any] | None:
         """For a copy, the `run`, `run_id` and `id` under which the episode was recorded."""
 

@@ -38,8 +38,8 @@ def shown_columns(episode: StoredEpisode) -> tuple[list[str], list[str], list[st
 
 def lags(episode: StoredEpisode, name: str) -> bool:
     """Whether a column describes the state after each action, which the next frame shows."""
-    is_state = any(under([name], each) for each in (ROOM, INFOS[:-1], *episode.header.track))
-    return is_state and follows_action(episode, name)
+    states = (ROOM, INFOS[:-1], *episode.header.track, *episode.after_action)
+    return any(under([name], each) for each in states) and follows_action(episode, name)
 
 
 def edge_row(episode: StoredEpisode, name: str) -> Array | None:

@@ -212,3 +212,16 @@ def test_an_outcome_that_only_some_episodes_report_says_so(page, serve, tmp_path
     page.get_by_role("link", name="weak").click()
     page.select_option("#stat", "final.won")
     expect(page.locator("#scores-title")).to_contain_text(words)
+
+
+def test_the_users_own_columns_stand_beside_the_frame_that_they_describe(page, serve, tmp_path):
+    options = {"columns": lambda seen, info: {"made": seen, "made_and_tracked": seen}}
+    with wrap(Toy(9), tmp_path, track=["made_and_tracked", "noted_and_tracked"], **options) as env:
+        seen, _ = env.reset()
+        for _ in range(9):
+            env.annotate(noted=seen, noted_and_tracked=seen)
+            seen = env.step(0)[0]
+    page.goto(serve(tmp_path) + "#0:0@5")
+    for name in ("observations", "made", "made_and_tracked", "noted", "noted_and_tracked"):
+        heading = page.locator("#curves h3").filter(has=page.get_by_text(name, exact=True))
+        expect(heading).to_have_text(f"{name}5")
