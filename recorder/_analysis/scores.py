@@ -88,11 +88,19 @@ def caveats_of(run: RunIndex, stat: str | None) -> list[str]:
     return caveats
 
 
+def evaluation_notes(evaluation: RunIndex, stat: str | None = None) -> list[str]:
+    """The caveats of an evaluation's curve, for where that is drawn beside its training's."""
+    values, notes = scores_of(evaluation, stat).values, caveats_of(evaluation, stat)
+    if broken := np.count_nonzero(~np.isfinite(values)):
+        notes.append(f"Its curve leaves out {broken:,} of {len(values):,} values: NaN or infinite.")
+    return [f"Evaluation: {note}" for note in notes]
+
+
 def warn_of_caveats(run: RunIndex, stat: str | None = None) -> None:
     """Log the caveats of a run, and those of its evaluation run."""
-    for each in filter(None, (run, evaluation_of(run, stat))):
-        for caveat in caveats_of(each, stat):
-            logger.warning("%s: %s", each.path, caveat)
+    evaluation = evaluation_of(run, stat)
+    for note in caveats_of(run, stat) + (evaluation_notes(evaluation, stat) if evaluation else []):
+        logger.warning("%s: %s", run.path, note)
 
 
 def check_stat(stat: str, runs: list[RunIndex]) -> None:

@@ -175,7 +175,8 @@ class RunIndex:
     def gaps(self) -> list[str]:
         """A sentence for each thing that the run misses, by a fault or to stay within its size."""
         gaps = (gap for file in self.files.values() for gap in file.header.gaps)
-        return list(map(str, Gap.merged(gaps)))
+        whose = "Evaluation: " * (self.first_header.clock == TRAINING_CLOCK)
+        return [f"{whose}{gap}" for gap in Gap.merged(gaps)]
 
     def notes(self) -> list[str]:
         """What a reader should know before trusting that this is one whole run."""

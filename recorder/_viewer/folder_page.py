@@ -6,7 +6,7 @@ from typing import Any
 
 from recorder._analysis.compare_runs import compare
 from recorder._analysis.run_groups import group_curve, group_runs, settings_of
-from recorder._analysis.scores import caveats_of
+from recorder._analysis.scores import caveats_of, evaluation_notes
 from recorder._storage.run_index import RunIndex
 from recorder._viewer.live import LiveRun
 from recorder._viewer.run_page import not_finite, totals
@@ -76,6 +76,7 @@ def _figures(members: Members, stat: str | None, has_steps: bool) -> Json:
         return len(run.table) > 0 and stat in (None, *run.table.stats)
 
     runs = [run for run, _ in members if counts(run)]
+    evaluations = [run for _, run in members if run and counts(run)]
     result = (
         asdict(compare({"": {str(run.path): run for run in runs}}, stat, [])[0]) if runs else {}
     )
@@ -83,11 +84,12 @@ def _figures(members: Members, stat: str | None, has_steps: bool) -> Json:
     if len(members) == 1:
         broken = [{**each, "steps": []} for each in not_finite(members[0][0])]
         caveats = [caveat for run in runs for caveat in caveats_of(run, stat)]
+        caveats += [note for run in evaluations for note in evaluation_notes(run, stat)]
         row = {**totals(members[0][0]), "not_finite": broken, "caveats": caveats, **row}
     return {
         "row": {**row, "runs": len(runs)},
         "line": _line([run for run in runs if run.table.has_steps == has_steps], stat),
-        "evaluation": _line([run for _, run in members if run and counts(run)], stat),
+        "evaluation": _line(evaluations, stat),
     }
 
 

@@ -192,4 +192,4 @@ def test_show_says_if_an_evaluations_mean_includes_episodes_that_were_cut_short(
         play(env, 0)
         for steps in (3, 1, 1):
             play(tester, 0, steps)
-    assert "evaluation: The means include 2 episodes" in cli("show", tmp_path).err
+    assert "Evaluation: The means include 2 episodes" in cli("show", tmp_path).err

@@ -225,3 +225,22 @@ def test_the_users_own_columns_stand_beside_the_frame_that_they_describe(page, s
     for name in ("observations", "made", "made_and_tracked", "noted", "noted_and_tracked"):
         heading = page.locator("#curves h3").filter(has=page.get_by_text(name, exact=True))
         expect(heading).to_have_text(f"{name}5")
+
+
+def test_what_an_evaluations_curve_leaves_out_is_told_wherever_it_is_drawn(
+    page, serve, tmp_path, cli
+):
+    for run in (tmp_path / "a", tmp_path / "b"):
+        with (
+            wrap(Toy(1), run) as env,
+            wrap(Toy(1, pay_action=True), run, evaluation=True) as tester,
+        ):
+            for score in (1, np.nan, 3):
+                env.reset(), env.step(0), tester.reset(), tester.step(score)
+    words = "Evaluation: Its curve leaves out 1 of 3 values"
+    page.goto(serve(tmp_path))
+    expect(page.locator("#runs-rows tr")).to_contain_text([words, words])
+    page.get_by_role("link", name="a", exact=True).click()
+    expect(page.locator("#notes")).to_contain_text(words)
+    assert cli("report", tmp_path / "a", "--out", tmp_path / "a.html").err.count(words) == 1
+    assert words in (tmp_path / "a.html").read_text()
