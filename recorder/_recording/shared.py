@@ -28,6 +28,7 @@ from recorder._recording.size_limit import parse_max_size
 from recorder._storage.file_format import files_in
 from recorder._storage.header import OWN_CLOCK, TRAINING_CLOCK, Header
 from recorder._storage.journal.interrupts import Uninterrupted
+from recorder._storage.json_values import exact_json
 from recorder._storage.peers import Peers
 from recorder._storage.rank_file import read_header
 from recorder._storage.run_index import RunIndex
@@ -181,8 +182,17 @@ class SharedRecorder:
             logger.warning(
                 "%s holds a run: recording carries on at step %s.", folder, f"{self._now:,}"
             )
+        if not is_silent:
+            self._note_changes(earlier.header.metadata)
         self._unfiled_steps, self._was_open = 0, True
         return keeper
+
+    def _note_changes(self, before: dict[str, Any]) -> None:
+        """A launch's metadata replace the earlier ones, which must not pass unseen."""
+        for key, new in self._metadata.items():
+            if key in before and exact_json({key: before[key]}) != exact_json({key: new}):
+                change = f"{key} was {before[key]!r:.100}, and became {new!r:.100}."
+                self.gaps.note("key of the metadata changed", change)
 
     def _catch_up(self, keeper: Keeper) -> None:
         """Show fresh copies of our rules all earlier episodes of the run, and set the clock."""

@@ -195,6 +195,9 @@ class RunIndex:
                         f"{file.path}: {column!r} had too many distinct values, "
                         "so the later episodes are not counted in it."
                     )
+        ids = dict.fromkeys(str(each["id"]) for each in self.recipes() if each.get("id"))
+        if self.has_clock and len(ids) > 1:
+            notes.append(f"{self.path} has the episodes of several envs: {', '.join(ids):.300}.")
         if "run_id" not in self.metadata:
             distinct = {exact_json(file.header.metadata) for file in self.files.values()}
             if len(distinct) > 1:

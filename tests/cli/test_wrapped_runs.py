@@ -6,6 +6,7 @@ import signal
 
 import gymnasium
 import h5py
+import numpy as np
 import pytest
 
 from recorder import open_run, wrap
@@ -193,3 +194,15 @@ def test_show_says_if_an_evaluations_mean_includes_episodes_that_were_cut_short(
         for steps in (3, 1, 1):
             play(tester, 0, steps)
     assert "Evaluation: The means include 2 episodes" in cli("show", tmp_path).err
+
+
+def test_a_launch_with_other_settings_or_another_env_does_not_pass_unseen(tmp_path, cli):
+    for env_id, rate in (("CartPole-v1", 0.5), ("CartPole-v1", 0.5), ("Acrobot-v1", 0.01)):
+        assert not tmp_path.joinpath("run").exists() or not cli("show", tmp_path / "run").err
+        metadata = {"lr": rate, "same": (1, np.float32(0.1)), "path": tmp_path}
+        with wrap(gymnasium.make(env_id, 3), tmp_path / "run", metadata=metadata) as env:
+            play(env, 0)
+    said = cli("compare", tmp_path, "--group", "lr").err
+    assert said.count("From step 6 to 6, 1 key of the metadata changed") == 1
+    assert "lr was 0.5, and became 0.01" in said
+    assert "several envs: CartPole-v1, Acrobot-v1" in said
