@@ -74,11 +74,14 @@ def typical_episodes(
     # A width that grows in jumps lets a live run keep its earlier examples, and their pictures.
     width = 1.25 ** math.ceil(math.log(max(stop - start, 1) / _STRETCHES, 1.25))
     lows = np.arange(start, stop, width).tolist()
-    found = (typical_between(run, low, min(low + width, stop), among) for low in lows)
-    tiles = {each.row: each for each in found if each}
+    found = {low: typical_between(run, low, min(low + width, stop), among) for low in lows}
+    steps = run.table.job_steps
+    # A stretch without a kept episode borrows one, which belongs to the nearest of its borrowers.
+    away = {each: abs(low + width / 2 - steps[each.row]) for low, each in found.items() if each}
+    tiles = {each.row: each for each in sorted(away, key=away.__getitem__, reverse=True)}
     return [
         {**summary_row(run.table.summary(row)), "median": json_number(x.median), "caveat": x.caveat}
-        for row, x in tiles.items()
+        for row, x in sorted(tiles.items(), key=lambda tile: steps[tile[0]])
     ]
 
 

@@ -244,3 +244,12 @@ def test_what_an_evaluations_curve_leaves_out_is_told_wherever_it_is_drawn(
     expect(page.locator("#notes")).to_contain_text(words)
     assert cli("report", tmp_path / "a", "--out", tmp_path / "a.html").err.count(words) == 1
     assert words in (tmp_path / "a.html").read_text()
+
+
+def test_a_typical_episode_has_the_median_of_its_own_stretch(page, serve, tmp_path):
+    with Recorder(tmp_path, 1, keep=lambda summary: summary.start_step < 200) as recorder:
+        for n in range(100):
+            add_episode(recorder, {"actions": [0] * 10}, score=100 if n < 50 else 10)
+    page.goto(serve(tmp_path))
+    expect(page.locator("#typical .tile").last).to_contain_text("median 100")
+    expect(page.locator("#typical")).not_to_contain_text("poor example")
