@@ -159,7 +159,11 @@ def plot_groups(groups: Groups, key: str | None, path: Path, stat: str | None = 
             labels.append(printable(label)[:40] + (f" (n = {len(drawn)})" if key else ""))
             if evaluations := _evaluations(runs, stat):
                 curve, has_evaluation = group_curve(evaluations, stat), True
-                axes.plot(curve.step, curve.mean, "--", color=lines[-1].get_color(), lw=1.2)
+                style = {"color": lines[-1].get_color(), "lw": 1.2}
+                means = np.where(curve.runs == len(evaluations), curve.mean, np.nan)
+                axes.plot(curve.step, means, "--", marker="o", ms=3, markevery=[0], **style)
+                if np.isnan(means).any():
+                    axes.plot(curve.step, curve.mean, ":", alpha=0.5, **style)
         if has_evaluation:
             lines += axes.plot([], [], "--", color="grey", lw=1.2)
             labels.append("evaluation")

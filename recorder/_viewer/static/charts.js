@@ -89,7 +89,9 @@ export class Chart {
     for (const point of points) ctx.lineTo(...this.position(...point, true));
     ctx.setLineDash(dash.map((length) => length * devicePixelRatio));
     Object.assign(ctx, { strokeStyle: color, fillStyle: color, lineWidth: 2 * devicePixelRatio, lineJoin: "round" });
-    if (isArea) ctx.fill();
+    const isPoint = !isArea && points.length && points[0][0] === points.at(-1)[0]; // a line would have no length
+    if (isPoint) ctx.arc(...this.position(...points[0], true), 5 * devicePixelRatio, 0, 2 * Math.PI);
+    if (isArea || isPoint) ctx.fill();
     else ctx.stroke();
     ctx.restore();
   }

@@ -62,7 +62,9 @@ function drawLines(chart) {
     if (low) chart.trace([...zip(step, low), ...zip(step, high).reverse()], `${color}24`, { isArea: true });
     if (isWhole.includes(false)) chart.trace(zip(step, mean), color, { dash: [2, 4] });
     chart.trace(zip(step, mean).filter((_, index) => isWhole[index]), color);
-    chart.trace(zip(evaluation.step, evaluation.mean), color, { dash: [8, 4] });
+    const evaluated = zip(evaluation.step, evaluation.mean);
+    if (evaluation.is_whole.includes(false)) chart.trace(evaluated, `${color}80`, { dash: [2, 4] });
+    chart.trace(evaluated.filter((_, index) => evaluation.is_whole[index]), color, { dash: [8, 4] });
   }
 }
 
