@@ -16,7 +16,6 @@ from recorder._analysis.figures import (
     new_figure,
     printable,
     save_figure,
-    short_numbers,
 )
 from recorder._analysis.scores import evaluation_of, scores_of
 from recorder._analysis.series import Trend, marked_rows, non_finite_episodes, spread, trend
@@ -135,7 +134,8 @@ def plot_map(run: RunIndex, column: str, path: Path) -> None:
             norm = scale(values.min(), max(values.max(), 10 * values.min()))
             style = {"origin": "lower", "aspect": "auto", "interpolation": "nearest"}
             image = axes.imshow(grid.T, colours, norm, extent=extent, **style)
-            figure.colorbar(image, ax=axes, format=short_numbers()).minorticks_off()
+            ticks = np.unique(np.geomspace(norm.vmin, norm.vmax, 4).round())
+            figure.colorbar(image, ax=axes, ticks=ticks, format="{x:,.0f}").minorticks_off()
             axes.set_title(title, loc="left")
             axes.set_xlabel(f"{printable(column)}[0]")
             axes.locator_params(integer=True)

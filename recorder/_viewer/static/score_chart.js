@@ -42,7 +42,7 @@ export class ScoreChart {
     if (evaluation) this.#marks.push(...points(evaluation, { run: evaluationName(), prefix: "evaluation ", color: "--second" }));
     // Rounding may put the mean of equal scores beside them.
     const mean = trend.mean.map((value, index) => (trend.low[index] === trend.high[index] ? trend.low[index] : value));
-    const scale = new Scale([trend.low, trend.high, evaluation?.trend.mean ?? [], this.#marks.map(({ value }) => value)]);
+    const scale = new Scale([trend.low, trend.high, mean, evaluation?.trend.mean ?? [], this.#marks.map(({ value }) => value)]);
     const lastStep = Math.max(run.last_step, ...(evaluation ? [...evaluation.trend.step, ...evaluation.marks.step] : []));
     this.#chart.labelSteps(run.has_steps);
     this.#chart.show(trend.step, [trend.high, trend.low, mean], lastStep * 1.01, scale);
