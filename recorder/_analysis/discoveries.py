@@ -56,8 +56,11 @@ def label_of(column: str, value: Any, group: str = "") -> str:
 
     >>> label_of("room", 3), label_of("items/key", True), label_of("items/ax", 1, "items")
     ('room 3', 'items/key', 'ax: 1')
+    >>> label_of("observations/0", 4, "observations")
+    'observations/0 4'
     """
     name = column.removeprefix(f"{group}/")
+    name = column if name.isdigit() else name  # "0: 4" would look like an episode's id
     return name if value is True else f"{name}{'' if name == column else ':'} {value}"
 
 
