@@ -3,6 +3,7 @@
 import faulthandler
 import itertools
 import signal
+import sys
 import tempfile
 from unittest import mock
 
@@ -30,12 +31,20 @@ class Alarm(BaseException):
 
 
 @pytest.fixture
-def alarm():
+def alarm(monkeypatch):
+    """Python drops what a handler raises within a finalizer. The alarm then rings again."""
+
     def ring(*_):
         raise Alarm
 
-    before = signal.signal(signal.SIGALRM, ring)
-    yield lambda seconds: signal.setitimer(signal.ITIMER_REAL, seconds)
+    def set_alarm(seconds, handler=ring):
+        monkeypatch.setattr(sys, "unraisablehook", lambda _: set_alarm(0.01, handler))
+        signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+
+    before = signal.getsignal(signal.SIGALRM)
+    yield set_alarm
+    signal.setitimer(signal.ITIMER_REAL, 0)
     signal.signal(signal.SIGALRM, before)
 
 
@@ -124,9 +133,8 @@ def test_wrap_never_forgives_what_a_signal_handler_raises(tmp_path, alarm, hook,
     env = wrap(env, tmp_path, keep=some, columns=lambda seen, info: {"seen": seen})
     for _ in range(100):
         env.reset()
-        signal.signal(signal.SIGALRM, handler)
         with pytest.raises(TimeoutError):
-            alarm(random.uniform(1e-5, 3e-3))
+            alarm(random.uniform(1e-5, 3e-3), handler)
             for _ in range(20_000):
                 if env.step(0 if is_single else np.zeros(1, int))[2] and is_single:
                     env.reset()
