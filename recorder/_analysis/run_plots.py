@@ -131,7 +131,7 @@ def plot_map(run: RunIndex, column: str, path: Path) -> None:
             (right, np.maximum(steps, 1), np.fmin, "step of the job at its first visit", "plasma"),
         ):
             grid, extent = _as_grid(cells, values, gather)
-            norm = scale(values.min(), max(values.max(), 10 * values.min()))
+            norm = scale(values.min(), max(values.max(), values.min() + 1))
             style = {"origin": "lower", "aspect": "auto", "interpolation": "nearest"}
             image = axes.imshow(grid.T, colours, norm, extent=extent, **style)
             ticks = np.unique(np.geomspace(norm.vmin, norm.vmax, 4).round())
