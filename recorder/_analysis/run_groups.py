@@ -12,7 +12,6 @@ from recorder._analysis.scores import Scores, check_stat, scores_of, warn_of_cav
 from recorder._base.arrays import Array
 from recorder._base.errors import FormatError, InputError, logger
 from recorder._storage.file_format import run_folders
-from recorder._storage.header import TRAINING_CLOCK
 from recorder._storage.run_index import RunIndex, open_index
 
 UNSET = "(not set)"
@@ -47,7 +46,7 @@ def open_runs(paths: Sequence[Path], stat: str | None = None) -> dict[str, RunIn
                 raise
             logger.warning("Skipped the run %s: %s", name, error)
             continue
-        if is_evaluation(run) and path.parent in found.values():
+        if run.is_evaluation and path.parent in found.values():
             continue
         if len(run.table):
             runs[name] = run
@@ -62,11 +61,6 @@ def open_runs(paths: Sequence[Path], stat: str | None = None) -> dict[str, RunIn
     for run in runs.values():
         warn_of_caveats(run, stat)
     return runs
-
-
-def is_evaluation(run: RunIndex) -> bool:
-    """Whether `wrap(..., evaluation=True)` recorded the run."""
-    return run.first_header.clock == TRAINING_CLOCK
 
 
 def settings_of(run: RunIndex) -> dict[str, Any]:

@@ -18,7 +18,6 @@ from recorder._formats.sources import (
     natural_order,
     reading,
 )
-from recorder._storage.header import TRAINING_CLOCK
 from recorder._storage.run_index import RunIndex
 
 MANIFEST_PREFIX = "openaigym.manifest."
@@ -97,7 +96,7 @@ def log_of(run: RunIndex, rank: int, rows: Any) -> MonitorLog:
     header = file.header
     imported = header.metadata.get("imported_from") == "monitor"
     ours = {"gym_version": header.versions.get("gymnasium"), "env_id": run.env_id()}
-    kind = "e" if header.clock == TRAINING_CLOCK else "t"
+    kind = "e" if run.is_evaluation else "t"
     episodes = [
         (
             s.end_time,

@@ -168,6 +168,11 @@ class RunIndex:
         return [rank for rank in unread if rank_path(self.path, rank) not in present]
 
     @property
+    def is_evaluation(self) -> bool:
+        """Whether `wrap(..., evaluation=True)` recorded the run."""
+        return self.first_header.clock == TRAINING_CLOCK
+
+    @property
     def evaluation_path(self) -> Path | None:
         """The folder of the run that `wrap(..., evaluation=True)` recorded beside this one."""
         return next(iter(with_evaluation(self.path)[1:]), None)
@@ -175,7 +180,7 @@ class RunIndex:
     def gaps(self) -> list[str]:
         """A sentence for each thing that the run misses, by a fault or to stay within its size."""
         gaps = (gap for file in self.files.values() for gap in file.header.gaps)
-        whose = "Evaluation: " * (self.first_header.clock == TRAINING_CLOCK)
+        whose = "Evaluation: " if self.is_evaluation else ""
         return [f"{whose}{gap}" for gap in Gap.merged(gaps)]
 
     def notes(self) -> list[str]:

@@ -5,7 +5,6 @@ import threading
 import time
 from pathlib import Path
 
-from recorder._analysis.run_groups import is_evaluation
 from recorder._base.errors import FormatError, InputError, NotFound
 from recorder._storage.file_format import EVALUATION, rank_files, run_folders
 from recorder._storage.rank_file import RankFile, change_stamp
@@ -39,7 +38,7 @@ class LiveRun:
         """The evaluation run that `wrap` records beside this one, if there is one."""
         self._beside = self._beside or LiveRun(self.path / EVALUATION)
         run, _ = self._beside.current()
-        return run if run and is_evaluation(run) else None
+        return run if run and run.is_evaluation else None
 
     def _refresh(self) -> None:
         try:
