@@ -175,7 +175,7 @@ class RunIndex:
     @property
     def evaluation_path(self) -> Path | None:
         """The folder of the run that `wrap(..., evaluation=True)` recorded beside this one."""
-        return next(iter(with_evaluation(self.path)[1:]), None)
+        return _evaluation_folder(self.path)
 
     def gaps(self) -> list[str]:
         """A sentence for each thing that the run misses, by a fault or to stay within its size."""
@@ -228,13 +228,19 @@ def open_index(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> R
 
 
 def with_evaluation(path: Path) -> list[Path]:
-    """A run's path, and then the folder of its evaluation run if it has one, however damaged."""
+    """A run's path, and then the folder of its evaluation run if it has one."""
+    folder = _evaluation_folder(path)
+    return [path, folder] if folder else [path]
+
+
+def _evaluation_folder(path: Path) -> Path | None:
+    """A folder in which no header can be read counts too, so that its damage is reported."""
     folder = path / EVALUATION
     files = files_in(folder)
     for file in files.values():
         with suppress(OSError, FormatError):
-            return [path, folder] if read_header(file).clock == TRAINING_CLOCK else [path]
-    return [path, folder] if files else [path]
+            return folder if read_header(file).clock == TRAINING_CLOCK else None
+    return folder if files else None
 
 
 def read_files(path: Path) -> tuple[list[RankFile], list[Exception]]:
