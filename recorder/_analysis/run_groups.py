@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recorder._analysis.scores import Scores, check_stat, scores_of, warn_of_caveats
+from recorder._analysis.scores import Scores, check_stat, evaluation_of, scores_of, warn_of_caveats
 from recorder._base.arrays import Array
 from recorder._base.errors import FormatError, InputError, logger
 from recorder._storage.file_format import run_folders
@@ -59,7 +59,7 @@ def open_runs(paths: Sequence[Path], stat: str | None = None) -> dict[str, RunIn
         for name in [name for name, run in runs.items() if stat not in run.table.stats]:
             logger.warning("Skipped %s, which has no stat %r.", runs.pop(name).path, stat)
     for run in runs.values():
-        warn_of_caveats(run, stat)
+        warn_of_caveats(run, evaluation_of(run, stat), stat)
     return runs
 
 

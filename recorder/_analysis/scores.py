@@ -96,9 +96,8 @@ def evaluation_notes(evaluation: RunIndex, stat: str | None = None) -> list[str]
     return [f"Evaluation: {note}" for note in notes]
 
 
-def warn_of_caveats(run: RunIndex, stat: str | None = None) -> None:
+def warn_of_caveats(run: RunIndex, evaluation: RunIndex | None, stat: str | None = None) -> None:
     """Log the caveats of a run, and those of its evaluation run."""
-    evaluation = evaluation_of(run, stat)
     for note in caveats_of(run, stat) + (evaluation_notes(evaluation, stat) if evaluation else []):
         logger.warning("%s: %s", run.path, note)
 
