@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from recorder._analysis.scores import evaluation_notes
 from recorder._base.errors import USER_ERRORS, InputError, NotFound, require
 from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
@@ -76,7 +75,7 @@ class Routes:
         answer |= run_page.overview(run) | run_page.chart(run, stat)
         if (evaluation := live.evaluation()) and stat in (None, *evaluation.table.stats):
             answer["evaluation"] = run_page.chart(evaluation, stat)
-            notes = notes + evaluation.gaps() + evaluation_notes(evaluation, stat)
+            notes = notes + run_page.notes_of_evaluation(evaluation, stat)
         typical = run_page.typical_episodes(run, *self._steps())
         return self._changes({**answer, "notes": notes, "typical": typical})
 

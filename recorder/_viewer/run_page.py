@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from recorder._analysis.discoveries import Discovery, discoveries_of, label_of, moment_of
-from recorder._analysis.scores import scores_of, typical_between
+from recorder._analysis.scores import evaluation_notes, scores_of, typical_between
 from recorder._analysis.series import marked_rows, non_finite_episodes, spread
 from recorder._data.names import ROOM
 from recorder._data.summary import EpisodeSummary
@@ -57,6 +57,12 @@ def chart(run: RunIndex, stat: str | None) -> dict[str, Any]:
             "score": values[marks].tolist(),
         },
     }
+
+
+@functools.lru_cache(maxsize=2)
+def notes_of_evaluation(evaluation: RunIndex, stat: str | None) -> list[str]:
+    """What an evaluation run missed, and what its curve leaves out."""
+    return evaluation.gaps() + evaluation_notes(evaluation, stat)
 
 
 @functools.lru_cache(maxsize=2)
