@@ -1,4 +1,6 @@
+import fcntl
 import os
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -40,21 +42,31 @@ def cli(capsys):
     return call
 
 
+def trained_once(folders, name, flags, ranks):
+    """A run that is made by the first worker to need it. Each worker gets a copy."""
+    common = folders.getbasetemp()
+    common = common.parent if "PYTEST_XDIST_WORKER" in os.environ else common
+    with (common / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (common / name).exists():
+            out = folders.mktemp("training") / name
+            train(*flags.split(), "--out", out, ranks=ranks)
+            out.rename(common / name)
+    return shutil.copytree(common / name, folders.mktemp("runs") / name)
+
+
 @pytest.fixture(scope="session")
 def multiroom(tmp_path_factory):
     """Four ranks of random play. Tests that change it work on a copy."""
-    out = tmp_path_factory.mktemp("runs") / "multiroom"
-    train("--policy", "random", "--total-steps", "8000", "--num-envs", 2, "--out", out, ranks=4)
-    return out
+    flags = "--policy random --total-steps 8000 --num-envs 2"
+    return trained_once(tmp_path_factory, "multiroom", flags, ranks=4)
 
 
 @pytest.fixture(scope="session")
 def montezuma(tmp_path_factory):
     """Two ranks of real PPO and RND on real Atari, in short episodes."""
-    out = tmp_path_factory.mktemp("runs") / "montezuma"
     flags = (
-        "--rollout-steps 32 --warmup-steps 32 --max-episode-steps 50 --total-steps 512 --epochs 1"
-        " --keep-best 0"
+        "--config montezuma-short --rollout-steps 32 --warmup-steps 32 --max-episode-steps 50"
+        " --total-steps 512 --epochs 1 --keep-best 0"
     )
-    train("--config", "montezuma-short", *flags.split(), "--out", out, ranks=2)
-    return out
+    return trained_once(tmp_path_factory, "montezuma", flags, ranks=2)
