@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import os
 import shutil
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.register_profile("quick", settings.get_profile("seeded"), max_examples=10)
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the workers have all cores, and idle threads spin
 
 SLOW_FIXTURES = {"multiroom", "montezuma", "page"}
 SLOW_HELPERS = {"train", "python", "run_command", "run_example", "job_command"}
@@ -23,6 +25,11 @@ def pytest_itemcollected(item):
     names = set(item.function.__code__.co_names) if hasattr(item, "function") else set()
     if names & SLOW_HELPERS or SLOW_FIXTURES.intersection(item.fixturenames):
         item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    """Each full collection would otherwise walk through all of torch."""
+    gc.freeze()
 
 
 @pytest.fixture
