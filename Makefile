@@ -4,7 +4,9 @@ RANKS ?= 8
 EXTRAS := mpich,train,view,zstd,minari,test
 INSTALL := $(BIN)/python -m pip install --quiet --constraint configs/constraints.txt
 CORE := recorder tests/episodes tests/hooks tests/storage tests/reading tests/test_layers.py
-PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
+# With one worker more than two cores, neither core idles while a test waits for a browser or a job.
+WORKERS := -n 3 --dist worksteal
+PYTEST := $(BIN)/python -m pytest $(WORKERS)
 
 .PHONY: run test test-quick test-heavy test-lowest test-oldest-core lint bench browser
 
@@ -12,7 +14,9 @@ PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
 run: .venv/run.installed
 	$(BIN)/mpirun -n $(RANKS) $(BIN)/python -m launch.train $(ARGS)
 
+# The tests start hundreds of interpreters. Under PYTHONDONTWRITEBYTECODE, each would compile us.
 test: .venv/test.installed browser
+	$(BIN)/python -m compileall -q recorder launch
 	$(PYTEST) $(ARGS)
 
 test-quick: .venv/test.installed
@@ -28,7 +32,7 @@ test-lowest: test-oldest-core browser
 	$(PYTHON) -m venv .venv/lowest
 	sed -n 's/^    \([a-z0-9-]*\).*>=/\1==/p' setup.cfg | tac | sort -u -t= -k1,1 > .venv/lowest/constraints.txt
 	.venv/lowest/bin/pip install --quiet --constraint .venv/lowest/constraints.txt --editable ".[$(EXTRAS)]"
-	.venv/lowest/bin/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+	.venv/lowest/bin/python -m pytest $(WORKERS) $(ARGS)
 
 # A user's environment with old libraries. Installing us there must upgrade nothing.
 test-oldest-core:
