@@ -94,7 +94,8 @@ def test_tianshou_gives_its_collectors_scores(tmp_path, kind):
     from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
     from tianshou.utils.net.common import Net
 
-    envs = getattr(env, kind)([lambda: wrap(gymnasium.make("CartPole-v1"), tmp_path)] * 3)
+    make = lambda: wrap(gymnasium.make("CartPole-v1", max_episode_steps=30), tmp_path)  # noqa: E731
+    envs = getattr(env, kind)([make] * 3)
     model, space = Net(state_shape=4, action_shape=2), gymnasium.spaces.Discrete(2)
     policy = DiscreteQLearningPolicy(model=model, action_space=space)
     collector = data.Collector(policy, envs, data.VectorReplayBuffer(1000, 3))
