@@ -1,8 +1,9 @@
 """What the job asks of an agent, and the one that acts at random."""
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -22,38 +23,38 @@ class Update(NamedTuple):
     """Set on every rank if the update was given up, because a loss or gradient was not finite."""
 
 
-class Agent(Protocol):
-    """What chooses actions and learns from them.
+class Agent(ABC):
+    """What chooses actions and learns from them. By default it learns nothing.
 
     Every method but `act` may communicate, so all ranks must call it at the same point.
     """
 
-    device: str
-    """Where it runs, such as "cpu" or "cuda:0"."""
-    row_bytes: float
+    device = "cpu"
+    """Where it runs, such as "cuda:0"."""
+    row_bytes = 0.0
     """The least memory of the host that `learn` takes for each row of a rollout."""
 
+    @abstractmethod
     def act(self, observations: Array) -> Array:
         """One action for each env of this rank."""
 
-    def warm_up(self, rollout: Rollout) -> None:
+    def warm_up(self, rollout: Rollout) -> None:  # noqa: B027
         """See random play, before any learning."""
 
     def learn(self, rollout: Rollout) -> Update:
         """Learn from a rollout in which `act` chose the actions."""
+        return Update({}, {})
 
     def state(self) -> dict[str, Array]:
         """All that a checkpoint needs."""
+        return {}
 
-    def start(self, state: dict[str, Array]) -> None:
+    def start(self, state: dict[str, Array]) -> None:  # noqa: B027
         """Begin from a checkpoint's `state`, or from rank 0's parameters if it is empty."""
 
 
-class RandomAgent:
-    """An agent that samples the action space, and learns nothing."""
-
-    device = "cpu"
-    row_bytes = 0.0
+class RandomAgent(Agent):
+    """An agent that samples the action space."""
 
     def __init__(self, space: spaces.Space[Any], stream: int | Sequence[int] | None) -> None:
         self._space = copy.deepcopy(space)
@@ -61,15 +62,3 @@ class RandomAgent:
 
     def act(self, observations: Array) -> Array:
         return np.array([self._space.sample() for _ in observations])
-
-    def warm_up(self, rollout: Rollout) -> None:
-        """It has no statistics."""
-
-    def learn(self, rollout: Rollout) -> Update:
-        return Update({}, {})
-
-    def state(self) -> dict[str, Array]:
-        return {}
-
-    def start(self, state: dict[str, Array]) -> None:
-        """It has no state."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from launch.agents import Update
+from launch.agents import Agent, Update
 from launch.collectives import World
 from launch.config import Config
 from launch.learner.devices import working_device
@@ -39,7 +39,7 @@ class Batch(NamedTuple):
         return Batch(*(part[rows] for part in self))
 
 
-class PPO:
+class PPO(Agent):
     """The agent that learns, by proximal policy optimisation.
 
     With `policy = "ppo"` there is no bonus, and the intrinsic value head lies idle.
