@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from recorder._base.errors import InputError
 from recorder._envs.catalog import EnvChoice
@@ -98,10 +98,10 @@ class Config:
 
     def check(self) -> None:
         """Refuse an impossible value, naming its key."""
-        for key, allowed in _RANGES.items():
-            value = getattr(self, key)
-            if not allowed.low <= value <= allowed.high:
-                raise InputError(f"{key} is {value}, expected {allowed.words}.")
+        for (low, high, words), keys in _RANGES.items():
+            for key in keys:
+                if not low <= (value := getattr(self, key)) <= high:
+                    raise InputError(f"{key} is {value}, expected {words}.")
         if self.num_envs % self.num_lumps:
             divisors = [n for n in range(1, self.num_envs + 1) if self.num_envs % n == 0]
             nearest = min(divisors, key=lambda n: abs(n - self.num_lumps))
@@ -120,43 +120,19 @@ class Config:
             raise InputError(f"device is {self.device!r}, expected auto, cpu, cuda or cuda:N.")
 
 
-class _Range(NamedTuple):
-    low: float
-    high: float
-    words: str
-
-
-_ONE_OR_MORE = _Range(1, 1e18, "1 to 1e18")
-_ZERO_OR_MORE = _Range(0, 1e18, "0 to 1e18")
-_ABOVE_ZERO = _Range(math.ulp(0), 1e18, "a number above 0")
-_SIZE = _Range(1, 2**20, "1 to 1,048,576")
-_FRACTION = _Range(0, 1, "0 to 1")
+_WEIGHTS = ("entropy_weight", "extrinsic_weight", "intrinsic_weight")
+_LIMITS = ("max_episode_steps", "max_episode_seconds", "checkpoint_seconds")
+_RATES = ("learning_rate", "predictor_learning_rate")
 _RANGES = {
-    "total_steps": _ONE_OR_MORE,
-    "epochs": _ONE_OR_MORE,
-    "minibatches": _ONE_OR_MORE,
-    "num_envs": _SIZE,
-    "num_lumps": _SIZE,
-    "rollout_steps": _SIZE,
-    "seed": _Range(0, 2**63 - 1, "0 to 2**63 - 1"),
-    "max_episode_steps": _ZERO_OR_MORE,
-    "max_episode_seconds": _ZERO_OR_MORE,
-    "keep_best": _ZERO_OR_MORE,
-    "warmup_steps": _ZERO_OR_MORE,
-    "checkpoint_seconds": _ZERO_OR_MORE,
-    "entropy_weight": _ZERO_OR_MORE,
-    "extrinsic_weight": _ZERO_OR_MORE,
-    "intrinsic_weight": _ZERO_OR_MORE,
-    "learning_rate": _ABOVE_ZERO,
-    "predictor_learning_rate": _ABOVE_ZERO,
-    "clip_range": _ABOVE_ZERO,
-    "score_multiple": _ABOVE_ZERO,
-    "sticky_actions": _FRACTION,
-    "gae_lambda": _FRACTION,
-    "extrinsic_discount": _FRACTION,
-    "intrinsic_discount": _FRACTION,
-    "predictor_proportion": _Range(math.ulp(0), 1, "above 0 and at most 1"),
+    (1, 1e18, "1 to 1e18"): ("total_steps", "epochs", "minibatches"),
+    (1, 2**20, "1 to 1,048,576"): ("num_envs", "num_lumps", "rollout_steps"),
+    (0, 2**63 - 1, "0 to 2**63 - 1"): ("seed",),
+    (0, 1e18, "0 to 1e18"): ("keep_best", "warmup_steps", *_LIMITS, *_WEIGHTS),
+    (math.ulp(0), 1e18, "a number above 0"): ("clip_range", "score_multiple", *_RATES),
+    (0, 1, "0 to 1"): ("sticky_actions", "gae_lambda", "extrinsic_discount", "intrinsic_discount"),
+    (math.ulp(0), 1, "above 0 and at most 1"): ("predictor_proportion",),
 }
+"""For each range, with its words in a message, the keys whose values must lie in it."""
 
 MAY_CHANGE_ON_RESUME = (
     "total_steps",
