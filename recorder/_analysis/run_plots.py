@@ -68,8 +68,7 @@ def _draw_scores(axes: Any, run: RunIndex, stat: str | None) -> None:
         line = scores_of(evaluation, stat).trend()
         axes.plot(line.step, line.mean, ".--", color="black", lw=1.2, label="evaluation", zorder=3)
     kept = marked_rows(table, _MOST_POINTS, stat)
-    values = table.columns["score"] if stat is None else table.stats[stat]
-    axes.scatter(table.job_steps[kept], values[kept], 9, ORANGE, lw=0, label="kept")
+    axes.scatter(table.job_steps[kept], table.scores(stat)[kept], 9, ORANGE, lw=0, label="kept")
     axes.set_ylabel(printable(stat or "score"))
     axes.set_title(scores.among.strip(), loc="right", color=RED)
     if broken := list(non_finite_episodes(table).values()):

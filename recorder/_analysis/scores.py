@@ -64,11 +64,10 @@ def scores_of(run: RunIndex, stat: str | None = None) -> Scores:
     rows = np.flatnonzero(table.whole)
     ends = table.job_steps[rows]
     span = (int(ends.min()), int(ends.max())) if len(rows) else (0, 0)
-    values = table.columns["score"]
     if stat is not None:
         check_stat(stat, [run])
-        values = table.stats[stat]
-        rows = rows[~is_unknown(values[rows])]
+    values = table.scores(stat)
+    rows = rows[~is_unknown(values[rows])]
     cut_short, lacking = len(table) - len(ends), len(ends) - len(rows)
     return Scores(rows, table.job_steps[rows], values[rows], cut_short, span, lacking)
 

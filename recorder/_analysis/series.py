@@ -129,7 +129,7 @@ def _merged(counts: Array, least: int) -> Array:
 
 def marked_rows(table: SummaryTable, most: int, stat: str | None = None) -> Array:
     """Whole kept episodes to mark, by step: all, or the best and worst of each stretch."""
-    scores = table.columns["score"] if stat is None else table.stats[stat]
+    scores = table.scores(stat)
     rows = table.kept[np.isfinite(scores[table.kept]) & table.whole[table.kept]]
     rows = rows[np.argsort(table.job_steps[rows], kind="stable")]
     return np.asarray(rows[extremes(scores[rows], most)])

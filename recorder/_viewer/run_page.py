@@ -45,7 +45,6 @@ def chart(run: RunIndex, stat: str | None) -> dict[str, Any]:
     """The curve of the score or of a stat, and its marks for kept episodes."""
     table, scores = run.table, scores_of(run, stat)
     marks = marked_rows(table, _MAX_MARKS, stat)
-    values = table.columns["score"] if stat is None else table.stats[stat]
     return {
         "stat": stat,
         "cut_short": scores.cut_short,
@@ -54,7 +53,7 @@ def chart(run: RunIndex, stat: str | None) -> dict[str, Any]:
         "marks": {
             "id": table.table(marks)["id"].tolist(),
             "step": table.job_steps[marks].tolist(),
-            "score": values[marks].tolist(),
+            "score": table.scores(stat)[marks].tolist(),
         },
     }
 

@@ -93,6 +93,10 @@ class SummaryTable:
         """For each of `rows`, whether its episode is stored whole."""
         return np.asarray(self.columns["number"][rows] >= 0)
 
+    def scores(self, stat: str | None = None) -> Array:
+        """The score of each row, or a stat in its place."""
+        return self.columns["score"] if stat is None else self.stats[stat]
+
     def steps_of(self, num_envs: int) -> list[int]:
         """The rows that each of one rank's first `num_envs` envs has in finished episodes."""
         columns = self.columns
