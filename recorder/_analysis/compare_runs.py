@@ -2,6 +2,7 @@
 
 import itertools
 import statistics
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from recorder._analysis.discoveries import discoveries_of, watches
+from recorder._analysis.discoveries import discoveries_of, label_of, watches
 from recorder._analysis.figures import label_job_steps, new_figure, printable, save_figure
 from recorder._analysis.run_groups import group_curve
 from recorder._analysis.scores import evaluation_of, scores_of
@@ -22,6 +23,7 @@ Groups = Mapping[str, Mapping[str, RunIndex]]
 Event = tuple[str, Any]
 """A column, and a value that some run discovered in it."""
 
+_MOST_EVENTS = 50
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 """Okabe and Ito's, which colour-blind readers can tell apart."""
 
@@ -40,6 +42,13 @@ class Reaching:
     """A run that never reached it counts as later than all. None if half or more never did."""
     steps: dict[str, int | None]
     """By run; None for one that never reached it, or that does not know its steps."""
+
+    def __str__(self) -> str:
+        if not self.runs:
+            return "not tracked"
+        no_median = "unknown" if 2 * self.reached > self.runs else "never"
+        median = no_median if self.median_step is None else f"{self.median_step:,.0f}"
+        return f"{median} ({self.reached} of {self.runs})"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +99,23 @@ def compare(
             reachings.append(_reaching(*event, steps, runs))
         results.append(_result(label, runs, stat, reachings))
     return results
+
+
+def overview(groups: Groups, stat: str | None) -> tuple[list[GroupResult], list[list[str]], int]:
+    """The results, a row of words for each of the latest events, and how many events there are.
+
+    The columns share the rows. What is hardest to reach says the most.
+    """
+    events = events_of(groups)
+    later, from_end = Counter(column for column, _ in events), {}
+    for event in events:
+        later[event[0]] -= 1
+        from_end[event] = later[event[0]]
+    latest = set(sorted(events, key=from_end.__getitem__)[:_MOST_EVENTS])
+    results = compare(groups, stat, [event for event in events if event in latest])
+    by_event = zip(*(result.events for result in results), strict=True)
+    rows = [[label_of(each[0].column, each[0].value), *map(str, each)] for each in by_event]
+    return results, rows, len(events)
 
 
 def _first_steps(run: RunIndex) -> dict[Event, int]:

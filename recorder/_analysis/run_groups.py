@@ -21,6 +21,8 @@ _SAME_LENGTH = 0.97
 
 def find_runs(paths: Sequence[Path]) -> dict[str, Path]:
     """The runs at or below these paths, each once, by the shortest names that tell them apart."""
+    if not paths:
+        raise InputError("No run is given: name runs, or a folder of runs.")
     found: dict[Path, Path] = {}
     for path in paths:
         below = [path] if path.is_file() else run_folders(path)

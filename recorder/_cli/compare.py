@@ -4,35 +4,18 @@ import csv
 import json
 import math
 import sys
-from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from tyro.conf import Positional
 
-from recorder._analysis.compare_runs import (
-    Event,
-    GroupResult,
-    Groups,
-    Reaching,
-    compare,
-    events_of,
-    plot_groups,
-)
-from recorder._analysis.discoveries import label_of
+from recorder._analysis.compare_runs import GroupResult, Groups, compare, overview, plot_groups
 from recorder._analysis.run_groups import group_runs, open_runs
 from recorder._base.errors import InputError
 from recorder._cli.output import as_text, cell, print_table
 
-_TOTALS = (
-    "least_steps",
-    "most_steps",
-    "final_score",
-    "lowest_final",
-    "highest_final",
-    "best_score",
-)
-_MOST_EVENTS = 50
+_SCORES = ("final_score", "lowest_final", "highest_final", "best_score")
+_TOTALS = ("least_steps", "most_steps", *_SCORES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,8 +38,6 @@ class Command:
     def __call__(self) -> None:
         if self.json and self.csv:
             raise InputError("--json and --csv are both given: choose one.")
-        if not self.run:
-            raise InputError("No run is given: name runs, or a folder of runs.")
         groups = group_runs(open_runs(self.run, self.stat), self.group)
         if self.out:
             plot_groups(groups, self.group, self.out, self.stat)
@@ -70,8 +51,7 @@ class Command:
 
 
 def _print_plain(groups: Groups, stat: str | None, heading: str) -> None:
-    events = events_of(groups)
-    results = compare(groups, stat, latest_of_each_column(events))
+    results, firsts, events = overview(groups, stat)
     extras = _extras(results)
     rows = ([r.group, len(r.runs), *(getattr(r, n) for n in (*_TOTALS, *extras))] for r in results)
     print_table([cell(heading), "runs", *_TOTALS, *extras], rows)
@@ -80,13 +60,9 @@ def _print_plain(groups: Groups, stat: str | None, heading: str) -> None:
     if not events:
         return
     print("\nSteps of the job until the first visit: the median, and how many runs got there.")
-    if len(events) > _MOST_EVENTS:
-        print(f"These are {_MOST_EVENTS} of {len(events):,}; --json and --csv have all.")
-    rows = (
-        [label_of(each[0].column, each[0].value), *map(in_words, each)]
-        for each in zip(*(result.events for result in results), strict=True)
-    )
-    print_table(["event", *(cell(result.group) for result in results)], rows)
+    if events > len(firsts):
+        print(f"These are {len(firsts)} of {events:,}; --json and --csv have all.")
+    print_table(["event", *(cell(result.group) for result in results)], firsts)
 
 
 def _extras(results: list[GroupResult]) -> list[str]:
@@ -96,26 +72,6 @@ def _extras(results: list[GroupResult]) -> list[str]:
         "cut_short": any(each.cut_short for each in results),
     }
     return [name for name in has if has[name]]
-
-
-def latest_of_each_column(events: list[Event]) -> list[Event]:
-    """At most `_MOST_EVENTS`, shared among the columns. The hardest to reach say the most."""
-    later = Counter(column for column, _ in events)
-    from_end = []
-    for column, _ in events:
-        later[column] -= 1
-        from_end.append(later[column])
-    chosen = sorted(range(len(events)), key=from_end.__getitem__)[:_MOST_EVENTS]
-    return [events[at] for at in sorted(chosen)]
-
-
-def in_words(reaching: Reaching) -> str:
-    """The median step of the first visits, and how many runs got there."""
-    if not reaching.runs:
-        return "not tracked"
-    no_median = "unknown" if 2 * reaching.reached > reaching.runs else "never"
-    median = no_median if reaching.median_step is None else f"{reaching.median_step:,.0f}"
-    return f"{median} ({reaching.reached} of {reaching.runs})"
 
 
 def _print_json(results: list[GroupResult]) -> None:

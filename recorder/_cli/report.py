@@ -16,12 +16,10 @@ from typing import Any
 from rich.filesize import decimal
 from tyro.conf import Positional
 
-from recorder._analysis.compare_runs import Groups, compare, events_of, plot_groups
-from recorder._analysis.discoveries import label_of
+from recorder._analysis.compare_runs import overview, plot_groups
 from recorder._analysis.run_groups import group_runs, open_runs
 from recorder._base.errors import USER_ERRORS, InputError, logger, require
 from recorder._base.files import write_atomically
-from recorder._cli.compare import in_words, latest_of_each_column
 from recorder._cli.output import counted, progress
 from recorder._replay.replay import Replayer
 from recorder._report.media import figure
@@ -49,8 +47,6 @@ class Command:
     def __call__(self) -> None:
         if self.out.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"--out is {self.out}, expected a name that ends in .html.")
-        if not self.run:
-            raise InputError("No run is given: name runs, or a folder of runs.")
         source = resources.files("recorder._report").joinpath("page.html").read_text("utf-8")
         template = require("bottle", "view").SimpleTemplate(source)
         with _warnings() as warnings:
@@ -63,22 +59,16 @@ class Command:
             sections = [Section(name, runs[name], replayer, most // len(names)) for name in names]
             lines = Tile("Comparison", partial(figure, partial(plot_groups, groups, self.group)))
             values: dict[str, Any] = {"runs": runs, "groups": groups, "key": self.group}
-            values |= _comparison(groups) if len(runs) > 1 else {}
-
-            def page() -> bytes:
-                text: str = template.render(
-                    values, lines=lines, sections=sections, warnings=warnings
-                )
-                return text.encode(errors="replace")
-
+            values |= {"lines": lines, "sections": sections, "warnings": warnings}
+            if len(runs) > 1:
+                values["results"], values["firsts"], values["events"] = overview(groups, None)
             tiles = [lines] * (len(runs) > 1)
             tiles += [tile for each in sections for tile in each.figures]
             tiles += [tile for each in sections for tile in each.episodes]
-            tiles += [
-                tile for each in sections for *_, row in each.discoveries for tile in row[::-1]
-            ]
-            _draw(tiles, MOST_BYTES - len(page()))
-            data = page()
+            for *_, row in (group for each in sections for group in each.discoveries):
+                tiles += reversed(row)
+            _draw(tiles, MOST_BYTES - _size(template.render(values)))
+            data = template.render(values).encode(errors="replace")
         write_atomically(self.out, data)
         print(f"Wrote {self.out}: {counted(len(runs), 'run')}, {decimal(len(data))}.")
         if lacking := [tile for tile in tiles if tile.draw and not tile.media]:
@@ -86,13 +76,8 @@ class Command:
             logger.warning("The report lacks %s figures and clips. %s", count, first)
 
 
-def _comparison(groups: Groups) -> dict[str, Any]:
-    """The two tables of `recorder compare`, and how many events the second could have had."""
-    events = events_of(groups)
-    results = compare(groups, events=latest_of_each_column(events))
-    rows = zip(*(result.events for result in results), strict=True)
-    firsts = [[label_of(row[0].column, row[0].value), *map(in_words, row)] for row in rows]
-    return {"results": results, "firsts": firsts, "events": len(events)}
+def _size(text: str) -> int:
+    return len(text.encode(errors="replace"))
 
 
 def _draw(tiles: list[Tile], room: int) -> None:
@@ -107,9 +92,7 @@ def _draw(tiles: list[Tile], room: int) -> None:
         except USER_ERRORS as error:
             tile.remarks.append(str(error))
             continue
-        size = len(media.picture + media.video) + len(
-            html.escape(media.text).encode(errors="replace")
-        )
+        size = _size(media.picture + media.video + html.escape(media.text))
         if size <= room:
             tile.media, room = media, room - size
         else:
