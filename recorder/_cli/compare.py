@@ -2,7 +2,6 @@
 
 import csv
 import json
-import math
 import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from tyro.conf import Positional
 from recorder._analysis.compare_runs import GroupResult, Groups, compare, overview, plot_groups
 from recorder._analysis.run_groups import group_runs, open_runs
 from recorder._base.errors import InputError
-from recorder._cli.output import as_text, cell, print_table
+from recorder._cli.output import as_text, cell, finite, print_table
 
 _SCORES = ("final_score", "lowest_final", "highest_final", "best_score")
 _TOTALS = ("least_steps", "most_steps", *_SCORES)
@@ -76,14 +75,8 @@ def _extras(results: list[GroupResult]) -> list[str]:
 
 def _print_json(results: list[GroupResult]) -> None:
     """Strict JSON: a score that is NaN or infinite becomes null."""
-    groups = [asdict(result) for result in results]
-    for name in {"final_evaluation", "cut_short"}.difference(_extras(results)):
-        for group in groups:
-            del group[name]
-    for group in groups:
-        group |= {
-            k: None for k, v in group.items() if isinstance(v, float) and not math.isfinite(v)
-        }
+    unused = {"final_evaluation", "cut_short"}.difference(_extras(results))
+    groups = [{k: finite(v) for k, v in asdict(r).items() if k not in unused} for r in results]
     print(json.dumps(groups, indent=1))
 
 

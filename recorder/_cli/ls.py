@@ -2,7 +2,6 @@
 
 import csv
 import json
-import math
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from tyro.conf import Positional
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
-from recorder._cli.output import as_text, cell, print_table
+from recorder._cli.output import as_text, cell, finite, print_table
 from recorder._data.summary import FIELDS, EpisodeSummary, format_rooms
 from recorder._storage.run_index import open_index
 from recorder._storage.selection import Selection
@@ -70,8 +69,8 @@ def _print_json(listed: Listed) -> None:
     """Strict JSON: a number that is NaN or infinite becomes null."""
     print("[", end="")
     for index, (summary, extras) in enumerate(listed):
-        finite = {k: v if v is not None and math.isfinite(v) else None for k, v in extras.items()}
-        print(",\n" if index else "\n", json.dumps(summary_json(summary) | finite), end="")
+        row = {name: finite(value) for name, value in (summary_json(summary) | extras).items()}
+        print(",\n" if index else "\n", json.dumps(row), end="")
     print("\n]")
 
 

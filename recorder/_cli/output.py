@@ -54,6 +54,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def finite(value: Any) -> Any:
+    """A value for strict JSON, which has null in the place of NaN and infinity."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def as_text(value: Any) -> Any:
     """A cell of CSV. A spreadsheet would run `=...` as a formula, and read 3:12 as a time."""
     if not isinstance(value, str) or not value or value[0].isalpha() or _NUMBER.fullmatch(value):

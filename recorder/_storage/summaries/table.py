@@ -1,7 +1,6 @@
 """Summaries as numpy columns: the form in which they are searched and listed."""
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -264,10 +263,8 @@ def _flags(stored: Array) -> Array:
 
 
 def summary_json(summary: EpisodeSummary) -> dict[str, Any]:
-    """`FIELDS` as strict JSON values: a score that is NaN or infinite becomes null."""
-    values = {name: getattr(summary, name) for name in FIELDS}
-    score = summary.score if math.isfinite(summary.score) else None
-    return {**values, "score": score, "rooms": sorted(summary.rooms)}
+    """`FIELDS` as JSON values."""
+    return {name: getattr(summary, name) for name in FIELDS} | {"rooms": sorted(summary.rooms)}
 
 
 def ending(summary: EpisodeSummary) -> str | None:
