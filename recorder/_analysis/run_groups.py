@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recorder._analysis.scores import Scores, check_stat, evaluation_of, scores_of, warn_of_caveats
+from recorder._analysis.scores import Scores, check_stat, scores_of, warn_of_caveats
 from recorder._base.arrays import Array
 from recorder._base.errors import FormatError, InputError, logger
 from recorder._storage.file_format import run_folders
-from recorder._storage.run_index import RunIndex, open_index
+from recorder._storage.run_index import RunIndex, evaluation_folder, open_index
 
 UNSET = "(not set)"
 _GRID_POINTS = 200
@@ -40,6 +40,8 @@ def open_runs(paths: Sequence[Path], stat: str | None = None) -> dict[str, RunIn
     An evaluation run belongs to its training run, and stands for itself only without that.
     """
     runs, found = {}, find_runs(paths)
+    evaluations = set(map(evaluation_folder, found.values()))
+    found = {name: path for name, path in found.items() if path not in evaluations}
     for name, path in found.items():
         try:
             run = open_index(path)
@@ -47,8 +49,6 @@ def open_runs(paths: Sequence[Path], stat: str | None = None) -> dict[str, RunIn
             if len(found) == 1:
                 raise
             logger.warning("Skipped the run %s: %s", name, error)
-            continue
-        if run.is_evaluation and path.parent in found.values():
             continue
         if len(run.table):
             runs[name] = run
@@ -61,7 +61,7 @@ def open_runs(paths: Sequence[Path], stat: str | None = None) -> dict[str, RunIn
         for name in [name for name, run in runs.items() if stat not in run.table.stats]:
             logger.warning("Skipped %s, which has no stat %r.", runs.pop(name).path, stat)
     for run in runs.values():
-        warn_of_caveats(run, evaluation_of(run, stat), stat)
+        warn_of_caveats(run, stat)
     return runs
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from recorder._analysis.series import Trend, trend
 from recorder._base.arrays import Array
-from recorder._base.errors import FormatError, InputError, logger
+from recorder._base.errors import InputError, logger
 from recorder._data.names import OUTCOME
-from recorder._storage.run_index import RunIndex, open_index
+from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import NO_STEPS
 from recorder._storage.summaries.datasets import is_unknown
 
@@ -87,17 +87,19 @@ def caveats_of(run: RunIndex, stat: str | None) -> list[str]:
     return caveats
 
 
-def evaluation_notes(evaluation: RunIndex, stat: str | None = None) -> list[str]:
-    """The caveats of an evaluation's curve, for where that is drawn beside its training's."""
+def evaluation_notes(run: RunIndex, stat: str | None = None) -> list[str]:
+    """The caveats of the curve of a run's evaluation, for where that is drawn beside the run's."""
+    if (evaluation := evaluation_of(run, stat)) is None:
+        return []
     values, notes = scores_of(evaluation, stat).values, caveats_of(evaluation, stat)
     if broken := np.count_nonzero(~np.isfinite(values)):
         notes.append(f"Its curve leaves out {broken:,} of {len(values):,} values: NaN or infinite.")
     return [f"Evaluation: {note}" for note in notes]
 
 
-def warn_of_caveats(run: RunIndex, evaluation: RunIndex | None, stat: str | None = None) -> None:
+def warn_of_caveats(run: RunIndex, stat: str | None = None) -> None:
     """Log the caveats of a run, and those of its evaluation run."""
-    for note in caveats_of(run, stat) + (evaluation_notes(evaluation, stat) if evaluation else []):
+    for note in caveats_of(run, stat) + evaluation_notes(run, stat):
         logger.warning("%s: %s", run.path, note)
 
 
@@ -118,11 +120,7 @@ def outcomes_of(run: RunIndex) -> list[str]:
 
 def evaluation_of(run: RunIndex, stat: str | None = None) -> RunIndex | None:
     """The evaluation run of a training run, if it has finished episodes, and `stat` if given."""
-    try:
-        found = open_index(path, skip_damaged=True) if (path := run.evaluation_path) else None
-    except (FormatError, InputError, OSError) as error:
-        logger.warning("Skipped the evaluation run: %s", error)
-        return None
+    found = run.evaluation
     return found if found and len(found.table) and stat in (None, *found.table.stats) else None
 
 

@@ -51,8 +51,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
-    told: dict[str, logging.LogRecord] = {}  # a run that is opened twice would warn twice
-    handler.addFilter(lambda record: told.setdefault(record.getMessage(), record) is record)
     logger = logging.getLogger("recorder")
     logger.addHandler(handler)
     try:

@@ -22,7 +22,7 @@ from recorder._storage.copy.salvage import Salvage
 from recorder._storage.copy.write import copy_trainer_files, counts_of, new_run, write_rank
 from recorder._storage.file_format import EVALUATION, rank_files
 from recorder._storage.header import Header
-from recorder._storage.run_index import RunIndex, open_index, with_evaluation
+from recorder._storage.run_index import RunIndex, evaluation_folder, open_index, with_evaluation
 from recorder._storage.selection import Selection
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries.table import SummaryTable
@@ -79,7 +79,7 @@ class Command:
         try:
             runs = [open_index(run) for run in self.run]
             targets = {folder: runs[0]}
-            if is_whole and (evaluation := runs[0].evaluation_path):
+            if is_whole and (evaluation := evaluation_folder(runs[0].path)):
                 targets[folder / EVALUATION] = open_index(evaluation)
             if self.max_size is not None:
                 return _shrink(targets, folder, self.max_size)

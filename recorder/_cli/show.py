@@ -71,7 +71,7 @@ def _show_run(run: RunIndex) -> None:
             f"mean score {scores_of(evaluation).last_tenth():.6g} in the last tenth"
         )
     print_facts(facts)
-    warn_of_caveats(run, evaluation)
+    warn_of_caveats(run)
     for gap in run.gaps():
         print(cell(gap))
     outcomes = {name: scores_of(run, name) for name in outcomes_of(run)}

@@ -1,5 +1,6 @@
 """The index of a run: the headers and summaries of all its ranks' files."""
 
+import copy
 import functools
 import itertools
 import os
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.cached import cached
 from recorder._base.errors import FormatError, InputError, NotFound, logger
 from recorder._data import places
 from recorder._data.names import ROOM, under
@@ -172,10 +174,23 @@ class RunIndex:
         """Whether `wrap(..., evaluation=True)` recorded the run."""
         return self.first_header.clock == TRAINING_CLOCK
 
-    @property
-    def evaluation_path(self) -> Path | None:
-        """The folder of the run that `wrap(..., evaluation=True)` recorded beside this one."""
-        return _evaluation_folder(self.path)
+    @cached
+    def evaluation(self) -> "RunIndex | None":
+        """The run that `wrap(..., evaluation=True)` recorded beside this one, if it can be read."""
+        try:
+            folder = evaluation_folder(self.path)
+            return open_index(folder, skip_damaged=True) if folder else None
+        except (FormatError, InputError, OSError) as error:
+            logger.warning("Skipped the evaluation run: %s", error)
+            return None
+
+    def beside(self, evaluation: "RunIndex | None") -> "RunIndex":
+        """This run with an evaluation that has been read already. It is a copy if that is new."""
+        if vars(self).get("evaluation", self) is evaluation:
+            return self
+        run = copy.copy(self)
+        run.evaluation = evaluation
+        return run
 
     def gaps(self) -> list[str]:
         """A sentence for each thing that the run misses, by a fault or to stay within its size."""
@@ -220,21 +235,22 @@ def open_index(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> R
     if errors and not (skip_damaged and files):
         raise errors[0]
     index = RunIndex(path, files)
+    gaps = index.gaps()
     for error in errors:
         logger.warning("Skipped %s", error)
     for note in index.notes():
-        logger.warning("%s", note)
+        logger.warning("%s", f"{path}: {note}" if note in gaps else note)
     return index
 
 
 def with_evaluation(path: Path) -> list[Path]:
     """A run's path, and then the folder of its evaluation run if it has one."""
-    folder = _evaluation_folder(path)
+    folder = evaluation_folder(path)
     return [path, folder] if folder else [path]
 
 
-def _evaluation_folder(path: Path) -> Path | None:
-    """A folder in which no header can be read counts too, so that its damage is reported."""
+def evaluation_folder(path: Path) -> Path | None:
+    """The folder of a run's evaluation. One without a readable header counts, as it is damaged."""
     folder = path / EVALUATION
     files = files_in(folder)
     for file in files.values():

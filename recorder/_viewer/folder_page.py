@@ -6,15 +6,14 @@ from typing import Any
 
 from recorder._analysis.compare_runs import compare
 from recorder._analysis.run_groups import group_curve, group_runs, settings_of
-from recorder._analysis.scores import caveats_of, evaluation_notes
+from recorder._analysis.scores import caveats_of, evaluation_notes, evaluation_of
 from recorder._storage.run_index import RunIndex
 from recorder._viewer.live import LiveRun
 from recorder._viewer.run_page import not_finite, totals
 from recorder._viewer.series import json_number
 
 Json = dict[str, Any]
-Members = tuple[tuple[RunIndex, RunIndex | None], ...]
-"""The runs of a group, each with its evaluation run."""
+Members = tuple[RunIndex, ...]
 
 _NO_SETTINGS = ("config.", "env_recipe.", "run_id")
 
@@ -31,16 +30,13 @@ class Comparison:
         runs = {name: run for name, (run, _) in states.items() if run is not None}
         settings = [settings_of(run) for run in runs.values()]
         stats = list(dict.fromkeys(name for run in runs.values() for name in run.table.stats))
-        key, stat = (
-            key if any(key in x for x in settings) else None,
-            stat if stat in stats else None,
-        )
+        key = key if any(key in each for each in settings) else None
+        stat = stat if stat in stats else None
         has_steps = any(run.table.has_steps for run in runs.values())
         made: dict[tuple[Members, str | None, bool], Json] = {}
 
         def figures(members: Mapping[str, RunIndex]) -> Json:
-            paired = tuple((run, lives[name].evaluation()) for name, run in members.items())
-            asked = (paired, stat, has_steps)
+            asked = (tuple(members.values()), stat, has_steps)
             made[asked] = made.get(asked) or self._known.get(asked) or _figures(*asked)
             return made[asked]
 
@@ -71,21 +67,16 @@ def _differing(settings: list[Json]) -> list[str]:
 
 def _figures(members: Members, stat: str | None, has_steps: bool) -> Json:
     """A group's row and lines. As in `compare`, a run counts once it has an episode and `stat`."""
-
-    def counts(run: RunIndex) -> bool:
-        return len(run.table) > 0 and stat in (None, *run.table.stats)
-
-    runs = [run for run, _ in members if counts(run)]
-    evaluations = [run for _, run in members if run and counts(run)]
-    result = (
-        asdict(compare({"": {str(run.path): run for run in runs}}, stat, [])[0]) if runs else {}
-    )
+    runs = [run for run in members if len(run.table) and stat in (None, *run.table.stats)]
+    evaluations = [found for run in members if (found := evaluation_of(run, stat))]
+    named = {str(run.path): run for run in runs}
+    result = asdict(compare({"": named}, stat, [])[0]) if runs else {}
     row: Json = {name: json_number(x) for name, x in result.items() if isinstance(x, int | float)}
     if len(members) == 1:
-        broken = [{**each, "steps": []} for each in not_finite(members[0][0])]
-        caveats = [caveat for run in runs for caveat in caveats_of(run, stat)]
-        caveats += [note for run in evaluations for note in evaluation_notes(run, stat)]
-        row = {**totals(members[0][0]), "not_finite": broken, "caveats": caveats, **row}
+        (only,) = members
+        broken = [{**each, "steps": []} for each in not_finite(only)]
+        caveats = (caveats_of(only, stat) if runs else []) + evaluation_notes(only, stat)
+        row = {**totals(only), "not_finite": broken, "caveats": caveats, **row}
     return {
         "row": {**row, "runs": len(runs)},
         "line": _line([run for run in runs if run.table.has_steps == has_steps], stat),

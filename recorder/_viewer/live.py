@@ -31,6 +31,7 @@ class LiveRun:
         with self._lock:
             if (started := time.monotonic()) >= self._due:
                 self._refresh()
+                self._run = self._run and self._run.beside(self.evaluation())
                 self._due = time.monotonic() + REST * (time.monotonic() - started)
             return self._run, self._notes
 

@@ -73,9 +73,9 @@ class Routes:
             return self._changes({**answer, "notes": notes, "path": str(live.path)})
         stat = self._text("stat") if self._text("stat") in run.table.stats else None
         answer |= run_page.overview(run) | run_page.chart(run, stat)
-        if (evaluation := live.evaluation()) and stat in (None, *evaluation.table.stats):
+        if (evaluation := run.evaluation) and stat in (None, *evaluation.table.stats):
             answer["evaluation"] = run_page.chart(evaluation, stat)
-            notes = notes + run_page.notes_of_evaluation(evaluation, stat)
+            notes = notes + run_page.notes_of_evaluation(run, stat)
         typical = run_page.typical_episodes(run, *self._steps())
         return self._changes({**answer, "notes": notes, "typical": typical})
 

@@ -59,9 +59,9 @@ def chart(run: RunIndex, stat: str | None) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=2)
-def notes_of_evaluation(evaluation: RunIndex, stat: str | None) -> list[str]:
-    """What an evaluation run missed, and what its curve leaves out."""
-    return evaluation.gaps() + evaluation_notes(evaluation, stat)
+def notes_of_evaluation(run: RunIndex, stat: str | None) -> list[str]:
+    """What a run's evaluation missed, and what its curve leaves out."""
+    return run.evaluation.gaps() + evaluation_notes(run, stat) if run.evaluation else []
 
 
 @functools.lru_cache(maxsize=2)

@@ -54,6 +54,18 @@ def test_an_evaluation_run_goes_with_its_training_run_and_is_no_seed(sweep, cli,
     assert "mean score 24 in the last tenth" in cli("show", sweep / "1").out
 
 
+@pytest.mark.parametrize(
+    "command", ["show", "compare", "compare --out a.png", "report --out a.html"]
+)
+def test_an_evaluations_gap_is_told_once(tmp_path, cli, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    with wrap(Toy(), "run") as env, wrap(Toy(), "run", evaluation=True) as tester:
+        play(env, 0), play(tester, 0, steps=5)
+    name, *flags = command.split()
+    (line,) = [x for x in cli(name, "run", *flags).err.splitlines() if "2 steps were not" in x]
+    assert "run/evaluation: " in line
+
+
 def test_a_plot_has_the_evaluation_at_the_steps_of_the_training(sweep, cli, monkeypatch):
     figures = []
     monkeypatch.setattr("recorder._analysis.run_plots.save_figure", lambda f, _: figures.append(f))
@@ -106,7 +118,7 @@ def test_verify_and_salvage_cover_the_evaluation_run(sweep, cli, tmp_path):
         file.write(bytes(chunk.size))
     assert str(path) in cli("verify", run, status=1).out
     cli("copy", run, "--salvage", "--out", tmp_path / "rescued")
-    rescued = open_index(open_index(tmp_path / "rescued").evaluation_path)
+    rescued = open_index(tmp_path / "rescued").evaluation
     assert [episode.summary.job_step for episode in rescued.episodes()] == [12, 36]
 
     path.write_bytes(b"no header is left")
