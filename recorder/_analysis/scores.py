@@ -77,7 +77,12 @@ def caveats_of(run: RunIndex, stat: str | None) -> list[str]:
     scores, caveats = scores_of(run, stat), []
     if scores.lacking:
         caveats.append(f"The means of {stat} leave out some episodes{scores.among}.")
-    if scores.cut_short > max(len(run.table) / 10, 2 * run.job_envs):  # not just by a close
+    if scores.cut_short and run.is_evaluation and (run.num_envs or 1) > 1:
+        caveats.append(
+            f"The means leave out {scores.cut_short:,} episodes that were still running when a "
+            "round ended, which favours short episodes. Evaluate with one env to avoid that."
+        )
+    elif scores.cut_short > max(len(run.table) / 10, 2 * run.job_envs):  # not just by a close
         caveats.append(
             f"The means leave out {scores.cut_short:,} of {len(run.table):,} episodes, "
             "which were cut short. If a time limit did that, put it beneath the recorder."

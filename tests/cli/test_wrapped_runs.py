@@ -66,6 +66,18 @@ def test_an_evaluations_gap_is_told_once(tmp_path, cli, monkeypatch, command):
     assert "run/evaluation: " in line
 
 
+@pytest.mark.parametrize("lengths", [[2], [2, 5]])
+def test_an_evaluation_on_several_envs_is_called_biased(tmp_path, cli, lengths):
+    """The round ends with the slower env's episode, while the quicker is in its third."""
+    with wrap(Toy(), tmp_path) as env:
+        play(env, 0)
+    makers = [lambda n=n: wrap(Toy(n), tmp_path, evaluation=True) for n in lengths]
+    testers = gymnasium.vector.SyncVectorEnv(makers, autoreset_mode="SameStep")
+    play(testers, [0] * len(lengths), steps=5)
+    testers.close()
+    assert ("Evaluate with one env" in cli("show", tmp_path).err) == (len(lengths) > 1)
+
+
 def test_a_plot_has_the_evaluation_at_the_steps_of_the_training(sweep, cli, monkeypatch):
     figures = []
     monkeypatch.setattr("recorder._analysis.run_plots.save_figure", lambda f, _: figures.append(f))
