@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from recorder import open_run, wrap
+from recorder._analysis import compare_runs
 from recorder._storage.file_format import group_name
 from recorder._storage.run_index import open_index
 from recorder.compat import load_results
@@ -52,6 +53,22 @@ def test_an_evaluation_run_goes_with_its_training_run_and_is_no_seed(sweep, cli,
     alone = json.loads(cli("compare", *sorted(sweep.glob("*/evaluation")), "--json").out)
     assert [each["final_score"] for each in alone] == [24, 27]
     assert "mean score 24 in the last tenth" in cli("show", sweep / "1").out
+
+
+def test_an_evaluations_line_is_dotted_where_a_run_has_ended(tmp_path, cli, monkeypatch):
+    for name, rounds in (("short", 2), ("long", 4)):
+        run, options = tmp_path / name, {"metadata": {"lr": 1}}
+        with wrap(Toy(), run, **options) as env, wrap(Toy(), run, evaluation=True) as tester:
+            for each in [env, tester] * rounds:
+                play(each, 0)
+    figures = []
+    monkeypatch.setattr(compare_runs, "save_figure", lambda f, *_, **__: figures.append(f))
+    cli("compare", tmp_path, "--group", "lr", "--out", "unused.png")
+    lines = figures[0].axes[0].lines
+    (dashed,) = [line for line in lines if line.get_marker() == "o"]  # a lone point shows too
+    (dotted,) = [line for line in lines if line.get_alpha()]
+    ends = [line.get_xdata()[np.isfinite(line.get_ydata())].max() for line in (dashed, dotted)]
+    assert ends == pytest.approx([6, 12], abs=0.1)
 
 
 @pytest.mark.parametrize(

@@ -88,3 +88,12 @@ def test_achievements_that_stayed_locked_take_no_panel(tmp_path, draw):
     with Recorder(tmp_path, 1, track=["got"]) as recorder:
         add_episode(recorder, {"got": counts})
     assert [text.get_text() for text in draw()[1].texts] == ["wood: 1"]
+
+
+def test_a_maps_colours_span_its_values_and_have_whole_ticks(tmp_path, draw):
+    with Recorder(tmp_path, 1, track=["cell"]) as recorder:
+        for count in (2, 2, 2, 2, 1, 1, 1):
+            add_episode(recorder, {"cell": [[0, 0], [1, 0]][:count]})
+    counts, _, bar, _ = draw("--map", "cell")
+    assert counts.images[0].get_clim() == (4, 7)
+    assert [label.get_text() for label in bar.get_yticklabels()] == ["4", "5", "6", "7"]
