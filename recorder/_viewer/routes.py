@@ -10,6 +10,7 @@ from recorder._base.errors import USER_ERRORS, InputError, NotFound, require
 from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
 from recorder._storage.stored_episode import StoredEpisode
+from recorder._video.cameras import camera_names
 from recorder._video.clips import VideoOptions, View
 from recorder._viewer import episode_page, folder_page, maps, run_page, series
 from recorder._viewer.frame_cache import ClipCache, ReplayedView
@@ -113,6 +114,8 @@ class Routes:
 
     def _stored(self, episode_id: str) -> Json:
         episode, camera = self._episode(episode_id), self._text("camera") or None
+        if self._text("thumbnail") == "true" and not camera_names(episode.types):
+            return {"frames": [], "total": 0}  # an error would show in the browser's console
         return stored_stills(episode, camera, self._count("start"), self._count("count"))
 
     def _replayed(self, episode_id: str, view: ReplayedView) -> Json:

@@ -157,6 +157,14 @@ class Coin(gymnasium.Env):
         return 0, 0.0, self.t == 2, False, {"is_success": bool(action)}
 
 
+def test_thumbnails_of_episodes_without_pictures_are_no_errors(page, serve, tmp_path):
+    with wrap(Toy(), tmp_path, keep=keep_all) as env:
+        toss(env, 20, 0)
+    with page.expect_response("**/stored?*thumbnail=true*") as asked:
+        page.goto(serve(tmp_path))
+    assert (asked.value.status, asked.value.json()["frames"]) == (200, [])
+
+
 def toss(env, episodes, action):
     for _ in range(episodes):
         env.reset()
