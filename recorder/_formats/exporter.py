@@ -1,112 +1,31 @@
 """Write chosen episodes of a run in another format. The result appears whole, or not at all."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger
 from recorder._base.files import replacing
 from recorder._formats import minari, monitor, rollouts, transitions
-from recorder._formats.steps import CommonForm, Steps, column_for, steps_of
+from recorder._formats.steps import CommonForm, steps_of
 from recorder._replay.replay import Replayer
 from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._video.clips import VideoOptions, frames_of
 
 Format = Literal["minari", "transitions", "rollout", "monitor"]
 Track = Callable[[Iterable[StoredEpisode], int], Iterable[StoredEpisode]]
 
 
-@dataclass(frozen=True, kw_only=True)
-class ExportJob:
-    """What an exporter is asked to write."""
-
-    run: RunIndex
-    rows: Array
-    """The chosen rows of the run's table."""
-    episodes: Iterable[StoredEpisode]
-    """The kept episodes among them."""
-    out: Path
-    """Where the export will lie once it is whole."""
-    replayer: Replayer
-    drop_last_step: bool
-    videos: bool
-
-    def steps(self) -> Iterator[Steps]:
-        """The episodes as offline RL sees them."""
-        form = CommonForm(self.run.episodes(self.rows))
-        return steps_of(self.episodes, form, self.replayer, drop_last_step=self.drop_last_step)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Exporter:
-    """One export format."""
-
-    write: Callable[[Path, ExportJob], int]
-    """Makes the file or folder at the given path, and returns how many episodes it holds."""
-    contents: tuple[str, ...] | None
-    """Patterns for the files in the export's folder; None if the export is one file."""
-    takes_dropped: bool = False
-    """Whether it needs only summaries, and so lists the dropped episodes too."""
-
-
-def _write_minari(path: Path, job: ExportJob) -> int:
-    name = minari.dataset_id(job.out)
-    return minari.write_minari(path, name, job.steps(), allow_import=job.replayer.allow_import)
-
-
-def _write_transitions(path: Path, job: ExportJob) -> int:
-    return transitions.write_transitions(path, job.steps())
-
-
-def _write_rollouts(folder: Path, job: ExportJob) -> int:
-    folder.mkdir()
-    for episode in job.episodes:
-        _write_rollout(folder, episode, job.replayer)
-    return len(job.rows)
-
-
-def _write_rollout(folder: Path, episode: StoredEpisode, replayer: Replayer) -> None:
-    actions, rewards = (list(episode.rows(column_for(r, episode))) for r in ("actions", "rewards"))
-    config: Any = episode.header.metadata.get("config")
-    agent = episode.info.get("agent") or (
-        config.get("policy") if isinstance(config, dict) else None
-    )
-    path = folder / f"episode_{episode.summary.rank}_{episode.number}.json"
-    frames = frames_of(episode, replayer)
-    if frames.is_text:
-        raise InputError(f"Episode {episode.summary.id} has text, but a rollout needs pictures.")
-    rollouts.write_pair(path, frames.read(0, len(episode)), actions, rewards, agent or "unknown")
-
-
-def _write_monitor(folder: Path, job: ExportJob) -> int:
-    folder.mkdir()
-    run, rows = job.run, job.rows
-    videos: dict[int, list[Path]] = {rank: [] for rank in run.files}
-    for episode in job.episodes if job.videos else ():
-        stem = monitor.video_name(episode.summary.rank, episode.number)
-        clip = VideoOptions().write(episode, folder / f"{stem}.mp4", job.replayer)
-        path = clip.path.rename(folder / f"{stem}.json") if clip.is_text else clip.path
-        videos[episode.summary.rank].append(path)
-    ranks = run.table.columns["rank"][rows]
-    logs = {rank: monitor.log_of(run, rank, rows[ranks == rank]) for rank in run.files}
-    for rank, log in logs.items():
-        monitor.write_log(folder, rank, log, videos[rank])
-    return sum(len(log.episodes) for log in logs.values())
-
-
-EXPORTERS: dict[Format, Exporter] = {
-    "minari": Exporter(write=_write_minari, contents=("data/main_data.hdf5", "data/metadata.json")),
-    "transitions": Exporter(write=_write_transitions, contents=None),
-    "rollout": Exporter(write=_write_rollouts, contents=("episode_*.json", "episode_*.mp4")),
-    "monitor": Exporter(
-        write=_write_monitor, contents=("openaigym.*.recorder.*",), takes_dropped=True
-    ),
+_CONTENTS = {
+    "minari": ("data/main_data.hdf5", "data/metadata.json"),
+    "rollout": ("episode_*.json", "episode_*.mp4"),
+    "monitor": ("openaigym.*.recorder.*",),
 }
+"""For each format that is a folder, patterns for the files in it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,34 +47,41 @@ class Export:
 
     def write(self, run: RunIndex, filters: Selection, track: Track) -> int:
         """Return how many episodes were written. Monitor's stats take the dropped ones too."""
-        exporter, out, table = EXPORTERS[self.format], self.out.resolve(), run.table
-        self._check_target(out, exporter.contents)
-        rows = filters.rows(table, dropped=exporter.takes_dropped)
+        out, table, takes_dropped = self.out.resolve(), run.table, self.format == "monitor"
+        self._check_target(out)
+        rows = filters.rows(table, dropped=takes_dropped)
         if not len(rows):
             raise InputError(f"No episode of {run.path} passes the filters.")
         kept = rows[table.is_kept(rows)]
-        if not exporter.takes_dropped and run.num_kept < len(table):
+        if not takes_dropped and run.num_kept < len(table):
             logger.warning(
                 "This is a biased sample: the keep rule chose %d of %d episodes.",
                 run.num_kept,
                 len(table),
             )
-        job = ExportJob(
-            run=run,
-            rows=rows,
-            episodes=track(run.episodes(kept), len(kept)),
-            out=out,
-            replayer=Replayer(allow_import=self.allow_import),
-            drop_last_step=self.drop_last_step,
-            videos=self.videos,
-        )
         with replacing(out) as new:
-            count = exporter.write(new, job)
-            self._check_target(out, exporter.contents)  # something may have come there meanwhile
+            count = self._write(new, run, rows, track(run.episodes(kept), len(kept)))
+            self._check_target(out)  # something may have come there meanwhile
         return count
 
-    def _check_target(self, out: Path, contents: tuple[str, ...] | None) -> None:
+    def _write(self, new: Path, run: RunIndex, rows: Array, kept: Iterable[StoredEpisode]) -> int:
+        replayer = Replayer(allow_import=self.allow_import)
+        if self.format == "monitor":
+            return monitor.write_folder(new, run, rows, kept if self.videos else (), replayer)
+        if self.format == "rollout":
+            for episode in kept:
+                rollouts.write_episode(new, episode, replayer)
+            return len(rows)
+        form = CommonForm(run.episodes(rows))
+        steps = steps_of(kept, form, replayer, drop_last_step=self.drop_last_step)
+        if self.format == "transitions":
+            return transitions.write_transitions(new, steps)
+        name = minari.dataset_id(self.out.resolve())
+        return minari.write_minari(new, name, steps, allow_import=self.allow_import)
+
+    def _check_target(self, out: Path) -> None:
         """Refuse to replace anything but an empty folder or an earlier export."""
+        contents = _CONTENTS.get(self.format)
         if re.fullmatch(r"episodes_\d+\.hdf5(\.journal|\.log)?", out.name):
             raise InputError(f"--out is {self.out}, the name of a run's file: choose another.")
         is_empty_folder = out.is_dir() and not any(out.iterdir())

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 from recorder._data.summary import UNFINISHED
 from recorder._formats.sources import (
@@ -18,7 +19,10 @@ from recorder._formats.sources import (
     natural_order,
     reading,
 )
+from recorder._replay.replay import Replayer
 from recorder._storage.run_index import RunIndex
+from recorder._storage.stored_episode import StoredEpisode
+from recorder._video.clips import VideoOptions
 
 MANIFEST_PREFIX = "openaigym.manifest."
 STATS_LISTS = ("timestamps", "episode_lengths", "episode_rewards", "episode_types")
@@ -90,23 +94,18 @@ def read(manifest: Path) -> Iterator[OldEpisode | str]:
         yield episode if length else NO_STEPS
 
 
-def log_of(run: RunIndex, rank: int, rows: Any) -> MonitorLog:
-    """Some `rows` of a run's table, all of one rank, as a monitor would have logged them."""
-    file = run.files[rank]
+def log_of(run: RunIndex, rank: int, rows: Array) -> MonitorLog:
+    """One rank's among some `rows` of a run's table, as a monitor would have logged them."""
+    file, rows = run.files[rank], rows[run.table.columns["rank"][rows] == rank]
     header = file.header
     imported = header.metadata.get("imported_from") == "monitor"
     ours = {"gym_version": header.versions.get("gymnasium"), "env_id": run.env_id()}
     kind = "e" if run.is_evaluation else "t"
-    episodes = [
-        (
-            s.end_time,
-            s.length,
-            s.score,
-            run.episode(s.id).info["type"] if imported and s.id else kind,
-        )
-        for s in run.table.summaries(rows[run.table.whole[rows]])
-        if s.reason != UNFINISHED
-    ]
+    episodes = []
+    for each in run.table.summaries(rows[run.table.whole[rows]]):
+        if each.reason != UNFINISHED:
+            own_kind = run.episode(each.id).info["type"] if imported and each.id else kind
+            episodes.append((each.end_time, each.length, each.score, own_kind))
     return MonitorLog(
         manifest=file.path,
         env_info=header.metadata["env_info"] if imported else ours,
@@ -115,7 +114,24 @@ def log_of(run: RunIndex, rank: int, rows: Any) -> MonitorLog:
     )
 
 
-def write_log(folder: Path, rank: int, log: MonitorLog, videos: Sequence[Path]) -> None:
+def write_folder(
+    folder: Path, run: RunIndex, rows: Array, filmed: Iterable[StoredEpisode], replayer: Replayer
+) -> int:
+    """Write a monitor for each rank, and videos of `filmed`. Return how many `rows` they list."""
+    folder.mkdir()
+    videos: dict[int, list[Path]] = {rank: [] for rank in run.files}
+    for episode in filmed:
+        stem = f"openaigym.video.{episode.summary.rank}.recorder.video{episode.number:06}"
+        clip = VideoOptions().write(episode, folder / f"{stem}.mp4", replayer)
+        path = clip.path.rename(folder / f"{stem}.json") if clip.is_text else clip.path
+        videos[episode.summary.rank].append(path)
+    logs = {rank: log_of(run, rank, rows) for rank in run.files}
+    for rank, log in logs.items():
+        _write_log(folder, rank, log, videos[rank])
+    return sum(len(log.episodes) for log in logs.values())
+
+
+def _write_log(folder: Path, rank: int, log: MonitorLog, videos: Sequence[Path]) -> None:
     """Write one rank's manifest and stats file, and the metadata of its `videos`."""
     lists = {name: [row[i] for row in log.episodes] for i, name in enumerate(STATS_LISTS)}
     stats = f"openaigym.episode_batch.{rank}.recorder.stats.json"
@@ -136,8 +152,3 @@ def write_log(folder: Path, rank: int, log: MonitorLog, videos: Sequence[Path]) 
         }
     for name, contents in files.items():
         (folder / name).write_text(json.dumps(contents), encoding="ascii")
-
-
-def video_name(rank: int, number: int) -> str:
-    """The stem of a kept episode's video."""
-    return f"openaigym.video.{rank}.recorder.video{number:06}"

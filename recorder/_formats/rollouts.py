@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import Array
-from recorder._base.errors import FormatError, logger
+from recorder._base.errors import FormatError, InputError, logger
 from recorder._base.files import write_atomically
 from recorder._formats.sources import NO_STEPS, OldEpisode, Source, load_json, natural_order
+from recorder._formats.steps import column_for
+from recorder._replay.replay import Replayer
+from recorder._storage.stored_episode import StoredEpisode
+from recorder._video.clips import VideoOptions
 from recorder._video.encode import read_mp4, write_mp4
 
 FPS = 30
@@ -53,12 +57,21 @@ def read(path: Path) -> Iterator[OldEpisode | str]:
         logger.warning("%s has more rewards than actions; see info['extra_rewards'].", path)
         rewards, info["extra_rewards"] = rewards[: len(actions)], rewards[len(actions) :]
     frames = (frame[None] for frame in read_mp4(path.with_suffix(".mp4")))
-    columns: dict[str, Iterable[Array]] = {
-        "frames": frames,
-        "actions": [actions],
-        "rewards": [rewards],
-    }
+    columns: dict[str, Any] = {"frames": frames, "actions": [actions], "rewards": [rewards]}
     yield OldEpisode(length=len(actions), score=score, columns=columns, info=info)
+
+
+def write_episode(folder: Path, episode: StoredEpisode, replayer: Replayer) -> None:
+    """Write a kept episode as a pair."""
+    actions, rewards = (list(episode.rows(column_for(r, episode))) for r in ("actions", "rewards"))
+    config = episode.header.metadata.get("config")
+    policy = config.get("policy") if isinstance(config, dict) else None
+    frames = VideoOptions().frames(episode, replayer)
+    if frames.is_text:
+        raise InputError(f"Episode {episode.summary.id} has text, but a rollout needs pictures.")
+    path = folder / f"episode_{episode.summary.rank}_{episode.number}.json"
+    agent = episode.info.get("agent") or policy or "unknown"
+    write_pair(path, frames.read(0, len(episode)), actions, rewards, agent)
 
 
 def write_pair(path: Path, frames: Iterable[Array], actions: Any, rewards: Any, agent: Any) -> None:

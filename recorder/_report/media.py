@@ -1,7 +1,5 @@
 """Figures and clips in the form in which a page holds them: as data URLs of a bounded size."""
 
-import base64
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,8 +9,8 @@ import numpy as np
 from recorder._base.errors import require
 from recorder._replay.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._video.clips import fps_of, frames_of
-from recorder._video.encode import plain_text, write_mp4
+from recorder._video.clips import VideoOptions, fps_of
+from recorder._video.encode import data_url, plain_text, write_mp4
 from recorder._video.images import enlarge
 
 _MOST_FRAMES, _MOST_SCREENS = 240, 8
@@ -32,8 +30,8 @@ class Media(NamedTuple):
 
 def figure(plot: Callable[[Path], None], size: int) -> Media:
     """What `plot` draws: as SVG, which stays sharp, unless that takes more than `size` bytes."""
-    sharp = _data_url(plot, "image/svg+xml", ".svg")
-    return Media(sharp if len(sharp) <= size else _data_url(plot, "image/png", ".png"))
+    sharp = data_url(plot, "image/svg+xml")
+    return Media(sharp if len(sharp) <= size else data_url(plot, "image/png"))
 
 
 def clip(episode: StoredEpisode, moment: int | None, replayer: Replayer, size: int) -> Media:
@@ -43,7 +41,7 @@ def clip(episode: StoredEpisode, moment: int | None, replayer: Replayer, size: i
         start, stop = len(episode) % stride, None  # so that the last frame is among them
     else:
         start, stop, stride = max(moment - _BEFORE, 0), moment + _AFTER, 1
-    frames = frames_of(episode, replayer, start=start, stop=stop, stride=stride)
+    frames = VideoOptions(start=start, stop=stop).frames(episode, replayer, stride=stride)
     steps = frames.span(start, stop, stride)
     items = [x if frames.is_text else _fitted(x) for x in frames.read(start, stop, stride)]
     last = min(len(episode) if moment is None else moment - start, len(items) - 1)
@@ -61,8 +59,8 @@ def clip(episode: StoredEpisode, moment: int | None, replayer: Replayer, size: i
     items += items[-1:] * round(fps)  # the end stays for a second before the clip starts again
     bitrate = int(4 * size / (len(items) / fps + 1))  # half is for base64 and the picture
     pictures = map(np.asarray, items)
-    video = _data_url(lambda to: write_mp4(to, pictures, fps, bitrate=bitrate), "video/mp4", ".mp4")
-    picture = _data_url(items[last].save, "image/jpeg", ".jpg")
+    video = data_url(lambda to: write_mp4(to, pictures, fps, bitrate=bitrate), "video/mp4")
+    picture = data_url(items[last].save, "image/jpeg")
     return Media(picture, video, remark=remark)
 
 
@@ -71,10 +69,3 @@ def _fitted(frame: Any) -> Any:
     image = require("PIL.Image", "view").fromarray(enlarge(frame, _SIDE))
     image.thumbnail((_SIDE, _SIDE))
     return image
-
-
-def _data_url(write: Callable[[Path], object], kind: str, suffix: str) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, f"media{suffix}")
-        write(path)
-        return f"data:{kind};base64,{base64.b64encode(path.read_bytes()).decode()}"

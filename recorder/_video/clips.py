@@ -57,20 +57,20 @@ class VideoOptions:
     stop: int | None = None
     """The frame before which the clip ends. The default is to go on to the end."""
 
-    def frames(self, episode: StoredEpisode, replayer: Replayer, *, text: bool = False) -> Frames:
-        """The view that these options choose. It has a frame between `start` and `stop`."""
+    def frames(
+        self, episode: StoredEpisode, replayer: Replayer, *, text: bool = False, stride: int = 1
+    ) -> Frames:
+        """The view that these options choose. It has a frame between `start` and `stop`.
+
+        `auto` is the game if that can draw `[start:stop:stride]`. `text` asks for screens of text
+        from an env that can render both those and pictures.
+        """
         start = whole_number(self.start, "start")
         stop = None if self.stop is None else whole_number(self.stop, "stop")
-        frames = frames_of(
-            episode,
-            replayer,
-            view=self.view,
-            camera=self.camera,
-            channels=self.channels,
-            text=text,
-            start=start,
-            stop=stop,
-        )
+        for name, kind in (("view", View), ("channels", Channels)):
+            if (value := getattr(self, name)) not in (choices := get_args(kind)):
+                raise InputError(f"{name} is {value!r}, expected one of {', '.join(choices)}.")
+        frames = self._view(episode, replayer, text, stride)
         if not frames.span(start, stop):
             raise InputError(
                 f"start is {start} and stop is {stop}, which leaves no frame: "
@@ -97,48 +97,31 @@ class VideoOptions:
         shown = beside_curves(episode, pictures, self.curves, first) if self.curves else pictures
         return Clip(path, write_mp4(path, shown, fps), fps, frames.view, False, frames.note)
 
+    def _view(self, episode: StoredEpisode, replayer: Replayer, text: bool, stride: int) -> Frames:
+        if self.view == "game" and self.camera is not None:
+            raise InputError(
+                f"camera is {self.camera!r}, but cameras belong to the agent's view, not game."
+            )
+        if self.view == "game":
+            return GameFrames(episode, replayer, text=text)
+        has_stored, note = bool(camera_names(episode.types)), None
+        if self.view == "auto" and self.camera is None:
+            try:
+                game = GameFrames(episode, replayer, text=text)
+                game.draw_ahead(self.start, self.stop, stride)
+                return game
+            except _REPLAY_ERRORS as error:
+                note = str(error)
+            if not has_stored:
+                raise NoFrames(f"Episode {episode.summary.id} has no stored frames. {note}")
+        if not (has_stored or find_column("observations", episode.columns)):
+            return ObservedFrames(episode, replayer, self.camera, self.channels)
+        frames = StoredFrames(episode, self.camera, self.channels)
+        frames.note = note
+        return frames
+
 
 def fps_of(episode: StoredEpisode) -> float:
     """The env's own frame rate, if the run has it."""
     fps = read_recipe(episode.recipe).fps
     return float(fps) if isinstance(fps, int | float) and 0 < fps <= 1000 else DEFAULT_FPS
-
-
-def frames_of(
-    episode: StoredEpisode,
-    replayer: Replayer,
-    *,
-    view: View = "auto",
-    camera: str | None = None,
-    channels: Channels = "auto",
-    text: bool = False,
-    start: int = 0,
-    stop: int | None = None,
-    stride: int = 1,
-) -> Frames:
-    """The frames of a view. `auto` is the game if that can draw `[start:stop:stride]`.
-
-    `text` asks for screens of text from an env that can render both those and pictures.
-    """
-    for name, value, kind in (("view", view, View), ("channels", channels, Channels)):
-        if value not in get_args(kind):
-            raise InputError(f"{name} is {value!r}, expected one of {', '.join(get_args(kind))}.")
-    if view == "game" and camera is not None:
-        raise InputError(f"camera is {camera!r}, but cameras belong to the agent's view, not game.")
-    if view == "game":
-        return GameFrames(episode, replayer, text=text)
-    has_stored, note = bool(camera_names(episode.types)), None
-    if view == "auto" and camera is None:
-        try:
-            game = GameFrames(episode, replayer, text=text)
-            game.draw_ahead(start, stop, stride)
-            return game
-        except _REPLAY_ERRORS as error:
-            note = str(error)
-        if not has_stored:
-            raise NoFrames(f"Episode {episode.summary.id} has no stored frames. {note}")
-    if not (has_stored or find_column("observations", episode.columns)):
-        return ObservedFrames(episode, replayer, camera, channels)
-    frames = StoredFrames(episode, camera, channels)
-    frames.note = note
-    return frames

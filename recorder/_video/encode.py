@@ -1,9 +1,11 @@
 """Write frames as H.264 or as an asciicast, one at a time."""
 
+import base64
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
 
@@ -44,9 +46,7 @@ def write_mp4(
         ):
             rate = Fraction(fps).limit_denominator(1001)
             stream = file.add_stream("libx264rgb" if lossless else "libx264", rate=rate)
-            stream.height, stream.width = (
-                np.add(first.shape[:2], np.sum(padding, axis=1))
-            ).tolist()
+            stream.height, stream.width = np.pad(first[..., 0], padding).shape
             if lossless:
                 stream.pix_fmt, stream.options = "rgb24", {"qp": "0", "preset": "veryfast"}
             else:
@@ -100,6 +100,14 @@ def write_asciicast(path: Path, screens: Iterable[str], fps: float) -> int:
             count += 1
         file.write(f'\n], "width": {width}, "height": {height}, "duration": {count / fps}}}\n')
     return count
+
+
+def data_url(write: Callable[[Path], object], kind: str) -> str:
+    """What `write` puts into a file of this media type, in the form in which a page holds it."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "media." + re.split("[/+]", kind)[1])
+        write(path)
+        return f"data:{kind};base64,{base64.b64encode(path.read_bytes()).decode()}"
 
 
 def plain_text(screen: str) -> str:

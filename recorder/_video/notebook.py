@@ -1,10 +1,7 @@
 """HTML for a notebook cell: an episode that plays, and a run's table. A run's text stays text."""
 
-import base64
-import tempfile
 from collections.abc import Sequence
 from html import escape
-from pathlib import Path
 
 import numpy as np
 
@@ -13,8 +10,8 @@ from recorder._base.errors import USER_ERRORS
 from recorder._replay.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries.table import SummaryTable, ending
-from recorder._video.clips import fps_of, frames_of
-from recorder._video.encode import SIDE, plain_text, write_mp4
+from recorder._video.clips import VideoOptions, fps_of
+from recorder._video.encode import SIDE, data_url, plain_text, write_mp4
 from recorder._video.images import enlarge
 
 MAX_FRAMES = 1000
@@ -34,16 +31,14 @@ def episode_html(episode: StoredEpisode, caption: str) -> str:
 
 
 def _embedded(episode: StoredEpisode) -> str:
-    frames = frames_of(episode, Replayer(), stop=MAX_FRAMES)
+    frames = VideoOptions(stop=MAX_FRAMES).frames(episode, Replayer())
     most = _MAX_SCREENS if frames.is_text else MAX_FRAMES
     items = frames.read(0, most)
     if frames.is_text:
         body = "".join(f"<pre>{escape(plain_text(screen))}</pre>" for screen in items)
     else:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "episode.mp4")
-            write_mp4(path, (enlarge(picture, SIDE) for picture in items), fps_of(episode))
-            source = f"data:video/mp4;base64,{base64.b64encode(path.read_bytes()).decode()}"
+        pictures = (enlarge(picture, SIDE) for picture in items)
+        source = data_url(lambda path: write_mp4(path, pictures, fps_of(episode)), "video/mp4")
         body = f'<video src="{source}" controls autoplay loop muted playsinline></video>'
     if len(frames) > most:
         body += _remark(f"These are the first {most:,} frames. episode.video(path) writes all.")
