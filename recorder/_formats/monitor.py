@@ -99,7 +99,7 @@ def log_of(run: RunIndex, rank: int, rows: Array) -> MonitorLog:
     file, rows = run.files[rank], rows[run.table.columns["rank"][rows] == rank]
     header = file.header
     imported = header.metadata.get("imported_from") == "monitor"
-    ours = {"gym_version": header.versions.get("gymnasium"), "env_id": run.env_id()}
+    ours = {"gym_version": header.versions.get("gymnasium"), "env_id": run.env_id(rank)}
     kind = "e" if run.is_evaluation else "t"
     episodes = []
     for each in run.table.summaries(rows[run.table.whole[rows]]):

@@ -150,9 +150,9 @@ class RunIndex:
         rows = np.array([row])
         return next(self.episodes(rows[self.table.is_kept(rows)]), None)
 
-    def env_id(self) -> str | None:
-        """The id of the first env that the run describes."""
-        header = self.first_header
+    def env_id(self, rank: int | None = None) -> str | None:
+        """The id of the first env that the run, or one of its ranks, describes."""
+        header = self.first_header if rank is None else self.files[rank].header
         env = header.lumps[0]["first_env"] if header.lumps else 0
         name = header.recipe(env, self.num_kept).get("id")
         return None if name is None else str(name)

@@ -1,6 +1,7 @@
 """gym's `load_results`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -55,5 +56,8 @@ def _logs(folder: Path) -> list[monitor.MonitorLog]:
     if not files_in(folder):
         return []
     run = open_index(folder)
-    ranks = run.table.columns["rank"]
-    return [monitor.log_of(run, rank, np.flatnonzero(ranks == rank)) for rank in run.files]
+    logs = [monitor.log_of(run, rank, np.arange(len(run.table))) for rank in run.files]
+    if len(set(map(run.env_id, run.files))) > 1 and "imported_from" not in run.metadata:
+        logger.warning("%s has several envs, but env_info names only the first.", folder)
+        return [replace(log, env_info=logs[0].env_info) for log in logs]
+    return logs

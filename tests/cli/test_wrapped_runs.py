@@ -216,6 +216,20 @@ def test_monitor_results_have_only_whole_episodes_and_know_an_evaluation(sweep, 
     assert load_results(sweep / "1" / "evaluation")["episode_types"] == ["e"] * 3
 
 
+def test_each_monitor_of_an_export_names_its_own_env(tmp_path, cli, caplog):
+    names, run = ["CartPole-v1", "Acrobot-v1"], tmp_path / "run"
+    envs = [wrap(gymnasium.make(name, max_episode_steps=3), run) for name in names]
+    for env in envs:
+        play(env, 0)
+    for env in envs:
+        env.close()
+    cli("export", run, "--format", "monitor", "--out", tmp_path / "out")
+    manifests = sorted((tmp_path / "out").glob("*.manifest.json"))
+    assert [json.loads(path.read_text())["env_info"]["env_id"] for path in manifests] == names
+    assert load_results(run)["episode_rewards"] == [3, -3]
+    assert "env_info names only the first" in caplog.text
+
+
 def test_a_typical_episode_from_beyond_a_gap_comes_with_a_warning(tmp_path, caplog):
     with wrap(Toy(), tmp_path, keep=keep_all) as env:
         for steps in [3] * 10 + [300] + [3] * 10:  # steps after an episode's end are missed
