@@ -1,6 +1,7 @@
 """Groups, attributes and growing datasets, through h5py's low-level calls: a third of the cost."""
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -124,9 +125,13 @@ def create_growing(parent: Any, path: str, dtype: str, row: tuple[int, ...], chu
     )
 
 
-def read_whole(dataset: h5py.Dataset, dtype: str) -> Array:
+def read_whole(parent: Any, path: str, dtype: str) -> Array:
     """All rows of a growing dataset, or ValueError if it claims more than the file holds."""
-    most = _DEFLATE_RATIO if dataset.compression == "gzip" else 1
-    if dataset.chunks is None or dataset.id.get_storage_size() * most < dataset.nbytes:
-        raise ValueError(f"{dataset.name[1:]} is not stored in full")
-    return np.asarray(dataset[()], dtype)
+    dataset = h5d.open(parent, path.encode())
+    options, shape = dataset.get_create_plist(), dataset.shape
+    most = dataset.get_storage_size() * (_DEFLATE_RATIO if options.get_nfilters() else 1)
+    if options.get_layout() != h5d.CHUNKED or most < math.prod(shape) * np.dtype(dtype).itemsize:
+        raise ValueError(f"{path} is not stored in full")
+    rows = np.empty(shape, dtype)
+    dataset.read(h5s.ALL, h5s.ALL, rows, mtype=hdf5_type(rows.dtype))
+    return rows

@@ -1,6 +1,5 @@
 """The attributes of a rank file: whose it is, and what made its episodes."""
 
-import functools
 import importlib.metadata
 import json
 import platform
@@ -8,6 +7,7 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,7 +55,7 @@ class Gap(NamedTuple):
         return f"{span}, {self.number:,} {self.what}: {self.cause}"
 
 
-@functools.cache
+@cache
 def library_versions() -> dict[str, str]:
     """The installed versions of all that can change an episode or its replay."""
     versions = {"python": platform.python_version()}
@@ -147,32 +147,32 @@ class Header:
     @classmethod
     def read(cls, file: h5py.File, path: Path) -> "Header":
         """Read the attributes, refusing a file that is foreign or too new."""
-        attrs = file.attrs
-        if not np.array_equal(attrs.get("format"), np.bytes_(FORMAT)):
+        if not np.array_equal(file.attrs.get("format"), np.bytes_(FORMAT)):
             raise FormatError(
                 f"{path}: this HDF5 file is not a recorder file. "
                 "If an older recorder wrote it, use `recorder import`."
             )
-        if (version := int(attrs["format_version"])) > VERSION:
+        read, optional = partial(read_attribute, file.id), partial(optional_attribute, file.id)
+        if (version := int(read("format_version"))) > VERSION:
             raise FormatError(
                 f"{path}: its format version {version} is newer than {VERSION}, "
                 "the last that this release reads. Upgrade recorder."
             )
-        keeping = json.loads(optional_attribute(file.id, "keeping", "{}"))
+        keeping = json.loads(optional("keeping", "{}"))
         return cls(
             version=version,
-            rank=int(attrs["rank"]),
-            num_envs=int(attrs["num_envs"]),
-            num_ranks=int(attrs["num_ranks"]),
-            start_time=float(attrs["start_time"]),
-            metadata=dict(json_values.loads(read_attribute(file.id, "metadata"))),
-            lumps=list(json_values.loads(read_attribute(file.id, "envs"))["lumps"]),
-            versions=dict(json_values.loads(attrs["versions"])),
+            rank=int(read("rank")),
+            num_envs=int(read("num_envs")),
+            num_ranks=int(read("num_ranks")),
+            start_time=float(read("start_time")),
+            metadata=dict(json_values.loads(read("metadata"))),
+            lumps=list(json_values.loads(read("envs"))["lumps"]),
+            versions=dict(json_values.loads(read("versions"))),
             stats=dict(keeping.get("stats", {})),
             track=list(keeping.get("track", [])),
-            job_envs=int(attrs.get("job_envs", 0)),
-            clock=optional_attribute(file.id, "clock", b"").decode(),
-            steps=int(attrs.get("steps", 0)),
-            max_size=int(attrs.get("max_size", 0)),
-            gaps=[Gap(**each) for each in json.loads(optional_attribute(file.id, "gaps", "[]"))],
+            job_envs=int(optional("job_envs", 0)),
+            clock=optional("clock", b"").decode(),
+            steps=int(optional("steps", 0)),
+            max_size=int(optional("max_size", 0)),
+            gaps=[Gap(**each) for each in json.loads(optional("gaps", "[]"))],
         )

@@ -231,3 +231,12 @@ def test_files_of_different_runs_are_not_mixed(tmp_path, caplog):
     shutil.copy(tmp_path / "b/episodes_0.hdf5", tmp_path / "b/episodes_2.hdf5")
     with pytest.raises(ValueError, match="both are rank 0"):
         open_run(tmp_path / "b")
+
+
+@pytest.mark.parametrize(("owner", "name"), [("summaries", "adler32"), ("/", "clock")])
+def test_a_number_in_the_place_of_another_attribute_is_damage(tmp_path, owner, name):
+    one_episode(tmp_path, {"rewards": [1.0]})
+    with h5py.File(tmp_path / "episodes_0.hdf5", "r+") as file:
+        file[owner].attrs[name] = 7
+    with pytest.raises(FormatError, match="damaged"):
+        open_run(tmp_path)

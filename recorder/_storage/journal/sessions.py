@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 _WAIT_SECONDS = 10.0
 _LANDMARK_BYTES = 64
-_DAMAGE = (OSError, LookupError, ValueError, TypeError, OverflowError, RuntimeError)
+_DAMAGE = (OSError, LookupError, ValueError, TypeError, AttributeError, OverflowError, RuntimeError)
 """What h5py, numpy and json raise about bytes that are not what they should be."""
 
 

@@ -20,7 +20,13 @@ from recorder._storage.file_format import (
     SUMMARY_COLUMNS,
     SUMMARY_DATASETS,
 )
-from recorder._storage.hdf5 import append_columns, append_rows, create_growing, read_whole
+from recorder._storage.hdf5 import (
+    append_columns,
+    append_rows,
+    create_growing,
+    read_attribute,
+    read_whole,
+)
 
 _CHUNK_ROWS = 256
 
@@ -102,11 +108,6 @@ def encode_summaries(summaries: Sequence[EpisodeSummary], packed: bytes) -> dict
     return rows
 
 
-def read_checksums(file: h5py.File) -> dict[str, int]:
-    """The stored checksum of each of `SUMMARY_DATASETS`."""
-    return dict(zip(SUMMARY_DATASETS, file[SUMMARIES].attrs["adler32"].tolist(), strict=True))
-
-
 def append_summaries(file: h5py.File, rows: Mapping[str, Array], num_rows: int) -> None:
     """Append what `encode_summaries` gave to the file's `num_rows`, and carry on the checksums."""
     group = h5py.h5g.open(file.id, SUMMARIES.encode())
@@ -139,11 +140,11 @@ def create_summaries(file: h5py.File) -> None:
 
 def read_summaries(file: h5py.File) -> tuple[dict[str, Array], Array, Array]:
     """The columns, room entries and reasons of a file, or ValueError if they are not as written."""
-    data = {}
-    stored = read_checksums(file)
-    for path, dtype in SUMMARY_DATASETS.items():
-        data[path] = read_whole(file[path], dtype)
-        if checksum(data[path]) != stored[path]:
+    data, group = {}, h5py.h5g.open(file.id, SUMMARIES.encode())
+    checksums = read_attribute(group, "adler32").tolist()
+    for (path, dtype), stored in zip(SUMMARY_DATASETS.items(), checksums, strict=True):
+        data[path] = read_whole(file.id, path, dtype)
+        if checksum(data[path]) != stored:
             raise ValueError(f"{path} does not match its checksum")
     columns = {name: data[f"{SUMMARIES}/{name}"] for name in SUMMARY_COLUMNS}
     number = columns["number"]
@@ -151,7 +152,7 @@ def read_summaries(file: h5py.File) -> tuple[dict[str, Array], Array, Array]:
         raise ValueError("its summary columns differ in length")
     for name, dtype in OPTIONAL_COLUMNS.items():
         columns[name] = np.broadcast_to(np.array(-1, dtype), len(number))
-        if name in file[SUMMARIES]:
+        if group.links.exists(name.encode()):
             columns[name] = _read_checked(file, f"{SUMMARIES}/{name}", dtype, len(number))
     kept = number[number != -1]
     if (
@@ -216,7 +217,8 @@ def _create_checked(file: h5py.File, path: str, earlier: Array) -> None:
 
 
 def _read_checked(file: h5py.File, path: str, dtype: str, num_rows: int) -> Array:
-    values = read_whole(file[path], dtype)
-    if values.shape != (num_rows,) or checksum(values) != file[path].attrs["adler32"]:
+    values = read_whole(file.id, path, dtype)
+    stored = read_attribute(h5py.h5d.open(file.id, path.encode()), "adler32")
+    if values.shape != (num_rows,) or checksum(values) != stored:
         raise ValueError(f"{path} does not match its checksum")
     return values

@@ -103,9 +103,9 @@ def read_tracks(file: h5py.File, num_rows: int) -> dict[str, Track]:
     has_tracks = file.id.links.exists(TRACKS.encode())
     for index in range(len(file[TRACKS]) if has_tracks else 0):
         group = file[f"{TRACKS}/{index}"]
-        text = hdf5.read_whole(group["values"], "u1")
-        firsts = hdf5.read_whole(group["firsts"], "<i8")
-        episodes = hdf5.read_whole(group["episodes"], "<i8")
+        text = hdf5.read_whole(group.id, "values", "u1")
+        firsts = hdf5.read_whole(group.id, "firsts", "<i8")
+        episodes = hdf5.read_whole(group.id, "episodes", "<i8")
         sums = [checksum(text), checksum(firsts), _weighted_sum(np.arange(len(episodes)), episodes)]
         if sums != group.attrs["checksums"].tolist():
             raise ValueError(f"{TRACKS}/{index} does not match its checksums")
