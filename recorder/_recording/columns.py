@@ -1,6 +1,5 @@
 """What both wrappers record of a step, and what they say about the env beneath them."""
 
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -19,6 +18,7 @@ from recorder._envs.recipe import Recipe
 from recorder._envs.spaces import PLAIN_TYPES, AnySpace, SpaceColumns
 from recorder._envs.start import Start
 from recorder._recording.infos import InfoColumns, whole_rooms
+from recorder._storage.json_values import exact_json
 
 ColumnMaker = Callable[[Any, Any], Mapping[str, Any]]
 """The `columns` argument: from an observation and an info to more columns."""
@@ -131,7 +131,7 @@ class WrapperColumns:
         """What a kept episode gets beside its rows. `final` is empty if it is unknown."""
         attributes = {
             "reset": start.as_json() if start else None,
-            "after_action": json.dumps(self._after_action) if self._after_action else None,
+            "after_action": exact_json(self._after_action) if self._after_action else None,
         }
         if self.stores_observations:
             leaves = {names.as_final(path): array for path, array in final.items()}

@@ -1,6 +1,5 @@
 """One kept episode in its file, read on demand."""
 
-import json
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -101,26 +100,17 @@ class StoredEpisode:
     @cached
     def reset(self) -> dict[str, Any]:
         """How the episode began, beyond its seed; empty if a wrapper noted nothing."""
-        return self.with_group(
-            lambda g: dict(json_values.loads(optional_attribute(g, "reset", "{}")))
-        )
+        return self._json("reset")
 
     @cached
     def after_action(self) -> dict[str, bool]:
         """True for each column that a wrapper's `columns` made, and False for its annotations."""
-        return self.with_group(
-            lambda g: dict(json.loads(optional_attribute(g, "after_action", "{}")))
-        )
+        return self._json("after_action")
 
     @cached
     def origin(self) -> dict[str, Any] | None:
         """For a copy, the `run`, `run_id` and `id` under which the episode was recorded."""
-
-        def read(group: Any) -> dict[str, Any] | None:
-            text = optional_attribute(group, ORIGIN)
-            return None if text is None else dict(json.loads(text))
-
-        return self.with_group(read)
+        return self._json(ORIGIN) or None
 
     def __eq__(self, other: object) -> bool:
         """Whether both are the same episode of the same file, by whatever path it was opened."""
@@ -247,6 +237,9 @@ class StoredEpisode:
     @property
     def _part(self) -> str:
         return f"episode {self.summary.id}"
+
+    def _json(self, name: str) -> dict[str, Any]:
+        return self.with_group(lambda g: dict(json_values.loads(optional_attribute(g, name, "{}"))))
 
     def _fetch(self, paths: Sequence[str], start: int, stop: int | None) -> dict[str, FetchedRows]:
         if not paths:
