@@ -18,7 +18,7 @@ from gymnasium.vector import AsyncVectorEnv
 
 from recorder import Best, RecordEnv, SeedEachEpisode, open_run
 from recorder._storage import json_values as values
-from support import Toy, keep_all
+from support import Toy, keep_all, python
 
 gymnasium.register_envs(ale_py)
 
@@ -307,3 +307,19 @@ def test_reused_arrays_inside_a_tuple_of_the_info(tmp_path):
     toy = Toy(reuse=True, info=lambda t: {"pair": (toy.array, toy.array)})
     play(RecordEnv(toy, tmp_path, info_keys=["pair"]), 1)
     assert open_run(tmp_path)[0]["infos/pair"][:, 0, 0].tolist() == [1, 2, 3]
+
+
+def test_a_fork_leaves_the_env_in_another_threads_local_alone(tmp_path):
+    """Python frees that env in the child, and does so before any hook for forks has run."""
+    code = """
+import os, sys, threading, recorder, scripted
+local, barrier = threading.local(), threading.Barrier(2)
+def act():
+    local.env = recorder.RecordEnv(scripted.Scripted(), sys.argv[1], keep=lambda summary: False)
+    scripted.play(local.env, 30), barrier.wait(), barrier.wait()
+    scripted.play(local.env, 30), local.env.close()
+threading.Thread(target=act).start(), barrier.wait()
+os.waitpid(os.fork() or os._exit(0), 0), barrier.wait()
+"""
+    assert python(code, tmp_path).stderr == ""
+    assert len(open_run(tmp_path).summaries) == 60

@@ -14,26 +14,24 @@ import signal
 import threading
 import traceback
 from types import FrameType
-from typing import Any, ClassVar
+from typing import Any
 
 import h5py  # noqa: F401  (its own fork handlers must be registered first, and so run last)
 
-_SIGNALS = tuple(
+_SIGNALS = [
     int(getattr(signal, f"SIG{name}")) for name in ("INT", "TERM", "HUP", "USR1", "USR2", "ALRM")
-)
-
-
+]
 _sigaction = ctypes.PyDLL(None).sigaction
 _Action = ctypes.c_char * 256  # room for any system's `struct sigaction`
+_outermost: list["Uninterrupted"] = []
+"""The context that holds the handlers back, if any does."""
 
 
 class Uninterrupted:
     """A context whose Python signal handlers run when it ends. Inside another, it costs nothing."""
 
-    _outermost: ClassVar["Uninterrupted | None"] = None
-
     def __enter__(self) -> None:
-        if Uninterrupted._outermost or threading.get_ident() != threading.main_thread().ident:
+        if _outermost or threading.get_ident() != threading.main_thread().ident:
             return
         self._caught: list[tuple[int, FrameType | None]] = []
         self._held: dict[int, tuple[Any, Any]] = {}
@@ -46,10 +44,10 @@ class Uninterrupted:
         except BaseException:  # a handler that is not yet held back has run
             self.restore()
             raise
-        Uninterrupted._outermost = self
+        _outermost.append(self)
 
     def __exit__(self, *exception: object) -> None:
-        if Uninterrupted._outermost is not self:
+        if self not in _outermost:
             return
         try:
             self.restore()
@@ -59,15 +57,9 @@ class Uninterrupted:
         for number, frame in self._caught:
             self._held[number][0](number, frame)
 
-    @classmethod
-    def forget(cls) -> None:
-        """In a forked child, give back the handlers that the parent was holding back."""
-        if cls._outermost:
-            cls._outermost.restore()
-
     def restore(self) -> None:
-        """Put the program's own handlers back."""
-        Uninterrupted._outermost = None
+        """Put the program's own handlers back. A forked child does so for its parent's context."""
+        _outermost.clear()
         for number, (handler, action) in self._held.items():
             _set_handler(number, handler, action)
 
@@ -115,7 +107,7 @@ class InsideHDF5(Uninterrupted):
 
 
 _hdf5_lock = threading.RLock()
-os.register_at_fork(after_in_child=Uninterrupted.forget)
+os.register_at_fork(after_in_child=lambda: _outermost[0].restore() if _outermost else None)
 os.register_at_fork(
     before=_hdf5_lock.acquire, after_in_parent=_hdf5_lock.release, after_in_child=_hdf5_lock.release
 )
