@@ -1,8 +1,8 @@
 """What a caller says about the end of an episode, and what we say about the whole of it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
-from itertools import repeat
+from dataclasses import dataclass, field, fields, make_dataclass
+from itertools import islice, repeat
 from typing import Any
 
 UNFINISHED = "unfinished"
@@ -84,28 +84,31 @@ FIELDS = tuple(each.name for each in fields(EpisodeSummary) if each.compare)
 KeepRule = Callable[[EpisodeSummary], bool | str | None]
 
 
-_SLOTS: list[tuple[str, Any, Iterable[Any]]] = [
-    (
-        each.name,
-        getattr(EpisodeSummary, each.name).__set__,
-        iter(dict, None) if each.default_factory is dict else repeat(each.default),
-    )
+new_summary: Callable[..., EpisodeSummary] = make_dataclass(
+    "new_summary",
+    [
+        (each.name, each.type, field(default=each.default, default_factory=each.default_factory))
+        for each in fields(EpisodeSummary)
+    ],
+    namespace={"__post_init__": lambda self: setattr(self, "__class__", EpisodeSummary)},
+    slots=True,
+)
+"""`EpisodeSummary(...)` in a third of the time. A frozen class is slow to fill, so this fills a
+twin that is not frozen, and then changes its class."""
+
+_DEFAULTS: dict[str, Iterable[Any]] = {
+    each.name: iter(dict, None) if each.default_factory is dict else repeat(each.default)
     for each in fields(EpisodeSummary)
-]
-"""For each field: its name, its setter, and an endless supply of its default."""
+}
+"""For each field, an endless supply of its default."""
 
 
 def make_summaries(count: int, **columns: Iterable[Any] | None) -> list[EpisodeSummary]:
-    """Many summaries, from the values of each field. `rooms` follows from `room_steps`.
-
-    Filling one field of all summaries at a time takes a quarter as long as the constructor.
-    """
+    """Many summaries, from the values of each field. `rooms` follows from `room_steps`."""
     if room_steps := columns.get("room_steps"):
         columns["rooms"] = map(frozenset, room_steps)
-    summaries = [object.__new__(EpisodeSummary) for _ in range(count)]
-    for name, set_field, default in _SLOTS:
-        any(map(set_field, summaries, columns.get(name) or default))
-    return summaries
+    values = [columns.get(name) or default for name, default in _DEFAULTS.items()]
+    return list(islice(map(new_summary, *values), count))
 
 
 def by_episode(stats: dict[str, list[float | None]]) -> list[dict[str, float]]:

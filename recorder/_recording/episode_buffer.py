@@ -22,7 +22,7 @@ from recorder._data.packing import (
 )
 from recorder._data.places import Reached, as_place
 from recorder._data.schema import ColumnType, Schema
-from recorder._data.summary import EpisodeSummary
+from recorder._data.summary import new_summary
 from recorder._envs.recipe import Recipe
 from recorder._envs.start import Start
 from recorder._recording.blocks import schema_drift
@@ -169,7 +169,7 @@ class EpisodeBuffer:
             name: stat.results(_ONLY_EPISODE)[0] for name, stat in self._stats_with_rows().items()
         }
         firsts, visits = keeper.tracker.visits_of(reached, self._tracked)
-        summary = EpisodeSummary(
+        summary = new_summary(
             rank=keeper.writer.header.rank,
             env=self.env,
             length=self.length,

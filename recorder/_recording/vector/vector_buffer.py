@@ -14,7 +14,7 @@ from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 from recorder._data.names import ROOM, Flat
 from recorder._data.packing import CHUNK_BYTES, Details, PackedEpisode, rows_that_fit
-from recorder._data.summary import EpisodeSummary
+from recorder._data.summary import new_summary
 from recorder._envs.start import Start
 from recorder._recording.blocks import schema_drift
 from recorder._recording.blocks.block import NO_ENDS, Block, Ends, no_rows
@@ -184,7 +184,7 @@ class VectorBuffer:
             self.slicer.envs[self.envs.start],
         )
         summaries = [
-            EpisodeSummary(
+            new_summary(
                 rank=rank,
                 env=first_env + env,
                 length=self._steps[env] + len(self._rows) - self._start_steps[env],

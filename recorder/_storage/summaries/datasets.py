@@ -10,7 +10,7 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._data.codecs import EMPTY_CHECKSUM, checksum
-from recorder._data.summary import EpisodeSummary
+from recorder._data.summary import EpisodeSummary, new_summary
 from recorder._storage.file_format import (
     OPTIONAL_COLUMNS,
     REASONS,
@@ -77,7 +77,7 @@ def unpack_rows(packed: bytes, rank: int, more: list[dict[str, Any]]) -> list[Ep
             :10
         ]
         job_step, job_start, cut_short = row[12:]
-        summary = EpisodeSummary(
+        summary = new_summary(
             rank=rank,
             env=env,
             length=length,
