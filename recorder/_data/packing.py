@@ -4,7 +4,7 @@ import copy
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from recorder._data.codecs import (
     text_form,
 )
 from recorder._data.names import Flat
+from recorder._data.places import Visits
 from recorder._data.schema import ColumnType, Schema
 from recorder._data.spill import Chunk, ChunkStore
 from recorder._data.summary import EpisodeSummary
@@ -74,8 +75,20 @@ class Details(NamedTuple):
     """More JSON for the episode's group, by name, such as how it began."""
 
 
-Judged = tuple[EpisodeSummary, PackedEpisode | None]
-"""A finished episode, with its data if it is kept."""
+@dataclass(slots=True)
+class Judged:
+    """The episodes that ended in one call."""
+
+    summaries: list[EpisodeSummary]
+    episodes: dict[int, PackedEpisode]
+    """The data of the kept ones, by their index among the summaries."""
+    visits: Visits
+    """How many of them reached each tracked value."""
+
+    def drop(self, index: int) -> None:
+        """Leave only the summary of an episode that the rules wanted."""
+        self.summaries[index] = replace(self.summaries[index], reason=None)
+        del self.episodes[index]
 
 
 class Packer:

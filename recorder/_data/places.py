@@ -33,6 +33,14 @@ def refuse(error: Exception, what: str, number: int) -> None:
     raise error
 
 
+def add_visits(total: dict[str, dict[Any, int]], more: Visits) -> None:
+    """Add the counts of `more` to those of `total`."""
+    for column, counts in more.items():
+        sums = total.setdefault(column, {})
+        for value, count in counts.items():
+            sums[value] = sums.get(value, 0) + count
+
+
 def as_places(path: str, rows: Array, known: Any, fault: Fault = refuse) -> tuple[Array, Any]:
     """Rows as whole numbers, booleans or text, or flat vectors of those, and which of them count.
 

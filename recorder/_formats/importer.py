@@ -17,7 +17,7 @@ from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 from recorder._data.codecs import codec_named
 from recorder._data.names import FINAL_OBSERVATION, check_name, check_storable
-from recorder._data.packing import PackedColumn, PackedEpisode, Packer, pack_array
+from recorder._data.packing import Judged, PackedColumn, PackedEpisode, Packer, pack_array
 from recorder._data.summary import EpisodeSummary
 from recorder._envs.catalog import atari_game, find_spec
 from recorder._envs.recipe import Recipe, RndRecipe
@@ -116,7 +116,7 @@ def _import_rank(
                         yield old
                         continue
                     summary = _summarise(old, steps, modified)
-                    writer.add([(replace(summary, rank=rank), _pack(old, writer))])
+                    writer.add(Judged([replace(summary, rank=rank)], {0: _pack(old, writer)}, {}))
                     if summary.env >= writer.header.num_envs:
                         writer.amend_header(num_envs=summary.env + 1)
                     if writer.kept % _COMMIT_EVERY == 0:

@@ -185,7 +185,7 @@ class EpisodeBuffer:
             firsts=firsts,
             cut_short=cut_short,
         )
-        keeper.add(judge([summary], self._pack), visits)
+        keeper.add(judge([summary], visits, self._pack))
 
     def _pack(self, _: int) -> PackedEpisode:
         details = self.columns.details(self._observation, self._start, {})

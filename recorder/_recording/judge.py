@@ -7,9 +7,13 @@ from typing import Any
 
 from recorder._base.errors import InputError, logger
 from recorder._data.packing import Judged, PackedEpisode
+from recorder._data.places import Visits
 from recorder._data.spill import ChunkLost
 from recorder._data.summary import EpisodeSummary, KeepRule, Vital
 from recorder._recording.rules import Best, FirstVisit, NonFinite, Novelty, rollback
+
+Pack = Callable[[int], PackedEpisode]
+"""From the index of a summary to the data of its episode."""
 
 WINDOW = 400
 """One warning comes if our own rules keep more than half of so many episodes in a row."""
@@ -47,29 +51,29 @@ class Judge:
         self.rules, self._on_error = rules, on_error
         self.watch = FilterWatch()
 
-    def __call__(
-        self, summaries: list[EpisodeSummary], pack: Callable[[int], PackedEpisode]
-    ) -> list[Judged]:
+    def __call__(self, summaries: list[EpisodeSummary], visits: Visits, pack: Pack) -> Judged:
         """Judge the summaries that have rows. If this raises, our rules have counted nothing."""
-        judged: list[Judged] = []
+        judged = Judged([], {}, visits)
         outer, rollback.steps = rollback.steps, []
         try:
             for at, summary in enumerate(summaries):
-                if summary.length and (answers := self.ask(summary)):
+                if not summary.length:
+                    continue
+                if answers := self.ask(summary):
                     reason = "; ".join(answer for answer in answers if isinstance(answer, str))
                     if any(isinstance(answer, Vital) for answer in answers):
                         reason = Vital(reason)
-                    judged.append((replace(summary, reason=reason or None), _packed(pack, at)))
+                    summary = replace(summary, reason=reason or None)
+                    judged.episodes[len(judged.summaries)] = _packed(pack, at)
                     self.watch.note(answers)
-                elif summary.length:
-                    judged.append((summary, None))
+                judged.summaries.append(summary)
         except BaseException:
             for function, *arguments in reversed(rollback.steps):
                 function(*arguments)
             raise
         finally:
             rollback.steps = outer
-        self.watch.count(len(judged))
+        self.watch.count(len(judged.summaries))
         return judged
 
     def ask(self, summary: EpisodeSummary) -> list[Any]:
@@ -87,7 +91,7 @@ class Judge:
         return answers
 
 
-def _packed(pack: Callable[[int], PackedEpisode], at: int) -> PackedEpisode:
+def _packed(pack: Pack, at: int) -> PackedEpisode:
     try:
         return pack(at)
     except ChunkLost:

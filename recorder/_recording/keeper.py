@@ -20,7 +20,6 @@ from recorder._base.launcher import launcher_place
 from recorder._data.codecs import codec_named
 from recorder._data.names import INFOS, under
 from recorder._data.packing import Judged
-from recorder._data.places import Visits
 from recorder._data.schema import ColumnType
 from recorder._data.summary import UNFINISHED, EpisodeSummary, KeepRule
 from recorder._envs.recipe import Recipe
@@ -242,21 +241,20 @@ class Keeper:
             self.writer.describe_lump(first_env, len(group), group[0].as_stored())
             first_env += len(group)
 
-    def add(self, judged: list[Judged], visits: Visits) -> None:
-        """Queue the finished episodes that there is room for, with their visits."""
-        if not judged:
+    def add(self, judged: Judged) -> None:
+        """Queue the finished episodes that there is room for."""
+        if not judged.summaries:
             return
-        self._last = judged[-1][0]
-        if self._failure or any(episode and episode.is_lost for _, episode in judged):
-            judged = self._within_memory(judged)
-        if judged and self.limit:
-            judged = self.limit.admit(judged)
-            self.writer.journal_bytes = self.limit.side_bytes
-            self.writer.log_bytes = min(RankWriter.log_bytes, self.limit.side_bytes)
-        if judged:
-            self.writer.add(judged, visits)
-            for summary, _ in judged if visits else ():
-                self.tracker.add(summary.firsts)
+        self._last = judged.summaries[-1]
+        if (self._failure or judged.episodes) and not self._fit_into_memory(judged):
+            return
+        if self.limit:
+            if not self.limit.admit(judged):
+                return
+            self.writer.side_bytes = self.limit.side_bytes
+        self.writer.add(judged)
+        for summary in judged.summaries if judged.visits else ():
+            self.tracker.add(summary.firsts)
 
     def store(self) -> None:
         """Make the queued episodes survive a kill, and sync if it is time."""
@@ -323,20 +321,22 @@ class Keeper:
         if (gaps := self.gaps.added_to(stored)) is not stored:
             self.writer.amend_header(gaps=gaps)
 
-    def _within_memory(self, judged: list[Judged]) -> list[Judged]:
-        """What can still wait in memory of these episodes, while the disk does not take them."""
+    def _fit_into_memory(self, judged: Judged) -> bool:
+        """Drop the episodes that cannot wait for the disk. False if not even summaries can."""
+        if not (self._failure or any(episode.is_lost for episode in judged.episodes.values())):
+            return True
         cause = self._failure or "The disk had no room for their rows while they ran."
         if self._waiting_bytes > 1.25 * WAITING_BYTES:
-            self.gaps.note(NOT_RECORDED, cause, len(judged))
-            return []
-        self._waiting_bytes += _BATCH_BYTES + sum(bytes_of(summary) for summary, _ in judged)
-        for at, (summary, episode) in enumerate(judged):
-            if episode and (episode.is_lost or self._waiting_bytes > WAITING_BYTES):
-                judged[at] = replace(summary, reason=None), None
+            self.gaps.note(NOT_RECORDED, cause, len(judged.summaries))
+            return False
+        self._waiting_bytes += _BATCH_BYTES + sum(map(bytes_of, judged.summaries))
+        for at, episode in list(judged.episodes.items()):
+            if episode.is_lost or self._waiting_bytes > WAITING_BYTES:
+                judged.drop(at)
                 self.gaps.note(SUMMARY_ONLY, cause)
-            elif episode:
+            else:
                 self._waiting_bytes += episode.nbytes
-        return judged
+        return True
 
     def _report_oddities(self) -> None:
         """Warn of the mistakes that no single call shows."""

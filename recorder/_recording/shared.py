@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,10 +17,11 @@ from typing import Any
 from recorder._base.errors import FormatError, InputError, logger
 from recorder._base.files import make_folder
 from recorder._data.names import OUTCOME
-from recorder._data.packing import Judged, PackedEpisode
+from recorder._data.packing import Judged
+from recorder._data.places import Visits
 from recorder._data.summary import UNFINISHED, EpisodeSummary, KeepRule, Vital
 from recorder._recording.gaps import Gaps
-from recorder._recording.judge import FilterWatch, Judge
+from recorder._recording.judge import FilterWatch, Judge, Pack
 from recorder._recording.keeper import Keeper, Options, Source
 from recorder._recording.outcomes import MAX_OUTCOMES, outcomes_in
 from recorder._recording.rules import OUR_RULES, Every, FirstVisit
@@ -280,24 +281,22 @@ class Seat(Judge):
         self.crashes: dict[int, dict[str, Any]] = {}
         """By the index of an env that has raised, what to add to its episode's info."""
 
-    def __call__(
-        self, summaries: list[EpisodeSummary], pack: Callable[[int], PackedEpisode]
-    ) -> list[Judged]:
+    def __call__(self, summaries: list[EpisodeSummary], visits: Visits, pack: Pack) -> Judged:
         """Judge the summaries that have rows."""
         if not any(summary.length for summary in summaries):
-            return []
+            return Judged([], {}, {})
         self.shared.listen()
         if self.shared.settings.has_outcomes and (info := self.results.last_info):
             self._add_outcomes(summaries, info)
-        judged, now = super().__call__(summaries, pack), self.shared.now()
-        for at, (summary, episode) in enumerate(judged):
+        judged, now = super().__call__(summaries, visits, pack), self.shared.now()
+        for at, summary in enumerate(judged.summaries):
             index = summary.env - self.envs.start
             object.__setattr__(summary, "job_step", now)  # `replace` takes ten times as long
             object.__setattr__(summary, "job_start", min(self.starts[index], now))
             self.keeper.env_steps[summary.env] = summary.start_step + summary.length
-            if episode and index in self.crashes:
+            if index in self.crashes and (episode := judged.episodes.get(at)):
                 info = {**(episode.info or {}), **self.crashes.pop(index)}
-                judged[at] = summary, replace(episode, info=info)
+                judged.episodes[at] = replace(episode, info=info)
         return judged
 
     def ask(self, summary: EpisodeSummary) -> list[Any]:

@@ -3,7 +3,6 @@
 import math
 import os
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -69,30 +68,27 @@ class SizeLimit:
         """What was admitted is on the disk now."""
         self._waiting, self._is_measured = 0, False
 
-    def admit(self, judged: list[Judged]) -> list[Judged]:
-        """The episodes of one call, with less data or none if room is short."""
-        if not self._is_measured or any(episode for _, episode in judged):
+    def admit(self, judged: Judged) -> bool:
+        """Drop the episodes that there is no room for. False if not even their summaries fit."""
+        if judged.episodes or not self._is_measured:
             self._measure()
-        summary_bytes = sum(bytes_of(summary) for summary, _ in judged)
+        summary_bytes = sum(map(bytes_of, judged.summaries))
         if self._used + self._waiting + summary_bytes > self._room:
-            self._gaps.note(NOT_RECORDED, _FULL, len(judged))
-            return []
+            self._gaps.note(NOT_RECORDED, _FULL, len(judged.summaries))
+            return False
         self._waiting += summary_bytes
         if 2 * (used := self._used + self._waiting) > self.size:
-            steps = sum(summary.length for summary, _ in judged)
+            steps = sum(summary.length for summary in judged.summaries)
             share = steps / max(self._gaps.clock(), steps)
             self._credit += max(_ORDINARY * self._room - used, 0) * _PACE * share
-        return [
-            (summary, episode)
-            if self._fits(summary, episode.nbytes if episode else 0)
-            else (replace(summary, reason=None), None)
-            for summary, episode in judged
-        ]
+        for at, summary in enumerate(judged.summaries):
+            is_vital = self.is_vital(summary)
+            if at in judged.episodes and not self._fits(judged.episodes[at].nbytes, is_vital):
+                judged.drop(at)
+        return True
 
-    def _fits(self, summary: EpisodeSummary, size: int) -> bool:
-        is_vital, used = self.is_vital(summary), self._used + self._waiting
-        if not size:
-            return True
+    def _fits(self, size: int, is_vital: bool) -> bool:
+        used = self._used + self._waiting
         fits = used + size <= (_VITAL if is_vital else _ORDINARY) * self._room
         if fits and not is_vital and 2 * used > self.size:
             fits = self._credit > self._deposit * size

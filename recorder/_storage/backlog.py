@@ -1,7 +1,5 @@
 """The finished episodes of a rank that are not yet safely on the disk."""
 
-import itertools
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,7 +8,7 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._data.packing import Judged, PackedEpisode
-from recorder._data.places import Visits
+from recorder._data.places import add_visits
 from recorder._data.summary import EpisodeSummary
 from recorder._storage.file_format import REASONS, ROOM_ENTRIES, SUMMARIES
 from recorder._storage.header import Header
@@ -22,19 +20,11 @@ _BATCH_SUMMARIES = 256
 """So many summaries wait as objects at most. As arrays they take a sixth of the memory."""
 
 
-class Kept(NamedTuple):
-    """A kept episode, with its number in the file."""
-
-    number: int
-    summary: EpisodeSummary
-    episode: PackedEpisode
-
-
 class Batch(NamedTuple):
     """Episodes that go into the file together."""
 
     size: int
-    kept: list[Kept]
+    kept: list[tuple[EpisodeSummary, PackedEpisode]]
     rows: dict[str, Array]
     """What to append to each dataset of the summaries."""
     stats: dict[str, Array]
@@ -61,38 +51,35 @@ class Backlog:
             for column, track in earlier.tracks.items()
         }
         """For each tracked column, in the order of the file, the place of each value in it."""
-        self._open_visits: list[Visits] = []
         self._batches: dict[int, Batch] = {}
         """By the number of summaries before each."""
-        self._open: list[Judged] = []
-        """The episodes that are in no batch yet."""
-        self._open_rows: list[bytes] = []
+        self._open_batch()
 
-    def add(self, judged: Sequence[Judged], visits: Visits) -> bytes:
+    def add(self, judged: Judged) -> bytes:
         """Queue episodes, and return what `pack_rows` gives for them."""
-        if len(self._open) >= _BATCH_SUMMARIES:
+        if len(self._detailed) >= _BATCH_SUMMARIES:
             self.close_batch()
-        count = itertools.count(self.kept)
-        numbers = [next(count) if episode else -1 for _, episode in judged]
-        rows = pack_rows([summary for summary, _ in judged], numbers)
-        self._open += judged
-        self._open_rows.append(rows)
-        self._open_visits += [visits] if visits else []
-        self.total, self.kept = self.total + len(judged), next(count)
+        rows, first = pack_rows(judged.summaries), self.total - self._start
+        for at, summary in enumerate(judged.summaries, first):
+            if summary.room_steps or summary.stats or summary.firsts:
+                self._detailed[at] = summary
+        for at, episode in judged.episodes.items():
+            self._kept[first + at] = judged.summaries[at], episode
+        if judged.visits:
+            add_visits(self._visits, judged.visits)
+        self._rows += rows
+        self.total, self.kept = self.total + len(judged.summaries), self.kept + len(judged.episodes)
         return rows
 
     def close_batch(self) -> None:
         """Turn the episodes that are in no batch into one."""
-        if not self._open:
-            return
-        summaries = [summary for summary, _ in self._open]
-        whole = [(summary, episode) for summary, episode in self._open if episode]
-        kept = [Kept(number, *each) for number, each in enumerate(whole, self.kept - len(whole))]
-        start = self.total - len(summaries)
-        rows = encode_summaries(summaries, b"".join(self._open_rows))
-        stats, tracks = encode_stats(summaries, self.stats), self._track_updates(summaries, start)
-        self._batches[start] = Batch(len(summaries), kept, rows, stats, tracks)
-        self._open, self._open_rows, self._open_visits = [], [], []
+        if size := self.total - self._start:
+            kept, detailed = list(self._kept.values()), self._detailed
+            rows = encode_summaries(self._rows, detailed.values(), (each for each, _ in kept))
+            rows[f"{SUMMARIES}/number"][list(self._kept)] = range(self.kept - len(kept), self.kept)
+            stats = encode_stats(size, detailed, self.stats)
+            self._batches[self._start] = Batch(size, kept, rows, stats, self._track_updates())
+            self._open_batch()
 
     def batches(self, start: int) -> Iterator[Batch]:
         """The batches that follow the file's first `start` summaries."""
@@ -104,16 +91,19 @@ class Backlog:
         """Forget the batches within the first `count` summaries, which are safe."""
         self._batches = {start: each for start, each in self._batches.items() if start >= count}
 
-    def _track_updates(self, summaries: list[EpisodeSummary], start: int) -> dict[str, TrackUpdate]:
+    def _open_batch(self) -> None:
+        self._start, self._rows = self.total, bytearray()
+        self._kept: dict[int, tuple[EpisodeSummary, PackedEpisode]] = {}
+        self._detailed: dict[int, EpisodeSummary] = {}
+        """By their place in the batch, the summaries that have more than their packed row."""
+        self._visits: dict[str, dict[Any, int]] = {}
+
+    def _track_updates(self) -> dict[str, TrackUpdate]:
         """Give the new values their places. Doing that twice, after a failure, does no harm."""
-        visits = defaultdict[str, Counter[Any]](Counter)
-        for of_one_call in self._open_visits:
-            for column, counts in of_one_call.items():
-                visits[column].update(counts)
-        discoverers = [(row, s.firsts) for row, s in enumerate(summaries, start) if s.firsts]
-        updates = {}
+        discoverers = [(self._start + at, s.firsts) for at, s in self._detailed.items() if s.firsts]
+        visits, updates = self._visits, {}
         for column in dict.fromkeys([*(c for _, firsts in discoverers for c in firsts), *visits]):
-            counts = visits[column]
+            counts = visits.get(column, {})
             numbers = self.numbers.setdefault(column, {})
             new = {
                 value: (row, step)

@@ -93,7 +93,7 @@ class Peers:
             first_row = max(record.first_row, ~record.first_row)
             if self._hear and first_row >= peer.rows:
                 peer.rows = first_row + len(record.rows) // ROW.itemsize
-                for summary in record.episodes(header.rank)[0]:
+                for summary in record.episodes(header.rank).summaries:
                     self.latest = max(self.latest, summary.job_step or 0)
                     self._hear(summary)
         self._hearing += time.monotonic() - started

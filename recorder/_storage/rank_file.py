@@ -1,6 +1,5 @@
 """One rank's file as of one commit: its header and its summaries."""
 
-from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +9,8 @@ import h5py
 
 from recorder._base.files import fingerprint
 from recorder._data.packing import Judged
-from recorder._data.places import Visits
+from recorder._data.places import add_visits
+from recorder._data.summary import EpisodeSummary
 from recorder._storage.backlog import Backlog, extended
 from recorder._storage.file_format import journal_path, log_path
 from recorder._storage.header import Header
@@ -46,17 +46,16 @@ class RankFile:
         header = Header.read(file, path)
         return cls(path.absolute(), header, SummaryTable.read(file, header), leftover)
 
-    def logged(self, log: bytes) -> tuple[list[Judged], Visits]:
-        """The episodes of the file's log from where the table ends, and the values they reached."""
-        judged: list[Judged] = []
-        visits = defaultdict[str, Counter[Any]](Counter)
+    def logged(self, log: bytes) -> Judged:
+        """The episodes of the file's log, from where the table ends."""
+        summaries: list[EpisodeSummary] = []
+        visits: dict[str, dict[Any, int]] = {}
         for record, _ in read_records(log, self.header):
-            if record.first_row == len(self.table) + len(judged):
-                summaries, reached = record.episodes(self.header.rank)
-                judged += [(summary, None) for summary in summaries]
-                for column, counts in reached.items():
-                    visits[column].update(counts)
-        return judged, visits
+            if record.first_row == len(self.table) + len(summaries):
+                call = record.episodes(self.header.rank)
+                summaries += call.summaries
+                add_visits(visits, call.visits)
+        return Judged(summaries, {}, visits)
 
     def with_log(self, log: bytes) -> "RankFile":
         """This file with the summaries and the steps that its log adds."""
@@ -64,10 +63,9 @@ class RankFile:
         if header.clock:
             steps = [record.steps for record, _ in read_records(log, header)]
             header = replace(header, steps=max([header.steps, *steps]))
-        judged, visits = self.logged(log)
-        if judged:
+        if (judged := self.logged(log)).summaries:
             backlog = Backlog(table, list(header.stats))
-            backlog.add(judged, visits)
+            backlog.add(judged)
             backlog.close_batch()
             table = extended(table, next(backlog.batches(len(table))), header)
             header = replace(

@@ -5,7 +5,6 @@ import functools
 import io
 import itertools
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,6 @@ from recorder._base.arrays import joined
 from recorder._base.errors import InputError, logger
 from recorder._base.files import make_folder, sync_path, with_filename
 from recorder._data.packing import Judged
-from recorder._data.places import Visits
 from recorder._data.spill import ChunkStore
 from recorder._data.summary import Vital
 from recorder._storage.backlog import Backlog, Batch
@@ -69,8 +67,8 @@ class RankWriter:
     """What the file held when this writer opened it."""
     log_bytes = 2**22
     """A log that has grown past this is emptied by a commit."""
-    journal_bytes = sys.maxsize
-    """A journal that has grown past this is synced and applied, whatever that costs."""
+    side_bytes = sys.maxsize
+    """Past this size, the log is emptied too, and the journal is applied whatever that costs."""
 
     def __init__(
         self,
@@ -106,7 +104,8 @@ class RankWriter:
             self.header = self._resumed(header)
             self._backlog = Backlog(self.earlier.table, list(self.header.stats))
             self._log = LogWriter(self.header)
-            self._must_commit = self.header is not self.earlier.header
+            self.needs_commit = self.header is not self.earlier.header
+            """Whether something waits that the log cannot take, such as a kept episode."""
             self.steps = self._logged_steps = self.header.steps
             """With a clock, the steps that the envs of this file have taken."""
             self._take_over_log()
@@ -124,11 +123,6 @@ class RankWriter:
     def kept(self) -> int:
         """How many of `total` are kept."""
         return self._backlog.kept
-
-    @property
-    def needs_commit(self) -> bool:
-        """Whether something waits that the log cannot take, such as a kept episode."""
-        return self.kept > self._file.note.kept or self._must_commit
 
     def describe_lump(self, first_env: int, num_envs: int, recipe: dict[str, Any]) -> None:
         """Say, with the next commit, what plays in these envs from now on."""
@@ -150,30 +144,27 @@ class RankWriter:
         """Change fields of the header with the next commit."""
         self.header = replace(self.header, **changes)
         if "stats" in changes:  # a reader of the log takes their names from the header
-            self._backlog.stats, self._must_commit = list(self.header.stats), True
+            self._backlog.stats, self.needs_commit = list(self.header.stats), True
 
-    def add(self, judged: Sequence[Judged], visits: Visits | None = None) -> None:
-        """Queue finished episodes. An info is encoded now, since its owner may change it.
-
-        `visits` adds to the counts of values that are in these or in earlier `firsts`.
-        """
-        judged, first_row, visits = list(judged), self.total, visits or {}
-        for row, (summary, episode) in enumerate(judged):
-            if episode and not isinstance(episode.info, str):
+    def add(self, judged: Judged) -> None:
+        """Queue finished episodes. An info is encoded now, since its owner may change it."""
+        for at, episode in judged.episodes.items():
+            self.needs_commit = True
+            if not isinstance(episode.info, str):
                 info = self._encoder.dumps(episode.info, "info")
-                judged[row] = summary, replace(episode, info=info)
-        rows = self._backlog.add(judged, visits)
-        self._log.waiting.append((first_row, rows, [summary for summary, _ in judged], visits))
+                judged.episodes[at] = replace(episode, info=info)
+        self._log.waiting.append((self._backlog.total, self._backlog.add(judged), judged))
 
     def log(self) -> None:
         """Make the queued summaries survive a kill, at the cost of one write if that will do."""
-        if self.steps != self._logged_steps and not self._log.waiting:
-            self._log.waiting.append((self.total, b"", [], {}))
         if not self._log.waiting:
-            return
+            if self.steps == self._logged_steps:
+                return
+            self._log.waiting.append((self.total, b"", Judged([], {}, {})))
         try:
             self._log.write(self._log_path, self.steps)
-            self._logged_steps, self._must_commit = self.steps, self._log.size > self.log_bytes
+            self._logged_steps = self.steps
+            self.needs_commit |= self._log.size > min(self.log_bytes, self.side_bytes)
         except OSError as error:
             if is_from_handler(error):  # such as a TimeoutError
                 raise
@@ -187,7 +178,7 @@ class RankWriter:
         """
         with Uninterrupted():
             self._backlog.close_batch()
-            unlogged, self._log.waiting, self._must_commit = self._log.waiting, [], True
+            unlogged, self._log.waiting, self.needs_commit = self._log.waiting, [], True
             if self.header.clock and unlogged:
                 self._give_notice(unlogged)
         if self.steps != self.header.steps:
@@ -200,17 +191,21 @@ class RankWriter:
                 self.sync_if_due()  # earlier commits must not wait for as long as the disk is full
                 raise
             self._limit = limit and 2 * limit
-        self._limit, self._must_commit = None, False
+        self._limit, self.needs_commit = None, False
         if self.header.clock:  # the other processes of the run follow the log
             self._log.waiting = unlogged
-        if not self.header.clock or self._log.size > self.log_bytes:
+        if not self.header.clock or self._log.size > min(self.log_bytes, self.side_bytes):
             self._log.size = 0
 
     def sync_if_due(self) -> None:
         """Make the commits survive power loss and show to plain h5py, if it is time."""
-        is_urgent = self._always_sync or self._file.journal_bytes > self.journal_bytes
-        if not self._file.is_synced and (is_urgent or self._pace.is_due()):
-            self._file.sync()
+        if self._file.is_synced:
+            return
+        if self._always_sync or self._file.journal_bytes > self.side_bytes or self._pace.is_due():
+            try:
+                self._file.sync()
+            finally:  # a sync may find that commits have been cut off the file
+                self.needs_commit |= self._file.note.kept < self.kept
             self._pace.note_sync(self._file.sync_seconds)
             self._backlog.release(self._file.safe_note.total)
 
@@ -245,7 +240,7 @@ class RankWriter:
 
         A kill may void the notice, so it never tells of a first visit or a record.
         """
-        told = (summary for _, _, summaries, _ in records for summary in summaries)
+        told = (summary for *_, judged in records for summary in judged.summaries)
         if not any(s.firsts or s.rooms or isinstance(s.reason, Vital) for s in told):
             self._log.waiting = [(~record[0], *record[1:]) for record in records]
             with suppress(OSError):
@@ -256,7 +251,7 @@ class RankWriter:
         path = log_path(self._file.path)
         if path.exists():
             log = path.read_bytes()
-            self._backlog.add(*self.earlier.logged(log))
+            self._backlog.add(self.earlier.logged(log))
             self.earlier = self.earlier.with_log(log)
             self.steps = self.earlier.header.steps
             self.amend_header(num_envs=max(self.header.num_envs, self.earlier.header.num_envs))
@@ -272,7 +267,7 @@ class RankWriter:
         total, kept = stored.total, stored.kept
         batches = list(itertools.islice(self._backlog.batches(total), limit))
         for batch in batches:
-            for number, summary, episode in batch.kept:
+            for number, (summary, episode) in enumerate(batch.kept, kept):
                 write_group(file.id, number, summary, episode)
             total, kept = total + batch.size, kept + len(batch.kept)
         if batches:

@@ -67,7 +67,7 @@ class Slicer:
 
         with Uninterrupted():
             if judge:
-                self.keeper.add(judge(totals.ended, pack), totals.visits)
+                self.keeper.add(judge(totals.ended, totals.visits, pack))
             self._is_half_applied = True
             self._rows.advance(block, valid, ends)
             totals.apply_moves()

@@ -204,7 +204,7 @@ class VectorBuffer:
             env, length = step.ended[at], summaries[at].length
             return self.slicer.pack_running(self.envs, env, length, self._details(env, step.finals))
 
-        self.slicer.keeper.add(judge(summaries, pack), {})
+        self.slicer.keeper.add(judge(summaries, {}, pack))
         for env, summary in zip(step.ended, summaries, strict=True):
             self._ends.append((env, len(self._rows)))
             self._scores[env], self._start_steps[env] = 0.0, summary.start_step + summary.length

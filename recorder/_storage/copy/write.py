@@ -11,6 +11,7 @@ from pathlib import Path
 import h5py
 
 from recorder._base.files import replacing
+from recorder._data.packing import Judged
 from recorder._data.places import Visits
 from recorder._data.summary import EpisodeSummary
 from recorder._storage.copy.repack import repack
@@ -115,9 +116,9 @@ def write_rank(
                 for column, values in summary.firsts.items()
             }
             if episode is None:
-                writer.add([(replace(summary, id=None, reason=None), None)], visits)
+                writer.add(Judged([replace(summary, id=None, reason=None)], {}, visits))
             else:
-                writer.add([(summary, repack(episode, writer.store, drop))], visits)
+                writer.add(Judged([summary], {0: repack(episode, writer.store, drop)}, visits))
                 old_numbers.append(episode.number)
             ends_batch = episode is not None and writer.kept % _BATCH_EPISODES == 0
             if ends_batch or writer.total % _BATCH_SUMMARIES == 0:

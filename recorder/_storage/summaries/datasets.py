@@ -44,11 +44,11 @@ UNKNOWN: float = np.array(_UNKNOWN_BITS, np.uint64).view(float).item()
 """A NaN that no computation gives. It stands where an episode lacks the stat."""
 
 
-def pack_rows(summaries: Sequence[EpisodeSummary], numbers: Iterable[int]) -> bytes:
-    """A `ROW` for each summary. A dropped episode has number -1."""
+def pack_rows(summaries: Sequence[EpisodeSummary]) -> bytes:
+    """A `ROW` for each summary, with the number of a dropped episode."""
     rows = [
         _ROW.pack(
-            number,
+            -1,
             s.env,
             s.length,
             s.score,
@@ -64,7 +64,7 @@ def pack_rows(summaries: Sequence[EpisodeSummary], numbers: Iterable[int]) -> by
             -1 if s.job_start is None else s.job_start,
             _STORED[s.cut_short],
         )
-        for s, number in zip(summaries, numbers, strict=True)
+        for s in summaries
     ]
     return b"".join(rows)
 
@@ -97,13 +97,15 @@ def unpack_rows(packed: bytes, rank: int, more: list[dict[str, Any]]) -> list[Ep
     return summaries
 
 
-def encode_summaries(summaries: Sequence[EpisodeSummary], packed: bytes) -> dict[str, Array]:
-    """The rows to append to each dataset. `packed` is what `pack_rows` gave for the summaries."""
+def encode_summaries(
+    packed: bytearray, with_rooms: Iterable[EpisodeSummary], kept: Iterable[EpisodeSummary]
+) -> dict[str, Array]:
+    """The rows to append to each dataset, from what `pack_rows` gave and what that leaves out."""
     fixed = np.frombuffer(packed, ROW)
     rows = {f"{SUMMARIES}/{name}": fixed[name].copy() for name in ROW.names or ()}
-    entries = [entry for s in summaries if s.room_steps for entry in sorted(s.room_steps.items())]
+    entries = [entry for s in with_rooms for entry in sorted(s.room_steps.items())]
     rows[ROOM_ENTRIES] = np.array(entries, SUMMARY_DATASETS[ROOM_ENTRIES]).reshape(-1, 2)
-    reasons = "".join([s.reason for s in summaries if s.reason])
+    reasons = "".join(s.reason or "" for s in kept)
     rows[REASONS] = np.frombuffer(reasons.encode(errors="replace"), np.uint8)
     return rows
 
@@ -171,11 +173,14 @@ def is_unknown(values: Array) -> Array:
     return np.asarray(values.view(np.uint64) == _UNKNOWN_BITS)
 
 
-def encode_stats(summaries: Sequence[EpisodeSummary], names: Iterable[str]) -> dict[str, Array]:
-    """A column for each of the named stats."""
-    return {
-        name: np.array([s.stats.get(name, UNKNOWN) for s in summaries], "<f8") for name in names
-    }
+def encode_stats(
+    size: int, summaries: Mapping[int, EpisodeSummary], names: Iterable[str]
+) -> dict[str, Array]:
+    """A column of `size` rows for each of the named stats. `summaries` has some rows by index."""
+    columns = {name: np.full(size, UNKNOWN, "<f8") for name in names}
+    for name, column in columns.items():
+        column[list(summaries)] = [s.stats.get(name, UNKNOWN) for s in summaries.values()]
+    return columns
 
 
 def join_stats(parts: Sequence[tuple[int, Mapping[str, Array]]]) -> dict[str, Array]:

@@ -7,7 +7,7 @@ costs no commit. Other processes of the run read it to share one filter and one 
 import json
 import os
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -15,8 +15,8 @@ from typing import Any, ClassVar, NamedTuple
 from isal import isal_zlib
 
 from recorder._base.files import write_at
+from recorder._data.packing import Judged
 from recorder._data.places import Visits
-from recorder._data.summary import EpisodeSummary
 from recorder._storage.header import Header
 from recorder._storage.summaries.datasets import ROW, unpack_rows
 from recorder._storage.summaries.tracks import as_values
@@ -25,8 +25,8 @@ _CHECKSUM = struct.Struct("<I")
 _COUNTS = struct.Struct("<IIqq")
 """The rows and the bytes of JSON that follow, the rows of the file before them, and its steps."""
 HEAD_BYTES = _CHECKSUM.size + _COUNTS.size
-Waiting = tuple[int, bytes, Sequence[EpisodeSummary], Visits]
-"""One call: the rows of the file before it, its packed rows, its summaries and its visits."""
+Waiting = tuple[int, bytes, Judged]
+"""One call: the rows of the file before it, its packed rows, and its episodes."""
 
 
 class Record(NamedTuple):
@@ -39,14 +39,14 @@ class Record(NamedTuple):
     text: bytes
     """JSON of the rooms, stats, first visits and visit counts. It is empty if there are none."""
 
-    def episodes(self, rank: int) -> tuple[list[EpisodeSummary], Visits]:
-        """The summaries, all as dropped ones, and how many of them reached each tracked value."""
+    def episodes(self, rank: int) -> Judged:
+        """The episodes, all as dropped ones."""
         more, visits = json.loads(self.text) if self.text else (None, {})
         fields = [
             {"room_steps": dict(rooms), "stats": stats, "firsts": _from_json(firsts)}
             for rooms, stats, firsts in more or ()
         ]
-        return unpack_rows(self.rows, rank, fields), _from_json(visits)
+        return Judged(unpack_rows(self.rows, rank, fields), {}, _from_json(visits))
 
 
 def read_records(data: bytes, header: Header) -> Iterator[tuple[Record, int]]:
@@ -78,12 +78,9 @@ class LogWriter:
     def write(self, find_path: Callable[[], Path], steps: int) -> None:
         """Append the waiting records. If this fails, they are gone from the log for good."""
         waiting, self.waiting, parts = self.waiting, [], []
-        for first_row, rows, summaries, visits in waiting:
-            text = b""
-            if visits or any(s.room_steps or s.stats or s.firsts for s in summaries):
-                more = [([*s.room_steps.items()], s.stats, _to_json(s.firsts)) for s in summaries]
-                text = json.dumps([more, _to_json(visits)]).encode()
-            body = _COUNTS.pack(len(summaries), len(text), first_row, steps) + rows + text
+        for first_row, rows, judged in waiting:
+            text = _as_text(judged)
+            body = _COUNTS.pack(len(judged.summaries), len(text), first_row, steps) + rows + text
             parts += [_CHECKSUM.pack(isal_zlib.crc32(body, self._seed)), body]
         data = b"".join(parts)
         if not self.size:
@@ -110,6 +107,16 @@ class LogWriter:
 def _seed(header: Header) -> int:
     """Where the checksums start, so that the log of an earlier file of this name is void."""
     return isal_zlib.crc32(struct.pack("<d", header.start_time))
+
+
+def _as_text(judged: Judged) -> bytes:
+    """The `text` of a record."""
+    summaries, visits = judged.summaries, judged.visits
+    for each in summaries:
+        if visits or each.room_steps or each.stats or each.firsts:
+            more = [([*s.room_steps.items()], s.stats, _to_json(s.firsts)) for s in summaries]
+            return json.dumps([more, _to_json(visits)]).encode()
+    return b""
 
 
 def _to_json(columns: Visits) -> dict[str, Any]:
