@@ -53,6 +53,8 @@ class SizeLimit:
         self._deposit = rank * 0.618 % 1
         """The part of an episode that must be earned first. Ranks differ, so they take turns."""
         self._is_measured = False
+        self._full_at = -math.inf
+        """The room that was used up. Only more room ends the stop, or it would come in bursts."""
         self._best, self._broken, self._rooms = Best(10), NonFinite(), set[int]()
         self.is_first: KeepRule = FirstVisit()
         """`wrap` puts a rule here that knows the first visits of the other processes too."""
@@ -74,6 +76,8 @@ class SizeLimit:
             self._measure()
         summary_bytes = sum(map(bytes_of, judged.summaries))
         if self._used + self._waiting + summary_bytes > self._room:
+            self._full_at = self._room
+        if self._room <= self._full_at:
             self._gaps.note(NOT_RECORDED, _FULL, len(judged.summaries))
             return False
         self._waiting += summary_bytes

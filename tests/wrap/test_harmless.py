@@ -290,3 +290,16 @@ def test_one_odd_value_of_columns_costs_one_value(tmp_path, odd):
     (episode,) = open_run(tmp_path)
     assert (len(episode), episode.summary.stats) == (3000, {"sum": 3000})
     assert np.flatnonzero(~episode["_place"]).tolist() == [4]
+
+
+def test_a_run_that_has_stopped_does_not_go_on_in_bursts(tmp_path, monkeypatch):
+    """The folder shrinks whenever the log is emptied."""
+    monkeypatch.setattr(keeper, "SUMMARY_SECONDS", np.inf)
+    envs = SyncVectorEnv([lambda: Toy(1)] * 30, autoreset_mode=AutoresetMode.SAME_STEP)
+    envs = wrap(envs, tmp_path, max_size=1e6, keep=lambda summary: False)
+    envs.reset()
+    for _ in range(900):
+        envs.step(np.zeros(30, int))
+    envs.close()
+    steps = np.unique(open_run(tmp_path).table()["job_step"])
+    assert (set(np.diff(steps)), 300 < len(steps) < 900) == ({30}, True)
