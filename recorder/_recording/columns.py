@@ -101,6 +101,15 @@ class WrapperColumns:
         digests = (self._digest(row_of(observations, env)) for env in range(envs))
         return {names.OBSERVATION_DIGEST: np.fromiter(digests, np.uint32, envs)}
 
+    def optional(self, observation: Any, info: Any) -> dict[str, Array]:
+        """The columns of a single env's step from its info, from `columns` and from `annotate`."""
+        row = self.infos.pick_row(info) if info else {}
+        if self.maker:
+            row |= self.made(observation, info)
+        if self.annotations:
+            row, self.annotations = row | self.annotations, {}
+        return row
+
     def made(self, observation: Any, info: Any, envs: int | None = None) -> dict[str, Array]:
         """What the user's `columns` function makes of a step, checked and copied."""
         try:

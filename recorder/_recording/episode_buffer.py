@@ -64,7 +64,7 @@ class EpisodeBuffer:
         self._spoiled: set[str] = set()
         """The optional columns that have changed between text and numbers in this episode."""
         self._is_plain = False
-        """Whether a step that is as its spaces declare needs no check."""
+        """Whether a float reward, and values that are as their spaces declare, need no check."""
         self._most_rows, self._warn = 1, WarnOnce()
         self._blank_stats = {n: RunningStat.blank(s.how, 1) for n, s in keeper.stats.items()}
         self.begin({}, Start())
@@ -97,12 +97,19 @@ class EpisodeBuffer:
         columns = self.columns
         following = columns.observations.copy(observation)
         is_usual = columns.observations.is_as_declared and columns.actions.is_as_declared
-        has_more = columns.annotations or (info and not columns.infos.paths.keys().isdisjoint(info))
-        if is_usual and self._is_plain and isinstance(reward, float) and not has_more:
-            self._rows.append({**self._observation, **action, "rewards": reward})
+        if is_usual and self._is_plain and isinstance(reward, float):
+            row = {**self._observation, **action, "rewards": reward}
             score = self._score + float(reward)
+            if info or columns.maker or columns.annotations or self._places:
+                self._add_more(row, columns.optional(observation, info))
         else:
-            score = self._add_checked(action, observation, reward, info)
+            row = {}
+            required = columns.stored(self._observation) | action
+            required["rewards"] = to_array(reward).copy()
+            self._add_more(row, required | columns.optional(observation, info))
+            rewards = map(float, row["rewards"].ravel().tolist())
+            score = functools.reduce(operator.add, rewards, self._score)
+        self._rows.append(row)
         # No signal handler runs within one assignment, and only this makes the row count.
         self._observation, self._score, self.length = following, score, self.length + 1
         if len(self._rows) >= self._most_rows:
@@ -126,48 +133,34 @@ class EpisodeBuffer:
         """End the running episode, as neither terminated nor truncated."""
         self.end(judge, terminated=False, truncated=False, cut_short=True)
 
-    def _add_checked(self, action: Row, observation: Any, reward: Any, info: Any) -> float:
-        """Add a row that may have other columns or types than the last. Return the new score."""
-        columns, types = self.columns, self._types
-        row: Row = columns.stored(self._observation) | action
-        row["rewards"] = np.float64(reward) if type(reward) is float else to_array(reward).copy()
-        if info:
-            columns.infos.pick_row(info, row)
-        if columns.maker:
-            row |= columns.made(observation, info)
-        if columns.annotations:
-            row, columns.annotations = row | columns.annotations, {}
-        for path, array in row.items():
-            if types.get(path) != (array.dtype, array.shape) or self._spoiled:
+    def _add_more(self, row: Row, more: Row) -> None:
+        """Add columns that may have other types than before to a row, and note its places."""
+        row |= more
+        for path, array in more.items():
+            if self._types.get(path) != (array.dtype, array.shape) or self._spoiled:
                 self._admit(row)
                 break
         try:
-            fault = self.keeper.gaps.fault
-            places = [(p, as_place(p, row[p], fault)) for p in self._places if p in row]
+            for path in self._places:
+                place = as_place(path, row[path], self.keeper.gaps.fault) if path in row else None
+                if place is not None:
+                    self._reached[path].setdefault(place, self._start_step + self.length)
         except InputError as error:
             raise InputError(f"At step {self.length}, {error}") from None
-        self._rows.append(row)
-        for path, place in places:
-            if place is not None:
-                self._reached[path].setdefault(place, self._start_step + self.length)
-        if type(reward) is float:
-            return self._score + reward
-        return float(functools.reduce(operator.add, row["rewards"].ravel().tolist(), self._score))
 
     def _judge(self, judge: Judge, terminated: bool, truncated: bool, cut_short: bool) -> None:
         keeper, start, reached = self.keeper, self._start, self._reached
-        if self._packed + len(self._rows) > self.length:  # an error cut the last `add` short
-            self._rows.pop()
+        if cut_short:  # an error may have come in the middle of `add`
+            del self._rows[self.length - self._packed :]
+            stop = self._start_step + self.length
             for path, steps in reached.items():
-                reached[path] = {
-                    v: at for v, at in steps.items() if at < self._start_step + self.length
-                }
-        rooms = reached.get(ROOM, {}) | (
-            {} if start.room is None else {start.room: self._start_step}
-        )
-        stats = {
-            name: stat.results(_ONLY_EPISODE)[0] for name, stat in self._stats_with_rows().items()
-        }
+                reached[path] = {value: at for value, at in steps.items() if at < stop}
+        rooms, stats = reached.get(ROOM, {}), {}
+        if start.room is not None:
+            rooms = rooms | {start.room: self._start_step}
+        for name, stat in self._stats_with_rows().items() if self._stats else ():
+            if (value := stat.results(_ONLY_EPISODE)[0]) is not None:
+                stats[name] = value
         firsts, visits = keeper.tracker.visits_of(reached, self._tracked)
         summary = new_summary(
             rank=keeper.writer.header.rank,
@@ -181,7 +174,7 @@ class EpisodeBuffer:
             truncated=truncated,
             seed=start.seed,
             room_steps=rooms,
-            stats={name: value for name, value in stats.items() if value is not None},
+            stats=stats,
             firsts=firsts,
             cut_short=cut_short,
         )
@@ -193,7 +186,7 @@ class EpisodeBuffer:
 
     def _admit(self, row: Row) -> None:
         """Check a row whose columns differ from the last. An optional one that is unfit goes."""
-        types = dict(self._types)
+        types, row["rewards"] = dict(self._types), np.asarray(row["rewards"])
         if "rewards" in types:
             row["rewards"] = schema_drift.reshaped(row["rewards"], types["rewards"].shape)
         for path, array in list(row.items()):
@@ -219,8 +212,8 @@ class EpisodeBuffer:
             self._tracked = self.keeper.tracker.paths(types)
             self._places = list(dict.fromkeys([*self._tracked, *under(types, ROOM)]))
         self._types.update(types)
-        has_more = self.columns.maker or self._tracked or types["rewards"].shape
-        self._is_plain = self.columns.stores_observations and not has_more
+        needs_array = "rewards" in self._tracked or types["rewards"].shape
+        self._is_plain = self.columns.stores_observations and not needs_array
         row_bytes = sum(column.nbytes + _ARRAY_BYTES for column in types.values())
         self._most_rows = rows_that_fit(min(CHUNK_BYTES, _share()), row_bytes)
 

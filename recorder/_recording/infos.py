@@ -36,16 +36,17 @@ class InfoColumns:
             self.paths.setdefault(key, []).append(INFOS + key)
         self._warn = WarnOnce()
 
-    def pick_row(self, info: Mapping[str, Any], row: dict[str, Array]) -> None:
-        """Add copies of the wanted values of a single env's info to `row`."""
+    def pick_row(self, info: Mapping[str, Any]) -> dict[str, Array]:
+        """By column, copies of the wanted values of a single env's info."""
+        row: dict[str, Array] = {}
         for key, paths in self.paths.items():
             for path in paths if key in info else ():
                 self._add(row, path, info[key])
+        return row
 
     def of_reset(self, info: Mapping[str, Any]) -> dict[str, Array]:
         """By column, copies of what a single env's first info has for `keys`."""
-        row: dict[str, Array] = {}
-        self.pick_row(info, row)
+        row = self.pick_row(info)
         row.pop(ROOM, None)
         return row
 

@@ -323,3 +323,10 @@ os.waitpid(os.fork() or os._exit(0), 0), barrier.wait()
 """
     assert python(code, tmp_path).stderr == ""
     assert len(open_run(tmp_path).summaries) == 60
+
+
+def test_a_score_is_a_plain_float_even_of_wider_rewards(tmp_path):
+    seen, wide = [], gymnasium.wrappers.TransformReward(Toy(1), lambda _: np.longdouble(0.5))
+    with RecordEnv(wide, tmp_path, keep=seen.append) as env:
+        env.reset(), env.step(0)
+    assert [(type(summary.score), summary.score) for summary in seen] == [(float, 0.5)]
