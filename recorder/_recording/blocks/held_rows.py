@@ -49,7 +49,9 @@ class HeldRows:
         if not (buffer and buffer.make_room(block.steps)):
             self._unload(range(block.first_env, block.first_env + block.envs))
             is_env_major = block.layout == "env_major"
-            buffer = StepBuffer(schema, block.envs, sum(_live.values()), env_major=is_env_major)
+            if not (buffer and buffer.suits(sum(_live.values()))):
+                buffer = StepBuffer(schema, block.envs, sum(_live.values()), env_major=is_env_major)
+            buffer.starts[:] = buffer.position = 0
             buffer.make_room(block.steps)
             self._buffers[block.first_env, block.envs] = buffer
         if block.steps:

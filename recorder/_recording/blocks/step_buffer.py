@@ -41,7 +41,7 @@ class StepBuffer:
 
     def __init__(self, schema: Schema, envs: int, all_envs: int, *, env_major: bool) -> None:
         """`env_major` lays the memory out as such blocks have it, so that they copy quickly."""
-        self._schema, self._env_major = schema, env_major
+        self._schema, self._all_envs, self._env_major = schema, all_envs, env_major
         step_bytes = all_envs * (1 + sum(schema.types[path].nbytes for path in schema.small))
         self._limit = min(MAX_STEPS, BUFFER_BYTES // step_bytes)
         self._capacity = 0
@@ -53,6 +53,10 @@ class StepBuffer:
         self._mask: Array | None = None
         self.position = 0
         self.starts = np.zeros(envs, np.intp)
+
+    def suits(self, all_envs: int) -> bool:
+        """Whether its share of the memory was worked out for so many envs of the process."""
+        return all_envs == self._all_envs
 
     def make_room(self, steps: int) -> bool:
         """Drop the rows before every running episode, and grow. False if that is not enough."""

@@ -1,7 +1,6 @@
 """The running episodes of one vector env: its last observations, and how each episode began."""
 
 import functools
-import itertools
 import operator
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -225,7 +224,8 @@ class VectorBuffer:
         self, leaves: Any, given: Any, idle: list[list[int]], ends: Ends, judge: Judge | None
     ) -> None:
         valid = np.ones((len(idle), len(self.envs)), bool)
-        valid[[t for t, envs in enumerate(idle) for _ in envs], [*itertools.chain(*idle)]] = False
+        for flags, envs in zip(valid, idle, strict=True):
+            flags.put(envs, False)
         columns = Flat(leaves, self._columns.tuples)
         block = Block(columns, len(idle), len(self.envs), self.envs.start, None, given)
         self.slicer.take(block, valid if any(idle) else None, ends, judge)
