@@ -22,6 +22,7 @@ class Gaps:
         """Whether a gap has opened that the file does not know of at all."""
         self.last_cause = ""
         self._waiting: list[Gap] = []
+        self._withdrawn: set[str] = set()
         self._causes: dict[object, str] = {}
         self._known: set[tuple[str, str]] = set()
 
@@ -34,6 +35,12 @@ class Gaps:
             self.has_news = True
             if cause not in self._causes.values():
                 logger.warning("From step %s on, some %s: %s", f"{step:,}", what, cause)
+
+    def withdraw(self, cause: str) -> None:
+        """Take back the gap that has this cause, if there is one, since nothing was missed."""
+        if cause:
+            self._withdrawn.add(cause)
+            self.has_news = True
 
     def fault(self, error: Exception, what: str = "", number: int = 1) -> None:
         """Raise `error`, or forgive it and count `what` it has cost."""
@@ -66,5 +73,8 @@ class Gaps:
 
     def added_to(self, stored: list[Gap]) -> list[Gap]:
         """The gaps of a header, with those that waited. It is the same list if none did."""
-        waiting, self._waiting, self.has_news = self._waiting, [], False
-        return Gap.merged(stored + waiting) if waiting else stored
+        if not (self._waiting or self.has_news):
+            return stored
+        gaps = Gap.merged(gap for gap in stored + self._waiting if gap.cause not in self._withdrawn)
+        self._waiting, self._withdrawn, self.has_news = [], set(), False
+        return gaps

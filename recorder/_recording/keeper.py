@@ -151,6 +151,8 @@ class Keeper:
         self.pid, self.is_open = os.getpid(), True
         self._keeps_unfinished = options.keep_unfinished
         self._columns: set[str] = set()
+        self._absent: dict[str, str] = {}
+        """For each stat's or tracked column that no step has had, the cause of its gap."""
         self._committed_at, self.retry_at = time.monotonic(), 0.0
         self._failure, self._waiting_bytes = "", 0
         """Why the last `store` failed, and how much has been queued since one worked."""
@@ -211,16 +213,25 @@ class Keeper:
             )
 
     def check_columns(self, types: Mapping[str, ColumnType]) -> None:
-        """Raise unless the stats and tracked columns are among `types`, or expected to come."""
+        """Raise unless the stats and tracked columns are among `types`, or expected to come.
+
+        A recorder that forgives has a gap for such a column, until that comes after all.
+        """
+        known = [*types, *self.expected, *(self._columns if self.gaps.forgives else ())]
         wanted = [(f"stats[{name!r}]", stat.column) for name, stat in self.stats.items()]
         for argument, name in wanted + [("track", name) for name in self.tracker.names]:
             may_come = any(under([name], path) for path in self.expected)
-            if not (may_come or under([*types, *self.expected], name)):
+            if may_come or under(known, name):
+                self.gaps.withdraw(self._absent.pop(name, ""))
+            elif name not in self._absent:
                 fix = "record it, or correct the name"
                 if name.startswith(INFOS):
                     fix = f"give the wrapper info_keys=[{name.split('/')[1]!r}]"
                 said = f"{argument} names {name!r}, but the columns are {', '.join(types)}: {fix}."
-                self.gaps.fault(InputError(said), "stat or tracked column had no values")
+                if not self.gaps.forgives:
+                    raise InputError(said)
+                self._absent[name] = f"{said} If it comes later, it counts from then on."
+                self.gaps.note("stat or tracked column had no values", self._absent[name])
         for name, stat in self.stats.items():
             try:
                 check_stat(name, stat.column, types)

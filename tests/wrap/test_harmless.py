@@ -303,3 +303,14 @@ def test_a_run_that_has_stopped_does_not_go_on_in_bursts(tmp_path, monkeypatch):
     envs.close()
     steps = np.unique(open_run(tmp_path).table()["job_step"])
     assert (set(np.diff(steps)), 300 < len(steps) < 900) == ({30}, True)
+
+
+def test_only_a_column_that_never_comes_leaves_a_gap(tmp_path):
+    stats = {"loss": ("loss", "mean"), "typo": ("los", "mean")}
+    envs = [wrap(Toy(), tmp_path, stats=stats) for _ in range(2)]
+    for env in envs:
+        env.reset(), env.step(0), env.annotate(loss=2.0), env.step(0), env.step(0)
+    for env in envs:
+        env.close()
+    assert [summary.stats for summary in open_run(tmp_path).summaries] == [{"loss": 2}] * 2
+    assert ("names 'los'," in gaps(tmp_path), "names 'loss'" in gaps(tmp_path)) == (True, False)
