@@ -144,8 +144,8 @@ class Keeper:
         """Columns that a wrapper will have once its env gives them."""
         self.errors: list[Exception] = []
         """What keep rules have raised under a wrapper. The next `store` raises the first."""
-        self.on_failure: Callable[[Exception], None] | None = None
-        """If this is set, it gets what `store` would raise."""
+        self.on_failure: Callable[[str], None] | None = None
+        """If this is set, `store` raises nothing, and tells it the cause."""
         self.due_at = 0.0
         """When a hook should call `store`, even if no episode has ended."""
         self.pid, self.is_open = os.getpid(), True
@@ -296,7 +296,7 @@ class Keeper:
                 error.add_note(TAKEN_IN)
                 raise
             self.retry_at = now + (time.monotonic() - now) / SHARE
-            self.on_failure(error)
+            self.on_failure(self.gaps.cause_of(error))
 
     def close(self) -> None:
         """Store the last summaries and release the file. A second call does nothing."""

@@ -26,7 +26,7 @@ from recorder._recording.keeper import Keeper, Options, Source
 from recorder._recording.outcomes import MAX_OUTCOMES, outcomes_in
 from recorder._recording.rules import OUR_RULES, Every, FirstVisit
 from recorder._recording.size_limit import parse_max_size
-from recorder._storage.file_format import files_in
+from recorder._storage.file_format import EVALUATION, files_in, rank_path
 from recorder._storage.header import OWN_CLOCK, TRAINING_CLOCK, Header
 from recorder._storage.journal.interrupts import Uninterrupted
 from recorder._storage.json_values import exact_json
@@ -66,7 +66,17 @@ class SharedRecorder:
 
     @classmethod
     def of(cls, settings: Settings) -> "SharedRecorder":
-        """The recorder of this process for these settings."""
+        """The recorder of this process for these settings.
+
+        A folder that was deleted or moved, as by a notebook's cell, gets a new run. The envs that
+        are still open keep their recorders.
+        """
+        run = (settings.folder.parent if settings.is_evaluation else settings.folder).resolve()
+        for key, other in list(_recorders.items()):
+            with suppress(OSError):
+                if other.folder.resolve() in (run, run / EVALUATION) and other.has_lost_its_place():
+                    _recorders[object()] = _recorders.pop(key)
+                    other.follow("Its folder was deleted while an env was still open.")
         if settings.key not in _recorders:
             _recorders[settings.key] = cls(settings)
         return _recorders[settings.key]
@@ -175,7 +185,7 @@ class SharedRecorder:
         except BaseException:
             keeper.close()
             raise
-        keeper.on_failure = self._recover if settings.forgives else None
+        keeper.on_failure = self.follow if settings.forgives else None
         keeper.writer.steps += self._unfiled_steps
         earlier = keeper.writer.earlier
         is_silent = self._was_open or earlier.header.rank or settings.is_evaluation
@@ -238,12 +248,19 @@ class SharedRecorder:
         self._peers = self._training = Peers(self.settings.folder, None, None)
         keeper.close()
 
-    def _recover(self, error: Exception) -> None:
-        """After a failed commit: follow a folder that was moved, or give up a file that is lost."""
+    def has_lost_its_place(self) -> bool:
+        """Whether the open file has been deleted from its folder, or has moved away with it."""
+        if self.keeper is None:
+            return False
+        writer = self.keeper.writer
+        return writer.find_file() != rank_path(self.folder, writer.header.rank).resolve()
+
+    def follow(self, cause: str) -> None:
+        """Go on in a folder that was moved, or give up a file that is lost for this `cause`."""
         if (keeper := self.keeper) is None:
             return
         if (path := keeper.writer.find_file()) is None:
-            self.gaps.fault(error, "episodes were in a file that was lost", keeper.writer.total)
+            self.gaps.note("episodes were in a file that was lost", cause, keeper.writer.total)
             self._lost_ranks |= {keeper.writer.header.rank} & files_in(self.folder).keys()
             self.now()
             self.keeper, self.seats, self._taken, keeper.is_open = None, {}, bytearray(), False

@@ -292,6 +292,27 @@ def test_one_odd_value_of_columns_costs_one_value(tmp_path, odd):
     assert np.flatnonzero(~episode["_place"]).tolist() == [4]
 
 
+@pytest.mark.parametrize("on_error", ["warn", "raise"])
+@pytest.mark.parametrize("is_moved", [False, True])
+def test_a_cell_that_clears_its_folder_and_runs_again_begins_a_new_run(
+    tmp_path, is_moved, on_error
+):
+    envs, run = [], tmp_path / "run"  # nobody closes them, and a model would keep them alive
+    for cell, options in enumerate([{}, {}, {"outcomes": False}]):
+        if cell:
+            run.rename(tmp_path / str(cell)) if is_moved else shutil.rmtree(run)
+        for evaluation in (False, True):
+            envs.append(wrap(Toy(1), run, on_error=on_error, evaluation=evaluation, **options))
+            for _ in range(3):
+                envs[-1].reset(), envs[-1].step(0)
+        assert [summary.job_step for summary in open_run(run).summaries] == [1, 2, 3]
+        assert [s.job_step for s in open_run(run / "evaluation").summaries] == [3, 3, 3]
+    for env in envs:
+        env.close()
+    assert (len(open_run(run).summaries), gaps(run)) == (3, "")
+    assert not is_moved or len(open_run(tmp_path / "1").summaries) == 3
+
+
 def test_a_run_that_has_stopped_does_not_go_on_in_bursts(tmp_path, monkeypatch):
     """The folder shrinks whenever the log is emptied."""
     monkeypatch.setattr(keeper, "SUMMARY_SECONDS", np.inf)
