@@ -24,7 +24,7 @@ from recorder._recording.gaps import Gaps
 from recorder._recording.judge import FilterWatch, Judge, Pack
 from recorder._recording.keeper import Keeper, Options, Source
 from recorder._recording.outcomes import MAX_OUTCOMES, outcomes_in
-from recorder._recording.rules import OUR_RULES, Every, FirstVisit
+from recorder._recording.rules import OUR_RULES, Best, Every, FirstVisit
 from recorder._recording.size_limit import parse_max_size
 from recorder._storage.file_format import EVALUATION, files_in, rank_path
 from recorder._storage.header import OWN_CLOCK, TRAINING_CLOCK, Header
@@ -95,6 +95,8 @@ class SharedRecorder:
         self._unfiled_steps = self._offset = self._now = 0
         """The steps taken without a file; those that no file counts; and the last `now`."""
         self._retry_at, self._was_open = 0.0, False
+        self.ranked = [rule.by for rule in settings.rules if isinstance(rule, Best)]
+        """What `Best` goes by, until the first whole episode has shown whether there is such."""
 
     def count(self, steps: int) -> None:
         """Count steps that the envs have taken."""
@@ -305,6 +307,11 @@ class Seat(Judge):
         self.shared.listen()
         if self.shared.settings.has_outcomes and (info := self.results.last_info):
             self._add_outcomes(summaries, info)
+        while self.shared.ranked and not summaries[0].cut_short:
+            name, known = self.shared.ranked.pop(), self.keeper.writer.header.stats
+            if name.startswith(OUTCOME) and name not in known:
+                said = "keep has Best(by=%r), but the outcomes and stats so far are: %s."
+                logger.warning(said, name, ", ".join(known) or "none")
         judged, now = super().__call__(summaries, visits, pack), self.shared.now()
         for at, summary in enumerate(judged.summaries):
             index = summary.env - self.envs.start

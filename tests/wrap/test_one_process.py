@@ -413,3 +413,10 @@ def test_a_levels_number_is_not_taken_for_the_seed_of_a_vector_env(tmp_path, is_
             envs.step([0])
     seeds = [summary.seed for summary in open_run(tmp_path).summaries]
     assert seeds == [1, toy.np_random_seed if is_seeded else None]
+
+
+@pytest.mark.parametrize(("name", "warnings"), [("final.number", 0), ("final.numbr", 1)])
+def test_ranking_by_an_outcome_that_does_not_come_gets_a_warning(tmp_path, caplog, name, warnings):
+    with wrap(Scripted(), tmp_path, keep=Best(3, by=name)) as env:
+        play(env, 3)
+    assert caplog.text.count("so far are: final.cell, final.number") == warnings
