@@ -5,12 +5,11 @@ A file is data, so it never chooses what is imported.
 """
 
 import copy
-import dataclasses
 import importlib
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 import gymnasium
@@ -24,8 +23,7 @@ from recorder._envs.spaces import describe_space
 
 RND_GENERATOR = "rng_at_episode_start"
 _NO_RECIPE = "the run has no env recipe; launch.train, the wrappers and import --env store one"
-
-
+SCRIPT_MODULES = ("__main__", "__mp_main__")  # the second is its name in a spawned worker
 _WRAPPER_MODULES = ("gymnasium.wrappers", "minigrid.wrappers")
 _ACT_OUTSIDE = ("RecordVideo", "HumanRendering")  # they would write files or open windows
 
@@ -75,7 +73,7 @@ class Recipe:
     def portable_spec(self, *, allow_import: bool = False) -> EnvSpec:
         """A spec from which other tools can make the env, or CannotReplay with the reason."""
         with self._attempt(allow_import):
-            spec = self._portable_spec(allow_import)
+            spec = self._spec(allow_import)
             spec.to_json()  # refuses a spec that holds code
             return spec
 
@@ -104,7 +102,7 @@ class Recipe:
     def _make(self, allow_import: bool, render_mode: str | None) -> AnyEnv:
         raise NotImplementedError
 
-    def _portable_spec(self, allow_import: bool) -> EnvSpec:
+    def _spec(self, allow_import: bool) -> EnvSpec:
         raise NotImplementedError
 
     @contextmanager
@@ -140,17 +138,37 @@ class GymnasiumRecipe(Recipe):
         options: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
         return gymnasium.make(self._spec(allow_import), disable_env_checker=True, **options)
 
-    def _portable_spec(self, allow_import: bool) -> EnvSpec:
-        return self._spec(allow_import)
+    def script_classes(self) -> list[str]:
+        """The env's classes that the training script defined itself, which nothing can import."""
+        names = (self.entry_point, *(wrapper["entry_point"] for wrapper in self.wrappers))
+        parts = (name.partition(":") for name in names)
+        return [name for module, _, name in parts if module in SCRIPT_MODULES]
 
     def _spec(self, allow_import: bool) -> EnvSpec:
-        named = EnvSpec(
-            str(self.id),
-            entry_point=self.entry_point,
-            kwargs=self.kwargs,
+        """The spec that the file names, with its code taken from this machine's registry."""
+        entry_point = self.entry_point
+        if classes := self.script_classes():
+            raise CannotReplay(
+                f"{classes[0]} was defined in the training script itself; "
+                "move it into a module that can be imported, and record again"
+            )
+        if allow_import:
+            importlib.import_module(entry_point.partition(":")[0])
+        try:
+            spec = find_spec(str(self.id))
+        except ValueError:
+            spec = None
+        # Older files do not name the function inside a partial.
+        if spec is None or entry_point not in (entry_point_name(spec), "functools:partial"):
+            if not allow_import:
+                raise not_trusted(entry_point)
+            spec = EnvSpec(str(self.id), entry_point)
+        return replace(
+            spec,
+            kwargs={key: value for key, value in self.kwargs.items() if key != "render_mode"},
             max_episode_steps=self.max_episode_steps,
+            additional_wrappers=tuple(_wrapper(each, allow_import) for each in self.wrappers),
         )
-        return trusted_spec(named, self.wrappers, allow_import=allow_import)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,10 +185,7 @@ class TrainerRecipe(Recipe):
     def of(cls, choice: EnvChoice, env: AnyEnv) -> Self:
         """The recipe of an `env` that `choice` made."""
         return cls(
-            id=choice.id,
-            sticky_actions=choice.sticky_actions,
-            max_episode_steps=choice.max_episode_steps,
-            max_episode_seconds=choice.max_episode_seconds,
+            **asdict(choice),
             observation_space=describe_space(env.observation_space),
             action_space=describe_space(env.action_space),
             fps=env.metadata.get("render_fps"),
@@ -183,7 +198,7 @@ class TrainerRecipe(Recipe):
     def _make(self, allow_import: bool, render_mode: str | None) -> AnyEnv:
         return self._choice(allow_import).make(render_mode)
 
-    def _portable_spec(self, allow_import: bool) -> EnvSpec:
+    def _spec(self, allow_import: bool) -> EnvSpec:
         return self._choice(allow_import).stock_spec()
 
     def _choice(self, allow_import: bool) -> EnvChoice:
@@ -213,7 +228,7 @@ class RndRecipe(Recipe):
     def _make(self, allow_import: bool, render_mode: str | None) -> AnyEnv:
         return Atari(str(atari_game(find_spec(str(self.id)))))
 
-    def _portable_spec(self, allow_import: bool) -> EnvSpec:
+    def _spec(self, allow_import: bool) -> EnvSpec:
         raise CannotReplay("RND's own code preprocessed its frames")
 
 
@@ -222,34 +237,6 @@ def read_recipe(stored: Mapping[str, Any]) -> Recipe:
     classes = (GymnasiumRecipe, TrainerRecipe, RndRecipe)
     cls = next((cls for cls in classes if cls.kind == stored.get("kind")), Recipe)
     return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
-
-
-def trusted_spec(named: EnvSpec, wrappers: list[dict[str, Any]], *, allow_import: bool) -> EnvSpec:
-    """The spec that a file names, with its code taken from this machine's registry."""
-    entry_point = entry_point_name(named)
-    for name in (entry_point, *(wrapper["entry_point"] for wrapper in wrappers)):
-        if name.startswith("__main__:"):
-            raise CannotReplay(
-                f"{name.partition(':')[2]} was defined in the training script itself; "
-                "move it into a module that can be imported, and record again"
-            )
-    if allow_import:
-        importlib.import_module(entry_point.partition(":")[0])
-    try:
-        spec = find_spec(named.id)
-    except ValueError:
-        spec = None
-    # Older files do not name the function inside a partial.
-    if spec is None or entry_point not in (entry_point_name(spec), "functools:partial"):
-        if not allow_import:
-            raise not_trusted(entry_point)
-        spec = named
-    return dataclasses.replace(
-        spec,
-        kwargs={key: value for key, value in named.kwargs.items() if key != "render_mode"},
-        max_episode_steps=named.max_episode_steps,
-        additional_wrappers=tuple(_wrapper(each, allow_import) for each in wrappers),
-    )
 
 
 def _wrapper(wrapper: dict[str, Any], allow_import: bool) -> WrapperSpec:

@@ -1,6 +1,5 @@
 """`wrap`: record any env with one line, within a fixed size and without ever ending training."""
 
-import functools
 import os
 import pickle
 from dataclasses import replace
@@ -9,7 +8,7 @@ from typing import Any, Literal
 
 import gymnasium
 
-from recorder._base.errors import InputError, logger
+from recorder._base.errors import InputError
 from recorder._data.codecs import codec_named
 from recorder._data.names import OUTCOME
 from recorder._data.summary import KeepRule
@@ -72,9 +71,6 @@ def wrap(
     is_single = _is_single(env)
     if _is_wrapped(env):
         raise InputError("env is recorded by wrap already, so its steps would count twice.")
-    for layer in layers(env) if is_single and env.unwrapped.spec else ():
-        if type(layer).__module__ in ("__main__", "__mp_main__"):
-            _warn_of_script_class(type(layer).__name__)
     names = ["info_keys", "columns", "observations", *["autoreset_mode"] * (not is_single)]
     of_wrapper = {name: options.pop(name) for name in names if name in options}
     checked = replace(Options(**options), max_size=parse_max_size(max_size), resume=True)
@@ -95,15 +91,6 @@ def wrap(
         key=(folder.resolve(), evaluation, likeness),
     )
     return (WrappedEnv if is_single else WrappedVectorEnv)(env, settings, **of_wrapper)
-
-
-@functools.cache
-def _warn_of_script_class(name: str) -> None:
-    logger.warning(
-        "%s is defined in the training script, so these episodes cannot be replayed, and only "
-        "stored pictures give video. Move the class into a module that can be imported.",
-        name,
-    )
 
 
 def _is_wrapped(env: Any) -> bool:

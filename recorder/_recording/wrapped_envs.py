@@ -1,5 +1,6 @@
 """The wrappers that `wrap` returns: `RecordEnv` and `RecordEpisodes`, in a shared recorder."""
 
+import functools
 import os
 import traceback
 import weakref
@@ -10,7 +11,9 @@ from typing import Any
 
 from gymnasium.vector import SyncVectorEnv
 
-from recorder._envs.describe import inner_layers
+from recorder._base.errors import logger
+from recorder._envs.describe import inner_layers, layers
+from recorder._envs.recipe import SCRIPT_MODULES
 from recorder._envs.seeding import SeedEachEpisode
 from recorder._envs.start import Start
 from recorder._recording import shared
@@ -177,6 +180,9 @@ class WrappedEnv(_Harmless, RecordEnv):
 
     def __init__(self, env: Any, settings: Settings, **options: Any) -> None:
         super().__init__(env, settings.folder, **options)
+        for layer in layers(env) if env.unwrapped.spec else ():  # `env.spec` would cache too early
+            if type(layer).__module__ in SCRIPT_MODULES:
+                _warn_of_script_class(type(layer).__name__)
         self._set_up(settings, 1, env.observation_space, env.action_space)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -248,6 +254,8 @@ class WrappedVectorEnv(_Harmless, RecordEpisodes):
         self._study(env, info_keys, autoreset_mode, columns, observations=observations)
         names = inner_layers(env)
         self._trusts_seeds = not names or SeedEachEpisode.__name__ in names
+        for name in {name for recipe in self._recipes for name in recipe.script_classes()}:
+            _warn_of_script_class(name)
         self._set_up(settings, env.num_envs, env.single_observation_space, env.single_action_space)
         super(RecordEpisodes, self).__init__(env)
 
@@ -320,3 +328,12 @@ class WrappedVectorEnv(_Harmless, RecordEpisodes):
 
     def _cut_short(self) -> None:
         self._catch_up()
+
+
+@functools.cache
+def _warn_of_script_class(name: str) -> None:
+    logger.warning(
+        "%s is defined in the training script, so these episodes cannot be replayed, and only "
+        "stored pictures give video. Move the class into a module that can be imported.",
+        name,
+    )

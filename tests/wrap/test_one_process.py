@@ -415,6 +415,16 @@ def test_a_levels_number_is_not_taken_for_the_seed_of_a_vector_env(tmp_path, is_
     assert seeds == [1, toy.np_random_seed if is_seeded else None]
 
 
+def test_a_setting_that_changes_before_the_first_reset_is_stored(tmp_path, cli):
+    with wrap(gymnasium.make("MountainCar-v0"), tmp_path) as env:
+        env.env._max_episode_steps = 300
+        env.reset(seed=0)
+        while not env.step(0)[3]:
+            pass
+    assert len(open_run(tmp_path)[0]) == 300
+    assert cli("replay", tmp_path).out == "1 of 1 episode replayed exactly.\n"
+
+
 @pytest.mark.parametrize(("name", "warnings"), [("final.number", 0), ("final.numbr", 1)])
 def test_ranking_by_an_outcome_that_does_not_come_gets_a_warning(tmp_path, caplog, name, warnings):
     with wrap(Scripted(), tmp_path, keep=Best(3, by=name)) as env:

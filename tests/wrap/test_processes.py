@@ -165,6 +165,28 @@ envs = [recorder.wrap(Mine(gymnasium.make("CartPole-v1")), sys.argv[1]) for _ in
     assert said.count("Mine is defined in the training script") == 1
 
 
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_a_class_of_the_script_in_a_worker_gets_the_warning_and_a_clear_error(
+    tmp_path, cli, context
+):
+    (tmp_path / "job.py").write_text("""
+import sys, gymnasium, recorder
+class Mine(gymnasium.Wrapper): ...
+def make():
+    return globals()["Mine"](gymnasium.make("CartPole-v1"))
+if __name__ == "__main__":
+    envs = gymnasium.vector.AsyncVectorEnv(
+        [lambda: sys.modules["__main__"].make()] * 2, context=sys.argv[2]
+    )
+    envs = recorder.wrap(envs, sys.argv[1])
+    envs.reset(seed=0), envs.step([0, 0]), envs.close()
+""")
+    said = run([sys.executable, tmp_path / "job.py", tmp_path / "run", context]).stderr
+    assert said.count("Mine is defined in the training script") == 1
+    refusal = cli("replay", tmp_path / "run", "--allow-import", status=2).err
+    assert "Mine was defined in the training script" in refusal
+
+
 def test_a_process_that_joins_while_others_step_does_not_put_the_clock_ahead(tmp_path, monkeypatch):
     """Two other writers take a step each time that a file has been read."""
     others = [wrap(Toy(1), tmp_path, metadata={"run_id": 1, "writer": n}) for n in range(2)]
