@@ -6,6 +6,7 @@ A file is data, so it never chooses what is imported.
 
 import copy
 import importlib
+import inspect
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -91,6 +92,10 @@ class Recipe:
                 "make_vec(..., wrappers=[recorder.SeedEachEpisode])"
             )
 
+    def doubt(self) -> str | None:
+        """Why the env that this makes may not be the one that played, if there is a reason."""
+        return None
+
     def after_reset(self, env: AnyEnv, info: Mapping[str, Any]) -> None:
         """Give `env` the state that the episode with this `info` had beyond its seed."""
 
@@ -137,6 +142,14 @@ class GymnasiumRecipe(Recipe):
     def _make(self, allow_import: bool, render_mode: str | None) -> AnyEnv:
         options: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
         return gymnasium.make(self._spec(allow_import), disable_env_checker=True, **options)
+
+    def doubt(self) -> str | None:
+        for wrapper in self.wrappers:
+            module, _, name = wrapper["entry_point"].partition(":")
+            cls = getattr(sys.modules.get(module), name, None)
+            if cls and wrapper["kwargs"] is None and len(inspect.signature(cls).parameters) > 1:
+                return f"{name} does not tell its arguments, so a replay uses its defaults"
+        return None
 
     def script_classes(self) -> list[str]:
         """The env's classes that the training script defined itself, which nothing can import."""

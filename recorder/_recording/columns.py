@@ -84,13 +84,14 @@ class WrapperColumns:
 
     def warn_if_lost(self, recipes: Sequence[Recipe]) -> None:
         """Warn if the observations are not stored, although no replay can bring them back."""
-        why = next((recipe.missing for recipe in recipes if recipe.missing), None)
-        if why and not self.stores_observations:
-            self._warn(
-                "lost",
-                "With observations=False, only a replay can show these episodes, and they cannot "
-                f"be replayed: {why}. To watch them later, store the observations.",
-            )
+        for recipe in () if self.stores_observations else recipes:
+            if why := recipe.missing or recipe.doubt():
+                self._warn(
+                    "lost",
+                    "With observations=False, only a replay can show these episodes, and they "
+                    f"{'cannot' if recipe.missing else 'may not'} be replayed: {why}. "
+                    "To watch them later, store the observations.",
+                )
 
     def stored(self, observations: dict[str, Array], envs: int | None = None) -> dict[str, Array]:
         """What is stored of one observation, or of those of so many `envs`: it, or a checksum."""

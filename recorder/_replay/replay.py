@@ -246,6 +246,8 @@ def _mismatch(
 ) -> Mismatch:
     """The error for a difference, with its likely cause."""
     cause = likely_cause(difference) if is_deterministic else NOT_DETERMINISTIC
+    if doubt := read_recipe(episode.recipe).doubt():
+        cause = f"{doubt}; or {cause}"
     try:
         episode.verify()
     except FormatError as error:

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import importlib
 import os
 import pickle
 import threading
@@ -423,6 +424,18 @@ def test_a_setting_that_changes_before_the_first_reset_is_stored(tmp_path, cli):
             pass
     assert len(open_run(tmp_path)[0]) == 300
     assert cli("replay", tmp_path).out == "1 of 1 episode replayed exactly.\n"
+
+
+def test_a_wrapper_that_hides_its_arguments_is_named_at_once_and_in_a_replay(tmp_path, cli, caplog):
+    wrappers = importlib.import_module("minigrid.wrappers")
+    grid = wrappers.ImgObsWrapper(gymnasium.make("MiniGrid-Empty-5x5-v0"))
+    for name, env in (("plain", grid), ("tiles", wrappers.RGBImgObsWrapper(grid.env, tile_size=4))):
+        assert "arguments" not in caplog.text
+        with wrap(env, tmp_path / name, observations=False) as recorded:
+            recorded.reset(seed=0), recorded.step(0)
+    doubt = "RGBImgObsWrapper does not tell its arguments"
+    assert doubt in caplog.text
+    assert doubt in cli("replay", tmp_path / "tiles", status=1).out
 
 
 @pytest.mark.parametrize(("name", "warnings"), [("final.number", 0), ("final.numbr", 1)])
