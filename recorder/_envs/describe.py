@@ -128,9 +128,10 @@ def _describe_stored(columns: SpaceColumns) -> dict[str, Any] | None:
 
 
 def _with_spec(outline: GymnasiumRecipe, spec: EnvSpec | None) -> GymnasiumRecipe:
-    if not isinstance(spec, EnvSpec):  # Shimmy passes on that of the old gym
+    # Shimmy passes on the spec of the old gym, and some envs make up one without an entry point.
+    if not (isinstance(spec, EnvSpec) and spec.entry_point and ":" in entry_point_name(spec)):
         missing = "the env has no spec that can be stored; make it with gymnasium.make"
-        return replace(outline, missing=missing)
+        return replace(outline, id=spec.id if isinstance(spec, EnvSpec) else None, missing=missing)
     recipe = replace(
         outline,
         id=spec.id,

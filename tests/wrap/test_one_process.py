@@ -438,6 +438,16 @@ def test_a_wrapper_that_hides_its_arguments_is_named_at_once_and_in_a_replay(tmp
     assert doubt in cli("replay", tmp_path / "tiles", status=1).out
 
 
+@pytest.mark.parametrize("entry_point", [None, "no-entry-point"])
+def test_an_env_with_a_made_up_spec_is_recorded(tmp_path, cli, entry_point):
+    toy = Toy()
+    toy.spec = gymnasium.envs.registration.EnvSpec("Toy-v0", entry_point)
+    with wrap(toy, tmp_path) as env:
+        play(env, 1)
+    assert "make it with gymnasium.make" in cli("replay", tmp_path, status=2).err
+    assert open_run(tmp_path)[0]["observations"].ravel().tolist() == [0, 1, 2]
+
+
 @pytest.mark.parametrize(("name", "warnings"), [("final.number", 0), ("final.numbr", 1)])
 def test_ranking_by_an_outcome_that_does_not_come_gets_a_warning(tmp_path, caplog, name, warnings):
     with wrap(Scripted(), tmp_path, keep=Best(3, by=name)) as env:
