@@ -262,6 +262,12 @@ class WrappedVectorEnv(_Harmless, RecordEpisodes):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_seat": None}
 
+    def __getattr__(self, name: str) -> Any:
+        """Sync's and Async's ways to their single envs, which Gymnasium's wrappers would hide."""
+        if name not in ("call", "get_attr", "set_attr", "envs"):
+            raise AttributeError(f"{type(self).__name__} has no {name!r}: try envs.unwrapped.")
+        return getattr(self.env, name)
+
     def __del__(self) -> None:
         """Gymnasium 1.2.0 would call `close`, perhaps in the middle of another env's commit."""
 

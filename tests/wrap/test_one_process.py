@@ -426,6 +426,14 @@ def test_a_setting_that_changes_before_the_first_reset_is_stored(tmp_path, cli):
     assert cli("replay", tmp_path).out == "1 of 1 episode replayed exactly.\n"
 
 
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_curriculum_still_reaches_the_envs_of_a_vector_env(tmp_path, mode):
+    with closing(wrap(gymnasium.make_vec("CartPole-v1", 2, mode), tmp_path)) as envs:
+        envs.set_attr("gravity", [5.0, 6.0])
+        assert envs.get_attr("gravity") == envs.call("gravity") == (5, 6)
+        assert not hasattr(envs, "step_async")  # it would step past the recorder
+
+
 def test_a_wrapper_that_hides_its_arguments_is_named_at_once_and_in_a_replay(tmp_path, cli, caplog):
     wrappers = importlib.import_module("minigrid.wrappers")
     grid = wrappers.ImgObsWrapper(gymnasium.make("MiniGrid-Empty-5x5-v0"))
