@@ -221,8 +221,9 @@ class Run(Sequence[Episode]):
     def visits(self, column: str) -> dict[str, Array]:
         """The values of `room` or a tracked column, by first step, as numpy columns.
 
-        They are `value`, the count of `episodes` that reached it, and the `id` and `step` of the
-        first one. The id is None if that episode was dropped.
+        They are `value`, the count of `episodes` that reached it, and the `id` of the first one
+        and the `step` of its env. The id is None if that episode was dropped. A run of `wrap` also
+        has `job_step`, and is in the order of that.
         """
         return self._index.first_visits(column).as_columns(self._index.table)
 

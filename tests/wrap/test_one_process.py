@@ -426,6 +426,16 @@ def test_a_setting_that_changes_before_the_first_reset_is_stored(tmp_path, cli):
     assert cli("replay", tmp_path).out == "1 of 1 episode replayed exactly.\n"
 
 
+def test_visits_have_the_steps_of_the_job_beside_those_of_the_env(tmp_path):
+    envs = [wrap(Toy(length), tmp_path, track=["observations"]) for length in (2, 3)]
+    for env in envs:
+        play(env, 1)
+    for env in envs:
+        env.close()
+    visits = open_run(tmp_path).visits("observations")
+    assert (visits["step"].tolist(), visits["job_step"].tolist()) == ([0, 1, 2], [0, 1, 4])
+
+
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_a_curriculum_still_reaches_the_envs_of_a_vector_env(tmp_path, mode):
     with closing(wrap(gymnasium.make_vec("CartPole-v1", 2, mode), tmp_path)) as envs:

@@ -66,6 +66,7 @@ class FirstVisits:
             "episodes": self.episodes.copy(),
             "id": table.table(rows)["id"][inverse],
             "step": self.steps.copy(),
+            **({"job_step": self.job_steps.copy()} if table.has_clock else {}),
         }
 
     @cached
