@@ -7,7 +7,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5p, h5s, h5t
+from h5py import h5a, h5d, h5p, h5s, h5t, h5z
 
 from recorder._base.arrays import Array
 from recorder._data.codecs import checksum, stored_dtype
@@ -129,7 +129,8 @@ def read_whole(parent: Any, path: str, dtype: str) -> Array:
     """All rows of a growing dataset, or ValueError if it claims more than the file holds."""
     dataset = h5d.open(parent, path.encode())
     options, shape = dataset.get_create_plist(), dataset.shape
-    most = dataset.get_storage_size() * (_DEFLATE_RATIO if options.get_nfilters() else 1)
+    filters = [options.get_filter(at)[0] for at in range(options.get_nfilters())]
+    most = dataset.get_storage_size() * (_DEFLATE_RATIO if h5z.FILTER_DEFLATE in filters else 1)
     if options.get_layout() != h5d.CHUNKED or most < math.prod(shape) * np.dtype(dtype).itemsize:
         raise ValueError(f"{path} is not stored in full")
     rows = np.empty(shape, dtype)

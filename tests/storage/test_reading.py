@@ -240,3 +240,13 @@ def test_a_number_in_the_place_of_another_attribute_is_damage(tmp_path, owner, n
         file[owner].attrs[name] = 7
     with pytest.raises(FormatError, match="damaged"):
         open_run(tmp_path)
+
+
+@pytest.mark.parametrize("filters", [{}, {"shuffle": True}, {"fletcher32": True}])
+def test_summaries_that_claim_more_rows_than_the_file_holds_are_not_read(tmp_path, filters):
+    one_episode(tmp_path, {"rewards": [1.0]})
+    with h5py.File(tmp_path / "episodes_0.hdf5", "r+") as file:
+        del file["summaries/score"]
+        file.create_dataset("summaries/score", (1000,), "<f8", chunks=(10,), **filters)[0] = 1
+    with pytest.raises(FormatError, match="score is not stored in full"):
+        open_run(tmp_path)
