@@ -72,11 +72,11 @@ class Export:
             for episode in kept:
                 rollouts.write_episode(new, episode, replayer)
             return len(rows)
+        name = minari.dataset_id(self.out.resolve()) if self.format == "minari" else ""
         form = CommonForm(run.episodes(rows))
         steps = steps_of(kept, form, replayer, drop_last_step=self.drop_last_step)
         if self.format == "transitions":
             return transitions.write_transitions(new, steps)
-        name = minari.dataset_id(self.out.resolve())
         return minari.write_minari(new, name, steps, allow_import=self.allow_import)
 
     def _check_target(self, out: Path) -> None:
