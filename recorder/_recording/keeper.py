@@ -257,7 +257,8 @@ class Keeper:
         if not judged.summaries:
             return
         self._last = judged.summaries[-1]
-        if (self._failure or judged.episodes) and not self._fit_into_memory(judged):
+        is_lost = judged.episodes and any(each.is_lost for each in judged.episodes.values())
+        if (self._failure or is_lost) and not self._fit_into_memory(judged):
             return
         if self.limit:
             if not self.limit.admit(judged):
@@ -334,8 +335,6 @@ class Keeper:
 
     def _fit_into_memory(self, judged: Judged) -> bool:
         """Drop the episodes that cannot wait for the disk. False if not even summaries can."""
-        if not (self._failure or any(episode.is_lost for episode in judged.episodes.values())):
-            return True
         cause = self._failure or "The disk had no room for their rows while they ran."
         if self._waiting_bytes > 1.25 * WAITING_BYTES:
             self.gaps.note(NOT_RECORDED, cause, len(judged.summaries))

@@ -164,7 +164,7 @@ class RankWriter:
         try:
             self._log.write(self._log_path, self.steps)
             self._logged_steps = self.steps
-            self.needs_commit |= self._log.size > min(self.log_bytes, self.side_bytes)
+            self.needs_commit |= self._log_is_full()
         except OSError as error:
             if is_from_handler(error):  # such as a TimeoutError
                 raise
@@ -194,7 +194,7 @@ class RankWriter:
         self._limit, self.needs_commit = None, False
         if self.header.clock:  # the other processes of the run follow the log
             self._log.waiting = unlogged
-        if not self.header.clock or self._log.size > min(self.log_bytes, self.side_bytes):
+        if not self.header.clock or self._log_is_full():
             self._log.size = 0
 
     def sync_if_due(self) -> None:
@@ -231,6 +231,9 @@ class RankWriter:
                         "sees them; for plain h5py, close that reader and run `recorder recover`.",
                         self._file.path,
                     )
+
+    def _log_is_full(self) -> bool:
+        return self._log.size > min(self.log_bytes, self.side_bytes)
 
     def _log_path(self) -> Path:
         return log_path(self._file.checked_path())
