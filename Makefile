@@ -7,6 +7,8 @@ CORE := recorder tests/episodes tests/hooks tests/storage tests/reading tests/te
 # With one worker more than two cores, neither core idles while a test waits for a browser or a job.
 WORKERS := -n 3 --dist worksteal
 PYTEST := $(BIN)/python -m pytest $(WORKERS)
+# The tests start hundreds of interpreters, so the first to import a module must cache its bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-quick test-heavy test-lowest test-oldest-core lint bench browser
 
@@ -14,9 +16,7 @@ PYTEST := $(BIN)/python -m pytest $(WORKERS)
 run: .venv/run.installed
 	$(BIN)/mpirun -n $(RANKS) $(BIN)/python -m launch.train $(ARGS)
 
-# The tests start hundreds of interpreters. Under PYTHONDONTWRITEBYTECODE, each would compile us.
 test: .venv/test.installed browser
-	$(BIN)/python -m compileall -q recorder launch
 	$(PYTEST) $(ARGS)
 
 test-quick: .venv/test.installed
@@ -67,6 +67,7 @@ $(BIN)/python:
 	$(INSTALL) --editable ".[mpich,train,view,zstd,minari]"
 	touch $@
 
+# Compiling would take half of this install's time, mostly for modules that no test imports.
 .venv/test.installed: setup.cfg configs/constraints.txt | $(BIN)/python
-	$(INSTALL) --editable ".[$(EXTRAS)]"
+	$(INSTALL) --no-compile --editable ".[$(EXTRAS)]"
 	touch $@ .venv/run.installed
