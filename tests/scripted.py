@@ -31,10 +31,11 @@ class Scripted(gymnasium.Env):
         self.number, self.t, self.noise, self.steps, self.ended = first - 1, 0, noise, 0, []
 
     def observe(self):
-        noise = (
-            np.random.default_rng(self.number).integers(0, 2**31, self.noise) if self.noise else ()
-        )
-        return np.array([self.number, self.t, *noise], np.int32)
+        row = np.empty(2 + self.noise, np.int32)
+        row[:2] = self.number, self.t
+        if self.noise:
+            row[2:] = np.random.default_rng(self.number).integers(0, 2**31, self.noise)
+        return row
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
