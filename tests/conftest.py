@@ -2,6 +2,7 @@ import fcntl
 import gc
 import os
 import shutil
+import signal
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +16,7 @@ settings.register_profile("quick", settings.get_profile("seeded"), max_examples=
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the workers have all cores, and idle threads spin
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores Ctrl-C
 
 SLOW_FIXTURES = {"multiroom", "montezuma", "page"}
 SLOW_HELPERS = {"train", "python", "run_command", "run_example", "job_command"}
