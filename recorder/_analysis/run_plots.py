@@ -18,7 +18,7 @@ from recorder._analysis.figures import (
     save_figure,
 )
 from recorder._analysis.scores import evaluation_of, scores_of
-from recorder._analysis.series import Trend, marked_rows, non_finite_episodes, spread, trend
+from recorder._analysis.series import Trend, marked_rows, non_finite_episodes, spread
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger, require
 from recorder._data.names import ROOM
@@ -46,8 +46,9 @@ def plot_run(run: RunIndex, path: Path, stat: str | None = None) -> None:
         _draw_scores(axes[0], run, stat)
         for each, (name, found) in zip(axes[1:], panels, strict=True):
             if name == ROOM:
-                line = trend(table.job_steps[table.whole], table.columns["num_rooms"][table.whole])
-                _draw_trend(each, line, "in one episode")
+                scores = scores_of(run)
+                rooms = scores._replace(values=table.columns["num_rooms"][scores.rows])
+                _draw_trend(each, rooms.trend(), "in one episode")
             _draw_coverage(each, "rooms" if name == ROOM else name, found, table.job_steps.max())
         for each in axes:
             each.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

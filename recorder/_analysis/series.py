@@ -96,13 +96,31 @@ class Trend(NamedTuple):
     high: Array
 
 
-def trend(steps: Array, values: Array) -> Trend:
-    """Up to 200 bins, of about ten episodes or more. Values that are not finite are left out."""
+def lockstep_of(table: SummaryTable) -> tuple[int, int]:
+    """The number of envs and their time limit, if most ran into that at first; else zeros.
+
+    Envs that start together and mostly fail time out together, in round after round.
+    """
+    lengths = table.columns["length"][(table.columns["start_step"] == 0) & table.whole]
+    limit = lengths.max(initial=0)
+    is_in_step = np.count_nonzero(lengths == limit) > max(len(lengths) / 2, 1)
+    return (len(lengths), int(limit)) if is_in_step else (0, 0)
+
+
+def trend(steps: Array, values: Array, envs: int = 0, limit: int = 0) -> Trend:
+    """Up to 200 bins, of about ten episodes or more. Values that are not finite are left out.
+
+    With `lockstep_of`'s numbers, a bin spans whole rounds, so that it has its share of time-outs.
+    """
     finite = np.isfinite(values)
     steps, values = steps[finite], values[finite].astype(float)
     bins = min(200, max(len(steps) // 10, min(len(steps), 20)))
-    index = (steps / (steps.max(initial=0) + 1) * bins).astype(int).clip(min=0)
-    index = _merged(np.bincount(index, minlength=bins), min(10, len(steps) // max(bins, 1)))[index]
+    end, least = steps.max(initial=0), min(10, len(steps) // max(bins, 1))
+    index = (steps / (end + 1) * bins).astype(int).clip(min=0)
+    if 0 < (period := envs * limit) <= end:
+        width, least = period * math.ceil(end / bins / period), envs
+        index = np.maximum(end // width - 1 - (end - steps) // width, 0).astype(int)
+    index = _merged(np.bincount(index, minlength=bins), least)[index]
     counts = np.bincount(index, minlength=bins)
     low, high = np.full(bins, np.inf), np.full(bins, -np.inf)
     np.minimum.at(low, index, values)

@@ -1,7 +1,9 @@
 import numpy as np
+import pytest
 from matplotlib.image import imread
 
 from recorder import Recorder, open_run
+from recorder._analysis.scores import scores_of
 from recorder._analysis.series import extremes, trend
 from support import add_episode, one_episode
 
@@ -58,3 +60,21 @@ def test_one_early_finisher_makes_no_spike_in_the_trend(tmp_path):
         recorder.record({"rewards": rewards}, ends=ends, layout="time_major")
     table = open_run(tmp_path)._index.table
     assert trend(table.job_steps, table.columns["score"]).mean.tolist() == [0, 1 / 301]
+
+
+@pytest.mark.parametrize(("envs", "limit", "steps"), [(512, 100, 1250), (256, 20, 9000)])
+def test_envs_that_time_out_together_make_no_sawtooth_in_the_trend(tmp_path, envs, limit, steps):
+    """One episode in twenty succeeds, at any step, and the others run into the time limit."""
+    random, ends = np.random.default_rng(0), np.zeros((steps + limit, envs), bool)
+    rewards = np.zeros(ends.shape)
+    for env in range(envs):
+        step = -1
+        while step < steps:
+            has_won = random.random() < 0.05
+            step += random.integers(1, limit) if has_won else limit
+            ends[step, env], rewards[step, env] = True, has_won
+    with Recorder(tmp_path, envs, keep=lambda summary: False) as recorder:
+        recorder.record({"rewards": rewards[:steps]}, ends=ends[:steps], layout="time_major")
+    means = scores_of(open_run(tmp_path)._index).trend().mean
+    assert len(means) > 10
+    assert means.max() < 0.15
