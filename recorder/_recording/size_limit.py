@@ -12,10 +12,8 @@ from recorder._data.summary import EpisodeSummary, KeepRule, Vital
 from recorder._recording.gaps import Gaps
 from recorder._recording.rules import Best, FirstVisit, NonFinite
 from recorder._storage.file_format import EVALUATION
+from recorder._storage.header import NOT_RECORDED, SUMMARY_ONLY
 from recorder._storage.summaries.datasets import ROW
-
-SUMMARY_ONLY = "episodes have only their summary"
-NOT_RECORDED = "episodes were not recorded"
 
 MIN_SIZE = 10**6
 _ORDINARY, _VITAL = 0.85, 0.95

@@ -26,6 +26,8 @@ _LIBRARIES = (
 _NO_RECIPE: dict[str, Any] = {}
 
 OWN_CLOCK, TRAINING_CLOCK = "own", "training"
+SUMMARY_ONLY, NOT_RECORDED = "episodes have only their summary", "episodes were not recorded"
+"""The `what` of the gaps that a lack of room leaves."""
 
 
 class Gap(NamedTuple):
