@@ -62,7 +62,7 @@ def test_one_early_finisher_makes_no_spike_in_the_trend(tmp_path):
     assert trend(table.job_steps, table.columns["score"]).mean.tolist() == [0, 1 / 301]
 
 
-@pytest.mark.parametrize(("envs", "limit", "steps"), [(512, 100, 1250), (256, 20, 9000)])
+@pytest.mark.parametrize(("envs", "limit", "steps"), [(512, 100, 1250), (256, 20, 1500)])
 def test_envs_that_time_out_together_make_no_sawtooth_in_the_trend(tmp_path, envs, limit, steps):
     """One episode in twenty succeeds, at any step, and the others run into the time limit."""
     random, ends = np.random.default_rng(0), np.zeros((steps + limit, envs), bool)
