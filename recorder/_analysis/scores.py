@@ -80,6 +80,11 @@ def caveats_of(run: RunIndex, stat: str | None) -> list[str]:
     scores, caveats = scores_of(run, stat), []
     if scores.lacking:
         caveats.append(f"The means of {stat} leave out some episodes{scores.among}.")
+    if scores.span[1] < 0.9 * (end := max((gap.last_step for gap in run.missed), default=0)):
+        caveats.append(
+            f"The last whole episode that was recorded ended at step {scores.span[1]:,} of "
+            f"{end:,}, so the final figures are of that time."
+        )
     if scores.cut_short and run.is_evaluation and (run.num_envs or 1) > 1:
         caveats.append(
             f"The means leave out {scores.cut_short:,} episodes that were still running when a "

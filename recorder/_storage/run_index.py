@@ -192,11 +192,14 @@ class RunIndex:
         run.evaluation = evaluation
         return run
 
+    @cached
+    def missed(self) -> list[Gap]:
+        """What the run misses, by a fault or to stay within its size."""
+        return Gap.merged(gap for file in self.files.values() for gap in file.header.gaps)
+
     def gaps(self) -> list[str]:
-        """A sentence for each thing that the run misses, by a fault or to stay within its size."""
-        gaps = (gap for file in self.files.values() for gap in file.header.gaps)
-        whose = "Evaluation: " if self.is_evaluation else ""
-        return [f"{whose}{gap}" for gap in Gap.merged(gaps)]
+        """A sentence for each of `missed`."""
+        return [f"{'Evaluation: ' * self.is_evaluation}{gap}" for gap in self.missed]
 
     def notes(self) -> list[str]:
         """What a reader should know before trusting that this is one whole run."""

@@ -261,3 +261,19 @@ def test_a_launch_with_other_settings_or_another_env_does_not_pass_unseen(tmp_pa
     assert said.count("From step 6 to 6, 1 key of the metadata changed") == 1
     assert "lr was 0.5, and became 0.01" in said
     assert "several envs: CartPole-v1, Acrobot-v1" in said
+
+
+def test_final_figures_from_before_a_full_max_size_are_marked(tmp_path, cli):
+    many = {f"count{n}": 0 for n in range(60)}  # so that the summaries soon fill the room
+    for name, count in (("full", 1500), ("whole", 10)):
+        with wrap(Toy(1, info=lambda t: many), tmp_path / name, max_size="1MB", keep=[]) as env:
+            for _ in range(count):
+                play(env, 0, steps=1)
+    last = open_run(tmp_path / "full").summaries[-1].job_step
+    words = f"ended at step {last:,} of 1,500, so the final figures are of that time"
+    assert cli("compare", tmp_path).err.count(words) == 1
+    assert words in cli("show", tmp_path / "full").err
+    cli("report", tmp_path, "--out", tmp_path / "a.html")
+    assert words in (tmp_path / "a.html").read_text().partition('id="run-0"')[0]
+    cli("plot", tmp_path / "full", "--out", tmp_path / "a.svg")
+    assert f"{1500 - last:,} episodes" in (tmp_path / "a.svg").read_text()
