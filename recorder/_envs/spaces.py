@@ -1,6 +1,7 @@
 """Gymnasium spaces: as JSON and back, and as the columns in which their values are stored."""
 
 import inspect
+import re
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def describe_space(space: AnySpace) -> dict[str, Any]:
         return {"type": "Dict", "spaces": {k: describe_space(s) for k, s in space.spaces.items()}}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [describe_space(part) for part in space.spaces]}
-    dtype = str(space.dtype)
+    dtype = str(np.dtype(space.dtype))  # CleanRL sets it to a class
     if isinstance(space, spaces.Box):
         low, high = _bound(space.low), _bound(space.high)
         return {"type": "Box", "low": low, "high": high, "shape": [*space.shape], "dtype": dtype}
@@ -72,6 +73,7 @@ def build_space(description: dict[str, Any]) -> AnySpace:
     if kind == "Tuple":
         return spaces.Tuple([build_space(part) for part in options["spaces"]])
     if kind == "Box":
+        options["dtype"] = re.sub(r"<class 'numpy\.(\w+)'>", r"\1", options["dtype"])  # format 2
         low, high = (
             np.full(options["shape"], options[k], options["dtype"]) for k in ("low", "high")
         )

@@ -8,7 +8,8 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._data.codecs import DIGEST_DTYPES, observation_digest
 from recorder._data.names import FINAL_DIGEST, OBSERVATION_DIGEST, find_column
-from recorder._envs.spaces import AnySpace, leaf_spaces
+from recorder._envs.recipe import read_recipe
+from recorder._envs.spaces import AnySpace, build_space, leaf_spaces
 from recorder._storage.header import library_versions
 from recorder._storage.stored_episode import StoredEpisode
 
@@ -56,7 +57,8 @@ def digest_dtypes(episode: StoredEpisode, space: AnySpace) -> dict[str, Any]:
         return {}
     if DIGEST_DTYPES in episode.info:
         return dict(episode.info[DIGEST_DTYPES])
-    leaves = leaf_spaces(space).items()
+    recorded = read_recipe(episode.recipe).observation_space  # a script may have changed its dtype
+    leaves = leaf_spaces(build_space(recorded) if recorded else space).items()
     return {path: leaf.dtype for path, leaf in leaves if leaf.dtype is not None}
 
 

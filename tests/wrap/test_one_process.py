@@ -27,6 +27,7 @@ from recorder import (
     open_run,
     wrap,
 )
+from recorder._envs.spaces import build_space
 from recorder._storage.run_index import open_index
 from scripted import Scripted, checked, numbers, play, score_of
 from support import Toy, keep_all, python
@@ -471,3 +472,23 @@ def test_ranking_by_an_outcome_that_does_not_come_gets_a_warning(tmp_path, caplo
     with wrap(Scripted(), tmp_path, keep=Best(3, by=name)) as env:
         play(env, 3)
     assert caplog.text.count("so far are: final.cell, final.number") == warnings
+
+
+@pytest.mark.parametrize("observations", [True, False])
+def test_a_dtype_that_the_script_sets_on_the_space(tmp_path, cli, observations):
+    """CleanRL's SAC does this to the float64 observations of MuJoCo."""
+    envs = SyncVectorEnv(
+        [lambda: wrap(gymnasium.make("Hopper-v5"), tmp_path, observations=observations)]
+    )
+    envs.single_observation_space.dtype = np.float32
+    envs.reset(seed=0)
+    for _ in range(10):
+        envs.step(np.zeros((1, 3), np.float32))
+    envs.close()
+    assert open_run(tmp_path).observation_space.dtype == np.float32
+    assert cli("replay", tmp_path).out == "1 of 1 episode replayed exactly.\n"
+
+
+def test_a_space_whose_dtype_was_stored_as_a_class_can_be_read():
+    stored = {"type": "Box", "low": 0, "high": 1, "shape": [2], "dtype": str(np.float32)}
+    assert build_space(stored) == gymnasium.spaces.Box(0, 1, (2,), np.float32)
