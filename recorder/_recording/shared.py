@@ -117,6 +117,12 @@ class SharedRecorder:
         self._now = max(self._now, self._training.latest, self._offset + self._filed_steps())
         return self._now + unfiled
 
+    def start_step(self) -> int:
+        """`now`, for an episode that begins. An evaluation may have been idle for long."""
+        if self.settings.is_evaluation:
+            self.listen()
+        return self.now()
+
     def _filed_steps(self) -> int:
         """The steps that the training run's files count. Those of this process are exact."""
         steps = self._training.steps.copy()

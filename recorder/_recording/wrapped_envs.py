@@ -205,7 +205,7 @@ class WrappedEnv(_Harmless, RecordEnv):
             recorder.miss(self._cause, 1)
             return
         if not (length := episode.length):
-            seat.starts[0] = recorder.now()
+            seat.starts[0] = recorder.start_step()
         seat.keeper.writer.steps += 1
         try:
             if self._settings.has_outcomes:
@@ -317,7 +317,7 @@ class WrappedVectorEnv(_Harmless, RecordEpisodes):
     ) -> None:
         super()._move_on(observations, started, info, noted)
         if started and self._seat:
-            now = self._recorder.now()
+            now = self._recorder.start_step()
             for env in started:
                 self._seat.starts[env] = now
 

@@ -256,3 +256,24 @@ for _ in range(int(sys.argv[2])):
 """
     python(code, tmp_path, str(more))
     assert [episode.summary.job_step for episode in open_run(tmp_path)] == [*range(1, 21 + more)]
+
+
+@pytest.mark.parametrize("is_vector", [False, True])
+def test_an_evaluation_begins_at_the_step_that_the_workers_have_reached(
+    tmp_path, monkeypatch, is_vector
+):
+    monkeypatch.setattr(peers, "_MAX_PAUSE_SECONDS", 0)
+    envs = gymnasium.vector.AsyncVectorEnv([lambda: wrap(Toy(1), tmp_path)], context="fork")
+    tester = gymnasium.vector.SyncVectorEnv([Toy]) if is_vector else Toy()
+    tester = wrap(tester, tmp_path, evaluation=True)
+    for _ in range(3):
+        for _ in range(5):
+            envs.reset(), envs.step([0])
+        tester.reset()
+        for _ in range(3):
+            tester.step([0] if is_vector else 0)
+    tester.close(), envs.close()
+    spans = [
+        (each.job_start, each.job_step) for each in open_run(tmp_path / "evaluation").summaries
+    ]
+    assert spans == [(5, 5), (10, 10), (15, 15)]
