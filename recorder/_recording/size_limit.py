@@ -45,7 +45,8 @@ class SizeLimit:
         self.folder, self.size, self._gaps = folder, size, gaps
         self.side_bytes = size // 100
         """How large this process may let its journal and its log grow."""
-        self._used = self._room = self._waiting = 0
+        self._used = self._room = self._waiting = self._swelling = 0
+        """`_swelling` is the bytes of the journals that a reader has made outgrow their share."""
         self._credit = 0.0
         """The bytes of ordinary episodes that the steps so far have earned."""
         self._deposit = rank * 0.618 % 1
@@ -73,9 +74,10 @@ class SizeLimit:
         if judged.episodes or not self._is_measured:
             self._measure()
         summary_bytes = sum(map(bytes_of, judged.summaries))
-        if self._used + self._waiting + summary_bytes > self._room:
+        excess = self._used + self._waiting + summary_bytes - self._room
+        if excess > self._swelling:
             self._full_at = self._room
-        if self._room <= self._full_at:
+        if excess > 0 or self._room <= self._full_at:
             self._gaps.note(NOT_RECORDED, _FULL, len(judged.summaries))
             return False
         self._waiting += summary_bytes
@@ -101,15 +103,17 @@ class SizeLimit:
         return fits
 
     def _measure(self) -> None:
-        used = writers = 0
+        used, journals = 0, list[int]()
         for folder in (self.folder, self.folder / EVALUATION):
             with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
                 for entry in (each for each in entries if each.name.startswith("episodes_")):
                     with suppress(FileNotFoundError):
-                        used += entry.stat().st_size
-                        writers += entry.name.endswith(".journal")
-        self.side_bytes = self.size // (100 * max(writers, 1))
-        self._room = self.size - writers * (_COMMIT_BYTES + 2 * self.side_bytes)
+                        used += (size := entry.stat().st_size)
+                        journals += [size] * entry.name.endswith(".journal")
+        self.side_bytes = self.size // (100 * max(len(journals), 1))
+        share = _COMMIT_BYTES + 2 * self.side_bytes
+        self._room = self.size - len(journals) * share
+        self._swelling = sum(size for size in journals if size > share)
         self._used, self._is_measured = used, True
 
 

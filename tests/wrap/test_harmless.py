@@ -335,3 +335,17 @@ def test_only_a_column_that_never_comes_leaves_a_gap(tmp_path):
         env.close()
     assert [summary.stats for summary in open_run(tmp_path).summaries] == [{"loss": 2}] * 2
     assert ("names 'los'," in gaps(tmp_path), "names 'loss'" in gaps(tmp_path)) == (True, False)
+
+
+def test_recording_picks_up_after_a_reader_has_made_the_journal_fill_max_size(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(keeper, "SUMMARY_SECONDS", 0)
+    loop = Loop("single", tmp_path, max_size="1MB", keep=[])
+    loop.play(1)
+    with h5py.File(tmp_path / "episodes_0.hdf5"):
+        loop.play(200)
+    assert "episodes were not recorded" in gaps(tmp_path)
+    loop.play(10)
+    loop.env.close()
+    assert numbers(checked(tmp_path))[-5:] == loop.inner.ended[-5:]
