@@ -2,6 +2,7 @@
 
 import atexit
 import copy
+import errno
 import os
 import sys
 import threading
@@ -379,7 +380,11 @@ def _header(settings: Settings) -> Header:
 def _checked_against_folder(settings: Settings) -> Header:
     """The header for a new file, or an error if that would not be of one run with the others."""
     header = _header(settings)
-    make_folder(settings.folder)
+    try:
+        make_folder(settings.folder)
+    except OSError as error:  # a bad path is a bad argument, but a full disk is a fault
+        if not (settings.forgives and error.errno in (errno.ENOSPC, errno.EDQUOT)):
+            raise
     for path in files_in(settings.folder).values():
         with suppress(OSError, FormatError):
             stored = read_header(path)

@@ -349,3 +349,15 @@ def test_recording_picks_up_after_a_reader_has_made_the_journal_fill_max_size(
     loop.play(10)
     loop.env.close()
     assert numbers(checked(tmp_path))[-5:] == loop.inner.ended[-5:]
+
+
+def test_an_env_can_be_wrapped_while_the_disk_is_full(tmp_path):
+    with mock.patch("os.mkdir", side_effect=FULL):
+        loop = Loop("single", tmp_path, evaluation=True)
+        loop.play(2)
+        with pytest.raises(OSError, match="No space"):
+            wrap(Toy(), tmp_path / "strict", on_error="raise")
+    loop.play(2)
+    loop.env.close()
+    assert numbers(checked(tmp_path / "evaluation")) == [2, 3]
+    assert "5 steps were not recorded: No space" in gaps(tmp_path / "evaluation")
