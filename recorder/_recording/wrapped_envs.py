@@ -188,6 +188,15 @@ class WrappedEnv(_Harmless, RecordEnv):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | dict.fromkeys(("_recorder", "_seat", "_last_info"))
 
+    @property
+    def _max_episode_steps(self) -> Any:
+        """The time limit of `gymnasium.make`'s env, which many SAC scripts read or set."""
+        return self.env._max_episode_steps  # noqa: SLF001
+
+    @_max_episode_steps.setter
+    def _max_episode_steps(self, steps: int) -> None:
+        self.env._max_episode_steps = steps  # noqa: SLF001
+
     def annotate(self, **columns: Any) -> None:
         """Add values, such as the learner's estimates, to the row of the next step."""
         self._annotate(columns, None)
@@ -264,7 +273,7 @@ class WrappedVectorEnv(_Harmless, RecordEpisodes):
 
     def __getattr__(self, name: str) -> Any:
         """Sync's and Async's ways to their single envs, which Gymnasium's wrappers would hide."""
-        if name not in ("call", "get_attr", "set_attr", "envs"):
+        if name not in ("call", "get_attr", "set_attr", "envs", "autoreset_mode"):
             raise AttributeError(f"{type(self).__name__} has no {name!r}: try envs.unwrapped.")
         return getattr(self.env, name)
 

@@ -492,3 +492,13 @@ def test_a_dtype_that_the_script_sets_on_the_space(tmp_path, cli, observations):
 def test_a_space_whose_dtype_was_stored_as_a_class_can_be_read():
     stored = {"type": "Box", "low": 0, "high": 1, "shape": [2], "dtype": str(np.float32)}
     assert build_space(stored) == gymnasium.spaces.Box(0, 1, (2,), np.float32)
+
+
+def test_a_script_can_read_and_set_the_time_limit(tmp_path, cli):
+    with wrap(gymnasium.make("MountainCar-v0"), tmp_path) as env:
+        env._max_episode_steps += 50
+        env.reset()
+        while not env.step(1)[3]:
+            pass
+    assert len(open_run(tmp_path)[0]) == 250
+    cli("replay", tmp_path)
