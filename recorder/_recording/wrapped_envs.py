@@ -261,7 +261,7 @@ class WrappedVectorEnv(_Harmless, RecordEpisodes):
     ) -> None:
         env = as_vector_env(env)
         self._study(env, info_keys, autoreset_mode, columns, observations=observations)
-        names = inner_layers(env)
+        self._results.has_outcomes, names = settings.has_outcomes, inner_layers(env)
         self._trusts_seeds = not names or SeedEachEpisode.__name__ in names
         for name in {name for recipe in self._recipes for name in recipe.script_classes()}:
             _warn_of_script_class(name)

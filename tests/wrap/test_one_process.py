@@ -502,3 +502,14 @@ def test_a_script_can_read_and_set_the_time_limit(tmp_path, cli):
             pass
     assert len(open_run(tmp_path)[0]) == 250
     cli("replay", tmp_path)
+
+
+@pytest.mark.parametrize("outcomes", [True, False])
+def test_outcomes_that_async_autoreset_may_have_overwritten_are_warned_of(
+    tmp_path, caplog, outcomes
+):
+    makers = [lambda: Toy(1, info=lambda t: {"won": False})]
+    envs = AsyncVectorEnv(makers, context="fork", autoreset_mode=AutoresetMode.SAME_STEP)
+    with closing(wrap(envs, tmp_path, outcomes=outcomes)) as envs:
+        envs.reset(), envs.step([0])
+    assert ("episodes their outcomes" in caplog.text) == outcomes

@@ -19,7 +19,8 @@ _OF_THE_END = {
 }
 _REUSED_INFO = (
     "The env seems to reuse its info dict, which same-step autoreset overwrites, so last rows "
-    "lack the info's values. Record each single env, with wrap or RecordEnv, to get them."
+    "lack the info's values, and episodes their outcomes. Record each single env, with wrap or "
+    "RecordEnv, to get them."
 )
 
 
@@ -72,7 +73,7 @@ class SameStepFinals:
                 self._warn(
                     "last",
                     "The env resets within its step and gives no final_info, so the last row of "
-                    "each episode lacks the values of info_keys and columns.",
+                    "each episode lacks the values of info_keys and columns. Outcomes are lost.",
                 )
         final = batched(info.get("final_info", {}))
         if self._doubts_infos and final:
@@ -159,6 +160,7 @@ class StepResults:
         self._columns, self._num_envs = columns, env.num_envs
         self._finals = SameStepFinals(env.unwrapped, columns.observations) if is_same_step else None
         self._warn = WarnOnce()
+        self.has_outcomes = False
         self.last_info: Mapping[str, Any] = {}
         """The batched infos with which the episodes of the last step have ended."""
 
@@ -193,7 +195,7 @@ class StepResults:
 
         has_ended = np.zeros(len(valid), bool)
         has_ended[ended] = True
-        is_used = columns.maker or any(key in info for key in columns.infos.paths)
+        is_used = self.has_outcomes or columns.maker or any(k in info for k in columns.infos.paths)
         self.last_info = last_info = self._finals.info(info, ended, is_used=bool(is_used))
         is_lacking = lacks_last_info(info, last_info)
         if _is_for_all_envs(last_info):
