@@ -111,7 +111,8 @@ class Best:
 
     `by` is "score", "length" or the name of a stat. With `lowest`, less is better.
     A tie keeps the earlier episode, and NaN is never among the best. Episodes that were cut
-    short are ranked apart, so that they never push out a whole one.
+    short are ranked apart, so that they never push out a whole one. Those that a close has cut
+    short count only while there is no whole one.
 
     >>> keep = Best(2)
     >>> [score for score in (3, 1, 1, 2, 0, 5) if keep(EpisodeSummary(score=score))]
@@ -131,7 +132,7 @@ class Best:
         """Count the episode; return why it is worth keeping, or False."""
         by, best = self.by, self._heaps[bool(summary.cut_short)]
         value = getattr(summary, by) if by in ("score", "length") else summary.stats.get(by)
-        if value is None or math.isnan(value):
+        if value is None or math.isnan(value) or (_is_unfinished(summary) and self._heaps[False]):
             return False
         merit, is_full = self._sign * float(value), len(best) == self._count
         if is_full and merit <= best[0]:
@@ -207,6 +208,10 @@ class Every:
 
 
 OUR_RULES = (Novelty, Best, FirstVisit, NonFinite, Every)
+
+
+def _is_unfinished(summary: EpisodeSummary) -> bool:
+    return bool(summary.cut_short) and summary.truncated is False
 
 
 def _positive(count: int) -> int:

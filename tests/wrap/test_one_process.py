@@ -513,3 +513,15 @@ def test_outcomes_that_async_autoreset_may_have_overwritten_are_warned_of(
     with closing(wrap(envs, tmp_path, outcomes=outcomes)) as envs:
         envs.reset(), envs.step([0])
     assert ("episodes their outcomes" in caplog.text) == outcomes
+
+
+@pytest.mark.parametrize(("steps", "kept"), [(2, [True] * 3), (4, [False] * 3)])
+def test_the_stubs_of_a_close_are_among_the_best_only_if_no_episode_has_ended(
+    tmp_path, steps, kept
+):
+    envs = SyncVectorEnv([Toy] * 3, autoreset_mode=AutoresetMode.SAME_STEP)
+    with closing(wrap(envs, tmp_path, keep=Best(5))) as envs:
+        envs.reset()
+        for _ in range(steps):
+            envs.step([0] * 3)
+    assert [episode.summary.cut_short for episode in open_run(tmp_path)] == kept
