@@ -9,6 +9,7 @@ from fractions import Fraction
 from typing import Any
 
 from recorder._base.errors import InputError, whole_number
+from recorder._data.names import OUTCOME
 from recorder._data.summary import EpisodeSummary, Reason, Vital, format_rooms
 
 _NAMED_VALUES = 3
@@ -163,6 +164,30 @@ class FirstVisit:
         return Vital.of([(text, _MANY_VALUES)])
 
 
+class FirstOutcome:
+    """Keeps the first episode in which each outcome is above zero, such as the first success.
+
+    >>> keep = FirstOutcome()
+    >>> [keep(EpisodeSummary(stats={"final.won": won})) for won in (0, 1, 1)]
+    [False, 'first with final.won', False]
+    """
+
+    def __init__(self) -> None:
+        self._seen: set[tuple[str, bool | None]] = set()
+        """The names, each with `cut_short`: such an episode does not stand in for a whole one."""
+
+    def __call__(self, summary: EpisodeSummary) -> str | bool:
+        """Count the episode; return why it is worth keeping, or False."""
+        if not summary.stats or _is_unfinished(summary):
+            return False
+        names = (n for n, value in summary.stats.items() if value > 0 and n.startswith(OUTCOME))
+        if not (new := {(name, summary.cut_short) for name in names} - self._seen):
+            return False
+        rollback.note(self._seen.difference_update, new)
+        self._seen |= new
+        return Vital(f"first with {', '.join(sorted(name for name, _ in new)):.200}")
+
+
 class NonFinite:
     """Keeps the 1st, 2nd, 5th, 10th... episode whose score or any stat is NaN or infinite.
 
@@ -207,7 +232,7 @@ class Every:
         return self._seen % self._count == 0 and f"one in every {self._count}"
 
 
-OUR_RULES = (Novelty, Best, FirstVisit, NonFinite, Every)
+OUR_RULES = (Novelty, Best, FirstVisit, FirstOutcome, NonFinite, Every)
 
 
 def _is_unfinished(summary: EpisodeSummary) -> bool:

@@ -15,7 +15,7 @@ from recorder._data.summary import KeepRule
 from recorder._envs.describe import inner_layers, layers
 from recorder._recording.judge import rules_for
 from recorder._recording.keeper import Options
-from recorder._recording.rules import OUR_RULES, Best, FirstVisit, NonFinite, Novelty
+from recorder._recording.rules import OUR_RULES, Best, FirstOutcome, FirstVisit, NonFinite, Novelty
 from recorder._recording.shared import Settings
 from recorder._recording.size_limit import parse_max_size
 from recorder._recording.totals.stats import parse_stats
@@ -56,7 +56,8 @@ def wrap(
         outcomes: Make stats such as `final.is_success` of each episode's last info.
         options: Those of `RecordEnv`, `RecordEpisodes` and `Recorder`, such as `info_keys`,
             `columns`, `stats`, `track` and `keep`. By default `keep` is `Novelty(score_digits=1)`,
-            `Best(10)` and `NonFinite()`, with `FirstVisit()` if anything is tracked.
+            `Best(10)` and `NonFinite()`, with `FirstVisit()` if anything is tracked. It also
+            keeps the first episode in which each outcome is above zero.
 
     >>> from recorder import open_run
     >>> with wrap(gymnasium.make("CartPole-v1"), "runs/cartpole") as env:
@@ -113,6 +114,7 @@ def _rules(options: Options, *, outcomes: bool) -> list[KeepRule]:
     keep, track = options.keep, parse_track(options.track)
     if keep is None:
         keep = [Novelty(score_digits=1), Best(10), NonFinite(), *[FirstVisit()] * bool(track)]
+        keep.append(FirstOutcome())
     rules = keep if isinstance(keep, list | tuple) else [keep]
     ranked = [rule.by for rule in rules if isinstance(rule, Best) and rule.by.startswith(OUTCOME)]
     return rules_for(rules, [*parse_stats(options.stats), *ranked * outcomes], track)

@@ -525,3 +525,13 @@ def test_the_stubs_of_a_close_are_among_the_best_only_if_no_episode_has_ended(
         for _ in range(steps):
             envs.step([0] * 3)
     assert [episode.summary.cut_short for episode in open_run(tmp_path)] == kept
+
+
+def test_the_default_keeps_the_first_success_once_over_all_launches(tmp_path):
+    """All scores are alike, so no other rule wants episode 20."""
+    toy = Toy(info=lambda t: {"won": toy.episode >= 20})
+    for _ in range(2):
+        with wrap(toy, tmp_path) as env:
+            play(env, 22)
+    firsts = [each for each in open_run(tmp_path) if "final.won" in each.summary.reason]
+    assert [episode["observations"][0, 0] for episode in firsts] == [200]
