@@ -1,4 +1,4 @@
-"""What a run discovered, and when: rooms, tracked values and achievements."""
+"""What a run discovered, and when: rooms, tracked values, achievements and successes."""
 
 import functools
 from contextlib import suppress
@@ -6,11 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recorder._analysis.scores import outcomes_of, scores_of
 from recorder._base.errors import FormatError
-from recorder._data.names import ROOM, find_column, under
+from recorder._data.names import OUTCOME, ROOM, find_column, under
 from recorder._envs.recipe import read_recipe
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
+
+OUTCOMES = "outcomes"
+"""The group of the outcomes that are flags, such as `final.is_success`."""
 
 
 class Discovery(NamedTuple):
@@ -28,7 +32,7 @@ class Discovery(NamedTuple):
 
 
 def discoveries_of(run: RunIndex) -> dict[str, list[Discovery]]:
-    """For `room`, and each column or group that `track` named, its discoveries by job step.
+    """For `room`, each column or group that `track` named, and `OUTCOMES`: its discoveries by step.
 
     A flag is discovered when it is first true. So is a count in a tracked group, such as an
     achievement, when it is first above zero.
@@ -44,11 +48,29 @@ def discoveries_of(run: RunIndex) -> dict[str, list[Discovery]]:
         if kinds == {bool} or (kinds == {int} and column != name and min(visits.values) == 0):
             found = [each._replace(value=type(each.value)(1)) for each in found if each.value][:1]
         groups.setdefault(name, []).extend(found)
+    firsts = (first_true(run, name) for name in _watched_outcomes(run))
+    groups.setdefault(OUTCOMES, []).extend(filter(None, firsts))
     return {
         name: sorted(found, key=lambda each: each.job_step)
         for name, found in groups.items()
         if found
     }
+
+
+def _watched_outcomes(run: RunIndex) -> list[str]:
+    """The outcomes that `wrap` has made. Rooms have discoveries of their own."""
+    return [name for name in outcomes_of(run) if run.has_clock and name != OUTCOME + ROOM]
+
+
+def first_true(run: RunIndex, outcome: str) -> Discovery | None:
+    """The end of the first episode in which an outcome was true; None unless it is such a flag."""
+    scores, columns = scores_of(run, outcome), run.table.columns
+    trues = np.flatnonzero(scores.values)
+    if not (len(trues) and (scores.values[trues] == 1).all()):
+        return None
+    row = int(scores.rows[trues[scores.steps[trues].argmin()]])
+    end = int(columns["start_step"][row] + columns["length"][row])
+    return Discovery(int(run.table.job_steps[row]), outcome, True, row, end, len(trues))
 
 
 def label_of(column: str, value: Any, group: str = "") -> str:
@@ -67,7 +89,7 @@ def label_of(column: str, value: Any, group: str = "") -> str:
 def watches(run: RunIndex, column: str) -> bool:
     """Whether the run would have noted a value of `column`, had it reached one."""
     is_named = column != ROOM and any(under([column], name) for name in run.tracked_names)
-    return is_named or column in run.visited_columns()
+    return is_named or column in run.visited_columns() + _watched_outcomes(run)
 
 
 def row_showing(run: RunIndex, found: Discovery) -> int | None:
@@ -91,6 +113,8 @@ def moment_of(run: RunIndex, found: Discovery) -> tuple[StoredEpisode | None, in
     row = row_showing(run, found)
     if row is None or (episode := run.episode_in(row)) is None:
         return None, None
+    if found.column in _watched_outcomes(run):
+        return episode, len(episode)
     if found.column == ROOM:
         return episode, entry_frame(episode, found.value)
     return episode, found.step - episode.summary.start_step + follows_action(episode, found.column)

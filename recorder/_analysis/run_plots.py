@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from recorder._analysis.discoveries import Discovery, discoveries_of, label_of
+from recorder._analysis.discoveries import OUTCOMES, Discovery, discoveries_of, label_of
 from recorder._analysis.figures import (
     BLUE,
     GREEN,
@@ -37,7 +37,7 @@ def plot_run(run: RunIndex, path: Path, stat: str | None = None) -> None:
     table = run.table
     if not len(table):
         raise InputError(f"{run.path} has no finished episode yet, so there is nothing to plot.")
-    panels = list(discoveries_of(run).items())
+    panels = [panel for panel in discoveries_of(run).items() if panel[0] != OUTCOMES]
     if len(panels) > _MOST_PANELS:
         left_out = ", ".join(printable(name) for name, _ in panels[_MOST_PANELS:])
         logger.warning("The plot has room for %d columns, and lacks %s.", _MOST_PANELS, left_out)

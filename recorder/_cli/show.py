@@ -9,7 +9,7 @@ import numpy as np
 from rich.filesize import decimal
 from tyro.conf import Positional
 
-from recorder._analysis.discoveries import Discovery, discoveries_of, label_of
+from recorder._analysis.discoveries import OUTCOMES, Discovery, discoveries_of, first_true, label_of
 from recorder._analysis.scores import (
     Scores,
     best_row,
@@ -79,16 +79,15 @@ def _show_run(run: RunIndex) -> None:
         print()
         print_table(["mean outcome", "first tenth", "last tenth", "first true"], rows)
     for name, found in discoveries_of(run).items():
-        _show_discoveries(run, name, found)
+        if name != OUTCOMES:
+            _show_discoveries(run, name, found)
 
 
 def _outcome(run: RunIndex, name: str, scores: Scores) -> list[object]:
     """The means of an outcome, and for a flag the first episode in which it was true."""
-    first, trues = "", np.flatnonzero(scores.values)
-    if len(trues) and (scores.values[trues] == 1).all():
-        at = trues[scores.steps[trues].argmin()]
-        (summary,) = run.table.summaries(scores.rows[[at]])
-        first = f"step {scores.steps[at]:,}, episode {summary.id or 'dropped'}"
+    first = ""
+    if found := first_true(run, name):
+        first = f"step {found.job_step:,}, episode {run.table.summary(found.row).id or 'dropped'}"
     return [name + scores.among, scores.first_tenth(), scores.last_tenth(), first]
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from recorder import open_run, wrap
 from recorder._analysis import compare_runs
+from recorder._analysis.discoveries import discoveries_of, moment_of
 from recorder._storage.file_format import group_name
 from recorder._storage.run_index import open_index
 from recorder.compat import load_results
@@ -277,3 +278,21 @@ def test_final_figures_from_before_a_full_max_size_are_marked(tmp_path, cli):
     assert words in (tmp_path / "a.html").read_text().partition('id="run-0"')[0]
     cli("plot", tmp_path / "full", "--out", tmp_path / "a.svg")
     assert f"{1500 - last:,} episodes" in (tmp_path / "a.svg").read_text()
+
+
+def test_the_first_success_is_a_discovery(tmp_path, cli):
+    for name, first in (("early", 3), ("never", 99)):
+        toy = Toy()
+        toy.info = lambda t, toy=toy, first=first: {"won": toy.episode >= first, "lives": 3}
+        with wrap(toy, tmp_path / name) as env:
+            for _ in range(6):
+                play(env, 0)
+    run = open_index(tmp_path / "early")
+    ((found,),) = discoveries_of(run).values()
+    episode, frame = moment_of(run, found)
+    assert (found.column, found.job_step, found.episodes) == ("final.won", 12, 3)
+    assert (episode.final_observation().item(), frame) == (33, 3)
+    rows = cli("compare", tmp_path).out.splitlines()
+    assert " ".join(rows[-1].split()) == "final.won 12 (1 of 1) never (0 of 1)"
+    cli("report", tmp_path / "early", "--out", tmp_path / "a.html")
+    assert "Discoveries: outcomes" in (tmp_path / "a.html").read_text()
