@@ -14,6 +14,8 @@ _MAX_DEPTH = 4
 _MAX_COPIED = 100
 TRAINERS_KEYS = ("episode", "TimeLimit.truncated")
 """What trainers write into an info. In a dict that the env reuses, these are of an earlier step."""
+_NO_OUTCOMES = ("final.episode.l", "final.episode.t")
+"""A Monitor's length and clock time, which summaries have. Its score may be another than ours."""
 
 
 def outcomes_in(info: Any, envs: list[int] | None) -> Iterator[tuple[str, int, float]]:
@@ -40,7 +42,8 @@ def _walk(
     masks = set() if envs is None else {f"_{key}" for key in level}
     for key, value in level.items():
         name, mask = prefix + str(key).replace("/", "."), level.get(f"_{key}", outer_mask)
-        if key in masks or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
+        is_storable = name.isprintable() and len(name.encode()) <= MAX_NAME_BYTES
+        if key in masks or name in _NO_OUTCOMES or not is_storable:
             continue
         if isinstance(value, Mapping):
             if prefix.count(".") < _MAX_DEPTH:

@@ -535,3 +535,9 @@ def test_the_default_keeps_the_first_success_once_over_all_launches(tmp_path):
             play(env, 22)
     firsts = [each for each in open_run(tmp_path) if "final.won" in each.summary.reason]
     assert [episode["observations"][0, 0] for episode in firsts] == [200]
+
+
+def test_of_a_monitors_statistics_only_the_score_is_an_outcome(tmp_path):
+    with wrap(gymnasium.wrappers.RecordEpisodeStatistics(Toy()), tmp_path) as env:
+        play(env, 1)
+    assert open_run(tmp_path)[0].summary.stats == {"final.episode.r": 3}
