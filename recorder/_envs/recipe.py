@@ -274,5 +274,5 @@ def not_trusted(entry_point: str) -> CannotReplay:
     """The error for code that only `allow_import` may import."""
     return CannotReplay(
         f"its env needs the code {entry_point!r}, and a run is not trusted to name modules; "
-        "if you trust this one, add --allow-import"
+        "if you trust this one, add --allow-import to the command, or pass allow_import=True"
     )
