@@ -13,9 +13,9 @@ _CAUSE_LETTERS = 400
 class Gaps:
     """The gaps of one recorder that are not yet in its header. Each cause is logged once."""
 
-    def __init__(self, *, forgives: bool = False) -> None:
+    def __init__(self, *, forgives: bool = False, is_evaluation: bool = False) -> None:
         """If it `forgives`, a fault becomes a gap. Otherwise the fault is raised."""
-        self.forgives = forgives
+        self.forgives, self._whose = forgives, "Evaluation: " * is_evaluation
         self.clock: Callable[[], int] = int
         """Gives the step of the job."""
         self.has_news = False
@@ -34,7 +34,8 @@ class Gaps:
             self._known.add((what, cause))
             self.has_news = True
             if cause not in self._causes.values():
-                logger.warning("From step %s on, some %s: %s", f"{step:,}", what, cause)
+                said = "%sFrom step %s on, some %s: %s"
+                logger.warning(said, self._whose, f"{step:,}", what, cause)
 
     def withdraw(self, cause: str) -> None:
         """Take back the gap that has this cause, if there is one, since nothing was missed."""

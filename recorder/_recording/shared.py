@@ -85,8 +85,8 @@ class SharedRecorder:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.pid = settings, os.getpid()
         self._metadata = _checked_against_folder(settings).metadata
-        self.gaps, self.watch = Gaps(forgives=settings.forgives), FilterWatch()
-        self.gaps.clock = self.now
+        self.gaps = Gaps(forgives=settings.forgives, is_evaluation=settings.is_evaluation)
+        self.gaps.clock, self.watch = self.now, FilterWatch()
         self.keeper: Keeper | None = None
         self.seats: dict[int, Seat] = {}
         """By the first env of each."""

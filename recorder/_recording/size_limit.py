@@ -24,7 +24,7 @@ _COMMIT_BYTES = 2**17
 """About what one commit writes into its journal."""
 _THINNED = "over half of max_size was used, so ordinary episodes were thinned."
 _RESERVE_GONE = "max_size had no room for them, though they were first visits, best or non-finite."
-_FULL = "max_size was used up, counting 128 KiB for each process's journal, so recording stopped."
+_FULL = "max_size was used up, so recording stopped. A launch with a larger one carries on."
 
 
 def parse_max_size(value: Any) -> int | None:

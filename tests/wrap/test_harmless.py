@@ -361,3 +361,9 @@ def test_an_env_can_be_wrapped_while_the_disk_is_full(tmp_path):
     loop.env.close()
     assert numbers(checked(tmp_path / "evaluation")) == [2, 3]
     assert "5 steps were not recorded: No space" in gaps(tmp_path / "evaluation")
+
+
+def test_the_log_says_that_a_gap_is_the_evaluations(tmp_path, caplog):
+    with wrap(Toy(1), tmp_path, evaluation=True) as env:
+        env.reset(), env.step(0), env.step(0)
+    assert "Evaluation: From step 0 on, some steps were not recorded" in caplog.text
