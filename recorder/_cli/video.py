@@ -26,7 +26,7 @@ class Command:
     """With an id, an .mp4 file (or .cast for text); without one, a folder."""
     allow_import: bool = False
     """Import the modules that the run names for its env. That runs their code."""
-    options: VideoOptions
+    video: VideoOptions
     filters: Selection
 
     def __call__(self) -> int:
@@ -41,7 +41,7 @@ class Command:
             return self._write_many(run, replayer)
         if self.filters != Selection():
             raise InputError("Both an episode id and filters are given: choose one.")
-        clip = self.options.write(run.episode(self.id), self.out, replayer)
+        clip = self.video.write(run.episode(self.id), self.out, replayer)
         if clip.note:
             print(f"warning: Showing the agent's view. {clip.note}", file=sys.stderr)
         print(f"Wrote {clip.path}: {counted(clip.frames, 'frame')} of the {clip.view} view.")
@@ -55,7 +55,7 @@ class Command:
         for episode in progress(run.episodes(rows), "Encoding", len(rows)):
             name = f"episode_{episode.summary.rank}_{episode.number}.mp4"
             try:
-                notes.append(self.options.write(episode, self.out / name, replayer).note)
+                notes.append(self.video.write(episode, self.out / name, replayer).note)
             except (InputError, FormatError) as error:
                 print(f"error: {error}", file=sys.stderr)
                 failed += 1
