@@ -51,6 +51,7 @@ class Novelty:
     sqrt(n). A bucket is the score cut toward zero to a multiple of `score_multiple`; None keeps
     nothing at all. With `score_digits`, a bucket is instead the score cut to so many significant
     digits, which suits any scale. Any episode that enters one of `always_rooms` is kept too.
+    The partial score of an episode that a close has cut short is novel only while none has ended.
 
     >>> keep = Novelty()
     >>> [n for n in range(1, 20) if keep(EpisodeSummary(score=0.0))]
@@ -60,6 +61,8 @@ class Novelty:
     >>> Novelty(score_digits=1)(EpisodeSummary(score=-371.5))
     'score bucket -300, visit 1; rooms {}, visit 1'
     """
+
+    _has_ended = False
 
     def __init__(
         self,
@@ -92,6 +95,10 @@ class Novelty:
         rollback.note(seen.update, ((bucket, same_score), (rooms, same_rooms)))
         seen[bucket], seen[rooms] = same_score + 1, same_rooms + 1
         score_visit = is_square(same_score) and same_score + 1
+        if not (summary.cut_short and _is_unfinished(summary)):
+            self._has_ended = True
+        elif self._has_ended:
+            score_visit = False
         rooms_visit = is_square(same_rooms) and same_rooms + 1
         always = self._always & rooms if self._always else None
         if not (score_visit or rooms_visit or always):
@@ -112,8 +119,8 @@ class Best:
 
     `by` is "score", "length" or the name of a stat. With `lowest`, less is better.
     A tie keeps the earlier episode, and NaN is never among the best. Episodes that were cut
-    short are ranked apart, so that they never push out a whole one. Those that a close has cut
-    short count only while there is no whole one.
+    short are ranked apart, so that they never push out a whole one. One that a close has cut
+    short must be ahead of a whole one of the best, and of the zero at which it began.
 
     >>> keep = Best(2)
     >>> [score for score in (3, 1, 1, 2, 0, 5) if keep(EpisodeSummary(score=score))]
@@ -133,10 +140,12 @@ class Best:
         """Count the episode; return why it is worth keeping, or False."""
         by, best = self.by, self._heaps[bool(summary.cut_short)]
         value = getattr(summary, by) if by in ("score", "length") else summary.stats.get(by)
-        if value is None or math.isnan(value) or (_is_unfinished(summary) and self._heaps[False]):
+        if value is None or math.isnan(value):
             return False
         merit, is_full = self._sign * float(value), len(best) == self._count
         if is_full and merit <= best[0]:
+            return False
+        if _is_unfinished(summary) and (whole := self._heaps[False]) and merit <= max(whole[0], 0):
             return False
         rollback.note(_take_back, best, merit, best[:1] if is_full else [])
         (heapq.heapreplace if is_full else heapq.heappush)(best, merit)

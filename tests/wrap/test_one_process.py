@@ -515,18 +515,6 @@ def test_outcomes_that_async_autoreset_may_have_overwritten_are_warned_of(
     assert ("episodes their outcomes" in caplog.text) == outcomes
 
 
-@pytest.mark.parametrize(("steps", "kept"), [(2, [True] * 3), (4, [False] * 3)])
-def test_the_stubs_of_a_close_are_among_the_best_only_if_no_episode_has_ended(
-    tmp_path, steps, kept
-):
-    envs = SyncVectorEnv([Toy] * 3, autoreset_mode=AutoresetMode.SAME_STEP)
-    with closing(wrap(envs, tmp_path, keep=Best(5))) as envs:
-        envs.reset()
-        for _ in range(steps):
-            envs.step([0] * 3)
-    assert [episode.summary.cut_short for episode in open_run(tmp_path)] == kept
-
-
 def test_the_default_keeps_the_first_success_once_over_all_launches(tmp_path):
     """All scores are alike, so no other rule wants episode 20."""
     toy = Toy(info=lambda t: {"won": toy.episode >= 20})
@@ -541,3 +529,20 @@ def test_of_a_monitors_statistics_only_the_score_is_an_outcome(tmp_path):
     with wrap(gymnasium.wrappers.RecordEpisodeStatistics(Toy()), tmp_path) as env:
         play(env, 1)
     assert open_run(tmp_path)[0].summary.stats == {"final.episode.r": 3}
+
+
+@pytest.mark.parametrize(
+    ("ended", "pay", "stub_pay", "is_kept"),
+    [(0, -1, -1, True), (3, -1, -1, False), (3, 1, 1, False), (3, 1, 9, True)],
+    ids=["none has ended", "only looks better", "is behind", "is a record already"],
+)
+def test_an_episode_that_runs_at_the_close_is_not_kept_for_its_partial_score(
+    tmp_path, ended, pay, stub_pay, is_kept
+):
+    with wrap(Toy(pay_action=True), tmp_path) as env:
+        for actions in [[pay] * 3] * ended + [[stub_pay]]:
+            env.reset()
+            for action in actions:
+                env.step(action)
+    stub = open_run(tmp_path).summaries[-1]
+    assert (stub.cut_short, stub.id is not None) == (True, is_kept)
