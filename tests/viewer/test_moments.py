@@ -207,6 +207,17 @@ def test_a_live_wrap_run_with_outcomes_an_evaluation_and_a_gap(page, serve, tmp_
     expect(page.locator("#notes")).to_contain_text("thinned")
 
 
+def test_the_first_success_opens_at_its_last_frame(page, serve, tmp_path):
+    with wrap(Coin(), tmp_path) as env:
+        toss(env, 7, 0)
+        toss(env, 3, 1)
+    page.goto(serve(tmp_path))
+    link = page.locator("#discoveries a", has_text="final.is_success")
+    expect(link).to_contain_text("step 16")
+    expect(page.locator("#coverage-card")).to_be_hidden()
+    assert link.get_attribute("href").endswith("@2")
+
+
 def test_an_outcome_that_only_some_episodes_report_says_so(page, serve, tmp_path):
     for name, wins in (("weak", 2), ("strong", 10)):
         toy = Toy(1)

@@ -17,13 +17,14 @@ let shown = {}; // the overview, the name of its run, and those of its coverage 
 const askMap = follow("map");
 
 export async function showDiscoveries(run) {
-  const names = run.discoveries.map(({ name }) => name);
+  const covered = run.discoveries.filter(({ name, total }) => name !== "outcomes" || total > 1); // one success is no curve
+  const names = covered.map(({ name }) => name);
   const chosen = (key, among) => (among.includes(state[key]) ? state[key] : among[0]);
   const before = shown;
   shown = { run, of: state.run, coverage: chosen("coverage", names), map: chosen("map", run.maps) };
   showChoice("coverage", "Coverage", names);
   showChoice("map", "Map", run.maps);
-  if (shown.coverage) showCoverage(run.discoveries[names.indexOf(shown.coverage)], run);
+  if (shown.coverage) showCoverage(covered[names.indexOf(shown.coverage)], run);
   if (run !== before.run || shown.of !== before.of) showVisits(run.discoveries);
   if (shown.map !== before.map || shown.of !== before.of) map?.clear();
   if (shown.map) await showMap(shown);
