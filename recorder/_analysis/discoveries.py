@@ -13,7 +13,7 @@ from recorder._envs.recipe import read_recipe
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
 
-OUTCOMES = "outcomes"
+OUTCOMES = "final outcomes"
 """The group of the outcomes that are flags, such as `final.is_success`."""
 
 
@@ -58,17 +58,25 @@ def discoveries_of(run: RunIndex) -> dict[str, list[Discovery]]:
 
 
 def _watched_outcomes(run: RunIndex) -> list[str]:
-    """The outcomes that `wrap` has made. Rooms have discoveries of their own."""
-    return [name for name in outcomes_of(run) if run.has_clock and name != OUTCOME + ROOM]
+    """The flags among the outcomes that `wrap` has made. Rooms have discoveries of their own."""
+    names = outcomes_of(run) if run.has_clock else []
+    return [name for name in names if name != OUTCOME + ROOM and _is_flag(run, name)]
+
+
+def _is_flag(run: RunIndex, outcome: str) -> bool:
+    values = run.table.stats[outcome]
+    return bool(((values == 0) | (values == 1) | np.isnan(values)).all())
 
 
 def first_true(run: RunIndex, outcome: str) -> Discovery | None:
     """The end of the first episode in which an outcome was true; None unless it is such a flag."""
     scores, columns = scores_of(run, outcome), run.table.columns
-    trues = np.flatnonzero(scores.values)
-    if not (len(trues) and (scores.values[trues] == 1).all()):
+    trues = scores.rows[scores.values == 1]
+    if not (len(trues) and _is_flag(run, outcome)):
         return None
-    row = int(scores.rows[trues[scores.steps[trues].argmin()]])
+    steps = run.table.job_steps[trues]
+    earliest = trues[steps == steps.min()]  # the episodes of one evaluation share their step
+    row = int(earliest[np.argmax(run.table.is_kept(earliest))])
     end = int(columns["start_step"][row] + columns["length"][row])
     return Discovery(int(run.table.job_steps[row]), outcome, True, row, end, len(trues))
 
@@ -89,7 +97,7 @@ def label_of(column: str, value: Any, group: str = "") -> str:
 def watches(run: RunIndex, column: str) -> bool:
     """Whether the run would have noted a value of `column`, had it reached one."""
     is_named = column != ROOM and any(under([column], name) for name in run.tracked_names)
-    return is_named or column in run.visited_columns() + _watched_outcomes(run)
+    return is_named or column in run.visited_columns() or column in _watched_outcomes(run)
 
 
 def row_showing(run: RunIndex, found: Discovery) -> int | None:
@@ -113,7 +121,7 @@ def moment_of(run: RunIndex, found: Discovery) -> tuple[StoredEpisode | None, in
     row = row_showing(run, found)
     if row is None or (episode := run.episode_in(row)) is None:
         return None, None
-    if found.column in _watched_outcomes(run):
+    if found.column.startswith(OUTCOME) and found.column in _watched_outcomes(run):
         return episode, len(episode)
     if found.column == ROOM:
         return episode, entry_frame(episode, found.value)

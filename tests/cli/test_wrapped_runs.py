@@ -295,4 +295,29 @@ def test_the_first_success_is_a_discovery(tmp_path, cli):
     rows = cli("compare", tmp_path).out.splitlines()
     assert " ".join(rows[-1].split()) == "final.won 12 (1 of 1) never (0 of 1)"
     cli("report", tmp_path / "early", "--out", tmp_path / "a.html")
-    assert "Discoveries: outcomes" in (tmp_path / "a.html").read_text()
+    assert "Discoveries: final outcomes" in (tmp_path / "a.html").read_text()
+
+
+def test_a_count_or_a_nan_does_not_make_a_run_one_that_never_got_there(tmp_path, cli):
+    for name, values in (("counts", [0, 1, 2]), ("diverges", [0, 1, np.nan]), ("weak", [0, 0, 1])):
+        toy = Toy()
+        toy.info = lambda t, toy=toy, values=values: {"keys": values[toy.episode]}
+        with wrap(toy, tmp_path / name) as env:
+            for _ in values:
+                play(env, 0)
+    row = " ".join(cli("compare", tmp_path).out.splitlines()[-1].split())
+    assert row == "final.keys not tracked 6 (1 of 1) 9 (1 of 1)"
+
+
+def test_of_the_first_successes_of_one_evaluation_a_kept_one_is_named(tmp_path, cli):
+    toy = Toy(info=lambda t: {"won": True})
+    with wrap(toy, tmp_path, evaluation=True, keep=lambda summary: summary.start_step > 0) as env:
+        play(env, 0), play(env, 0)
+    assert "step 0, episode 0:0" in cli("show", tmp_path / "evaluation").out
+
+
+def test_a_tracked_column_may_be_called_outcomes(tmp_path, cli):
+    options = {"columns": lambda seen, info: {"outcomes": seen}, "track": ["outcomes"]}
+    with wrap(Toy(), tmp_path, **options) as env:
+        play(env, 0)
+    assert "3 values of outcomes" in cli("show", tmp_path).out

@@ -17,7 +17,7 @@ let shown = {}; // the overview, the name of its run, and those of its coverage 
 const askMap = follow("map");
 
 export async function showDiscoveries(run) {
-  const covered = run.discoveries.filter(({ name, total }) => name !== "outcomes" || total > 1); // one success is no curve
+  const covered = run.discoveries.filter(({ name, total }) => name !== "final outcomes" || total > 1); // one success is no curve
   const names = covered.map(({ name }) => name);
   const chosen = (key, among) => (among.includes(state[key]) ? state[key] : among[0]);
   const before = shown;
