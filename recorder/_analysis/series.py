@@ -96,30 +96,41 @@ class Trend(NamedTuple):
     high: Array
 
 
-def lockstep_of(table: SummaryTable) -> tuple[int, int]:
-    """The number of envs and their time limit, if most ran into that at first; else zeros.
+class Lockstep(NamedTuple):
+    """Envs that start together and mostly fail time out together, in round after round."""
 
-    Envs that start together and mostly fail time out together, in round after round.
-    """
+    envs: int = 0
+    period: int = 0
+    """The job's steps in one round."""
+    until: int = 0
+    """The step of the last time-out."""
+
+
+def lockstep_of(table: SummaryTable) -> Lockstep:
+    """The rounds of a run whose first episodes mostly ran into one time limit; else zeros."""
     lengths = table.columns["length"][(table.columns["start_step"] == 0) & table.whole]
     limit = lengths.max(initial=0)
-    is_in_step = np.count_nonzero(lengths == limit) > max(len(lengths) / 2, 1)
-    return (len(lengths), int(limit)) if is_in_step else (0, 0)
+    if np.count_nonzero(lengths == limit) <= max(len(lengths) / 2, 1):
+        return Lockstep()
+    until = table.job_steps[table.columns["length"] == limit].max()
+    return Lockstep(len(lengths), len(lengths) * int(limit), int(until))
 
 
-def trend(steps: Array, values: Array, envs: int = 0, limit: int = 0) -> Trend:
+def trend(steps: Array, values: Array, rounds: Lockstep | None = None) -> Trend:
     """Up to 200 bins, of about ten episodes or more. Values that are not finite are left out.
 
-    With `lockstep_of`'s numbers, a bin spans whole rounds, so that it has its share of time-outs.
+    If there are several `rounds`, a bin spans whole ones, so that it has its share of time-outs.
     """
     finite = np.isfinite(values)
     steps, values = steps[finite], values[finite].astype(float)
     bins = min(200, max(len(steps) // 10, min(len(steps), 20)))
     end, least = steps.max(initial=0), min(10, len(steps) // max(bins, 1))
     index = (steps / (end + 1) * bins).astype(int).clip(min=0)
-    if 0 < (period := envs * limit) <= end:
-        width, least = period * math.ceil(end / bins / period), envs
-        index = np.maximum(end // width - 1 - (end - steps) // width, 0).astype(int)
+    if rounds and 0 < 3 * rounds.period <= end and len(steps):
+        width, until = rounds.period * math.ceil(end / bins / rounds.period), rounds.until
+        count, least = until // width, rounds.envs
+        in_rounds = np.maximum(count - 1 - (until - steps) // width, 0)
+        index, bins = np.where(steps <= until, in_rounds, count + index), count + bins
     index = _merged(np.bincount(index, minlength=bins), least)[index]
     counts = np.bincount(index, minlength=bins)
     low, high = np.full(bins, np.inf), np.full(bins, -np.inf)

@@ -78,3 +78,14 @@ def test_envs_that_time_out_together_make_no_sawtooth_in_the_trend(tmp_path, env
     means = scores_of(open_run(tmp_path)._index).trend().mean
     assert len(means) > 10
     assert means.max() < 0.15
+
+
+@pytest.mark.parametrize("steps", [190, 390])
+def test_the_trend_is_fine_again_once_the_envs_no_longer_time_out(tmp_path, steps):
+    ends = np.zeros((steps, 16), bool)
+    ends[99::5] = True
+    with Recorder(tmp_path, 16, keep=lambda summary: False) as recorder:
+        recorder.record({"rewards": -np.ones(ends.shape)}, ends=ends, layout="time_major")
+    means = scores_of(open_run(tmp_path)._index).trend().mean
+    assert (means[0], set(means[1:])) == (-100, {-5})
+    assert len(means) > 10
