@@ -196,6 +196,7 @@ class WrappedEnv(_Harmless, RecordEnv):
     @_max_episode_steps.setter
     def _max_episode_steps(self, steps: int) -> None:
         self.env._max_episode_steps = steps  # noqa: SLF001
+        self.env._cached_spec = self._spaces = None  # noqa: SLF001  (a reset notes it anew)
 
     def annotate(self, **columns: Any) -> None:
         """Add values, such as the learner's estimates, to the row of the next step."""

@@ -496,6 +496,7 @@ def test_a_space_whose_dtype_was_stored_as_a_class_can_be_read():
 
 def test_a_script_can_read_and_set_the_time_limit(tmp_path, cli):
     with wrap(gymnasium.make("MountainCar-v0"), tmp_path) as env:
+        env.reset()
         env._max_episode_steps += 50
         env.reset()
         while not env.step(1)[3]:
