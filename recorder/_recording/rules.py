@@ -51,7 +51,7 @@ class Novelty:
     sqrt(n). A bucket is the score cut toward zero to a multiple of `score_multiple`; None keeps
     nothing at all. With `score_digits`, a bucket is instead the score cut to so many significant
     digits, which suits any scale. Any episode that enters one of `always_rooms` is kept too.
-    The partial score of an episode that a close has cut short is novel only while none has ended.
+    The partial score of an episode that a close has cut short counts only while none has ended.
 
     >>> keep = Novelty()
     >>> [n for n in range(1, 20) if keep(EpisodeSummary(score=0.0))]
@@ -93,12 +93,11 @@ class Novelty:
         bucket = _leading(score, self._digits) if self._digits else _bucket(score, self._width)
         same_score, same_rooms = seen.get(bucket, 0), seen.get(rooms, 0)
         rollback.note(seen.update, ((bucket, same_score), (rooms, same_rooms)))
-        seen[bucket], seen[rooms] = same_score + 1, same_rooms + 1
-        score_visit = is_square(same_score) and same_score + 1
-        if not (summary.cut_short and _is_unfinished(summary)):
-            self._has_ended = True
-        elif self._has_ended:
-            score_visit = False
+        is_unfinished = summary.cut_short and _is_unfinished(summary)
+        self._has_ended |= not is_unfinished
+        counts = not (is_unfinished and self._has_ended)
+        seen[bucket], seen[rooms] = same_score + counts, same_rooms + 1
+        score_visit = counts and is_square(same_score) and same_score + 1
         rooms_visit = is_square(same_rooms) and same_rooms + 1
         always = self._always & rooms if self._always else None
         if not (score_visit or rooms_visit or always):

@@ -143,3 +143,11 @@ def test_a_resume_shows_the_rules_an_episode_whose_reason_is_unfinished(tmp_path
     seen = []
     Recorder(tmp_path, 1, keep=seen.append, resume=True).close()
     assert len(seen) == 1
+
+
+def test_partial_scores_use_up_no_visits():
+    keep = Novelty()
+    keep(EpisodeSummary())
+    for _ in range(3):
+        keep(EpisodeSummary(score=50, cut_short=True, terminated=False, truncated=False))
+    assert "score bucket 50, visit 1" in keep(EpisodeSummary(score=50))
