@@ -199,9 +199,8 @@ class SharedRecorder:
         earlier = keeper.writer.earlier
         is_silent = self._was_open or earlier.header.rank or settings.is_evaluation
         if not is_silent and 0 in earlier.table.columns["cut_short"]:
-            logger.warning(
-                "%s holds a run: recording carries on at step %s.", folder, f"{self._now:,}"
-            )
+            step = self._offset + self._filed_steps() + keeper.writer.steps
+            logger.warning("%s holds a run: recording carries on at step %s.", folder, f"{step:,}")
         if not is_silent:
             self._note_changes(earlier.header.metadata)
         self._unfiled_steps, self._was_open = 0, True

@@ -24,7 +24,8 @@ _COMMIT_BYTES = 2**17
 """About what one commit writes into its journal."""
 _THINNED = "over half of max_size was used, so ordinary episodes were thinned."
 _RESERVE_GONE = "max_size had no room for them, though they were first visits, best or non-finite."
-_FULL = "max_size was used up, so recording stopped. A launch with a larger one carries on."
+_FULL = "max_size ({:,} bytes) was used up, so recording stopped. Launch again with a larger one."
+_SWOLLEN = "max_size was filled by a journal, which grew while another program held its file open."
 
 
 def parse_max_size(value: Any) -> int | None:
@@ -77,8 +78,9 @@ class SizeLimit:
         excess = self._used + self._waiting + summary_bytes - self._room
         if excess > self._swelling:
             self._full_at = self._room
-        if excess > 0 or self._room <= self._full_at:
-            self._gaps.note(NOT_RECORDED, _FULL, len(judged.summaries))
+        if (is_full := self._room <= self._full_at) or excess > 0:
+            cause = _FULL.format(self.size) if is_full else _SWOLLEN
+            self._gaps.note(NOT_RECORDED, cause, len(judged.summaries))
             return False
         self._waiting += summary_bytes
         if 2 * (used := self._used + self._waiting) > self.size:

@@ -345,7 +345,7 @@ def test_recording_picks_up_after_a_reader_has_made_the_journal_fill_max_size(
     loop.play(1)
     with h5py.File(tmp_path / "episodes_0.hdf5"):
         loop.play(200)
-    assert "episodes were not recorded" in gaps(tmp_path)
+    assert "episodes were not recorded: max_size was filled by a journal" in gaps(tmp_path)
     loop.play(10)
     loop.env.close()
     assert numbers(checked(tmp_path))[-5:] == loop.inner.ended[-5:]
@@ -367,3 +367,16 @@ def test_the_log_says_that_a_gap_is_the_evaluations(tmp_path, caplog):
     with wrap(Toy(1), tmp_path, evaluation=True) as env:
         env.reset(), env.step(0), env.step(0)
     assert "Evaluation: From step 0 on, some steps were not recorded" in caplog.text
+
+
+def test_each_size_that_is_used_up_leaves_a_gap_of_its_own(tmp_path, caplog):
+    for size in (1e6, 2e6):
+        envs = SyncVectorEnv([lambda: Toy(1)] * 100, autoreset_mode=AutoresetMode.SAME_STEP)
+        envs = wrap(envs, tmp_path, max_size=size, keep=[])
+        envs.reset()
+        for _ in range(200):
+            envs.step(np.zeros(100, int))
+        envs.close()
+    first, second = open_index(tmp_path).missed
+    assert first.last_step == 20_000 < second.first_step
+    assert "carries on at step 20,000" in caplog.text
