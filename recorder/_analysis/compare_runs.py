@@ -193,6 +193,9 @@ def plot_groups(groups: Groups, key: str | None, path: Path, stat: str | None = 
         if has_evaluation:
             lines += axes.plot([], [], "--", color="grey", lw=1.2)
             labels.append("evaluation")
+        if axes.patches:
+            lines.append(axes.patches[0])
+            labels.append("episodes not recorded")
         label_job_steps(axes, has_steps)
         axes.set_ylabel(f"mean {printable(stat or 'score')}")
         axes.set_xlim(left=0)
@@ -212,6 +215,9 @@ def _draw_group(axes: Any, runs: Sequence[RunIndex], index: int, stat: str | Non
     style = {"color": colour, "marker": ["", "o", "s", "^"][lap % 4], "markevery": 0.1, "ms": 3}
     is_whole = curve.runs == len(runs)
     axes.fill_between(curve.step, curve.low, curve.high, color=colour, alpha=0.18, lw=0)
+    for gap in (gap for run in runs for gap in run.unrecorded()):
+        hatching = {"hatch": "//", "fill": False, "color": colour, "alpha": 0.3, "lw": 0}
+        axes.axvspan(gap.first_step, gap.last_step, **hatching)
     if not is_whole.all():
         axes.plot(curve.step, curve.mean, ":", color=colour, lw=1.2)
     return axes.plot(curve.step, np.where(is_whole, curve.mean, np.nan), lw=1.5, **style)[0]

@@ -22,7 +22,6 @@ from recorder._analysis.series import Trend, marked_rows, non_finite_episodes, s
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger, require
 from recorder._data.names import ROOM
-from recorder._storage.header import NOT_RECORDED
 from recorder._storage.run_index import RunIndex
 
 _MOST_PANELS = 6
@@ -69,7 +68,7 @@ def _draw_scores(axes: Any, run: RunIndex, stat: str | None) -> None:
     if evaluation := evaluation_of(run, stat):
         line = scores_of(evaluation, stat).trend()
         axes.plot(line.step, line.mean, ".--", color="black", lw=1.2, label="evaluation", zorder=3)
-    for gap in (each for each in run.missed if each.what == NOT_RECORDED):
+    for gap in run.unrecorded():
         label = f"{gap.number:,} episodes\nnot recorded"
         axes.axvspan(gap.first_step, gap.last_step, color="grey", alpha=0.2, lw=0, label=label)
     kept = marked_rows(table, _MOST_POINTS, stat)

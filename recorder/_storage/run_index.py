@@ -19,7 +19,7 @@ from recorder._base.errors import FormatError, InputError, NotFound, logger
 from recorder._data import places
 from recorder._data.names import ROOM, under
 from recorder._storage.file_format import EVALUATION, files_in, rank_files, rank_path
-from recorder._storage.header import TRAINING_CLOCK, Gap, Header
+from recorder._storage.header import NOT_RECORDED, TRAINING_CLOCK, Gap, Header
 from recorder._storage.journal.pending import Leftover
 from recorder._storage.json_values import exact_json
 from recorder._storage.rank_file import RankFile, read_header
@@ -196,6 +196,10 @@ class RunIndex:
     def missed(self) -> list[Gap]:
         """What the run misses, by a fault or to stay within its size."""
         return Gap.merged(gap for file in self.files.values() for gap in file.header.gaps)
+
+    def unrecorded(self) -> list[Gap]:
+        """Those of `missed` in which episodes left no summary, so that curves lack them."""
+        return [gap for gap in self.missed if gap.what == NOT_RECORDED]
 
     def gaps(self) -> list[str]:
         """A sentence for each of `missed`."""

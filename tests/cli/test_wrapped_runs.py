@@ -321,3 +321,22 @@ def test_a_tracked_column_may_be_called_outcomes(tmp_path, cli):
     with wrap(Toy(), tmp_path, **options) as env:
         play(env, 0)
     assert "3 values of outcomes" in cli("show", tmp_path).out
+
+
+def test_compare_hatches_the_steps_that_a_full_max_size_has_cost(tmp_path, cli, monkeypatch):
+    many, figures = {f"count{n}": 0 for n in range(60)}, []
+    monkeypatch.setattr(compare_runs, "save_figure", lambda f, *_, **__: figures.append(f))
+    for name, size, count in (("a", "1MB", 1500), ("a", "9MB", 100), ("b", "9MB", 10)):
+        with wrap(Toy(1, info=lambda t: many), tmp_path / name, max_size=size, keep=[]) as env:
+            for _ in range(count):
+                play(env, 0, steps=1)
+    steps = np.array([summary.job_step for summary in open_run(tmp_path / "a").summaries])
+    before = np.diff(steps).argmax()
+    for runs in (tmp_path, tmp_path / "b"):
+        cli("compare", runs, "--out", tmp_path / "a.png")
+    both, whole = (figure.axes[0] for figure in figures)
+    (patch,) = both.patches
+    span = patch.get_extents().transformed(both.transData.inverted()).intervalx
+    assert span == pytest.approx(steps[before : before + 2], abs=2)
+    assert both.get_legend().get_texts()[-1].get_text() == "episodes not recorded"
+    assert (len(whole.patches), len(whole.get_legend().get_texts())) == (0, 1)
