@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recorder._analysis.series import Lockstep, Trend, lockstep_of, trend
+from recorder._analysis.series import Trend, lockstep_of, trend
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger
 from recorder._data.names import OUTCOME
@@ -29,7 +29,7 @@ class Scores(NamedTuple):
     """The steps at which the run's first and last whole episode ended."""
     lacking: int
     """How many whole episodes are left out because they do not have the stat."""
-    lockstep: Lockstep | None
+    run: RunIndex
 
     @property
     def among(self) -> str:
@@ -39,7 +39,9 @@ class Scores(NamedTuple):
 
     def trend(self) -> Trend:
         """The mean and the range of the values along the job's steps."""
-        return trend(self.steps, self.values, self.lockstep)
+        # The steps of an evaluation are those of the training, so its time-outs make no rounds.
+        rounds = None if self.run.is_evaluation else lockstep_of(self.run.table)
+        return trend(self.steps, self.values, rounds)
 
     def first_tenth(self) -> float:
         """The mean in the first tenth of the run's steps, or else of the first episodes to end."""
@@ -70,8 +72,7 @@ def scores_of(run: RunIndex, stat: str | None = None) -> Scores:
     values = table.scores(stat)
     rows = rows[~is_unknown(values[rows])]
     cut_short, lacking = len(table) - len(ends), len(ends) - len(rows)
-    lockstep = None if run.is_evaluation else lockstep_of(table)  # its steps are not its own
-    return Scores(rows, table.job_steps[rows], values[rows], cut_short, span, lacking, lockstep)
+    return Scores(rows, table.job_steps[rows], values[rows], cut_short, span, lacking, run)
 
 
 def caveats_of(run: RunIndex, stat: str | None) -> list[str]:

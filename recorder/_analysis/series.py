@@ -99,19 +99,19 @@ class Trend(NamedTuple):
 class Lockstep(NamedTuple):
     """Envs that start together and mostly fail time out together, in round after round."""
 
-    envs: int = 0
-    period: int = 0
+    envs: int
+    period: int
     """The job's steps in one round."""
-    until: int = 0
+    until: int
     """The step of the last time-out."""
 
 
-def lockstep_of(table: SummaryTable) -> Lockstep:
-    """The rounds of a run whose first episodes mostly ran into one time limit; else zeros."""
+def lockstep_of(table: SummaryTable) -> Lockstep | None:
+    """The rounds of a run whose first episodes mostly ran into one time limit; else None."""
     lengths = table.columns["length"][(table.columns["start_step"] == 0) & table.whole]
     limit = lengths.max(initial=0)
     if np.count_nonzero(lengths == limit) <= max(len(lengths) / 2, 1):
-        return Lockstep()
+        return None
     until = table.job_steps[table.columns["length"] == limit].max()
     return Lockstep(len(lengths), len(lengths) * int(limit), int(until))
 
