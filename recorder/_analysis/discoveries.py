@@ -48,7 +48,7 @@ def discoveries_of(run: RunIndex) -> dict[str, list[Discovery]]:
         if kinds == {bool} or (kinds == {int} and column != name and min(visits.values) == 0):
             found = [each._replace(value=type(each.value)(1)) for each in found if each.value][:1]
         groups.setdefault(name, []).extend(found)
-    firsts = (first_true(run, name) for name in _watched_outcomes(run))
+    firsts = (first_true(run, name) for name in outcomes_of(run) if _is_watched_outcome(run, name))
     groups.setdefault(OUTCOMES, []).extend(filter(None, firsts))
     return {
         name: sorted(found, key=lambda each: each.job_step)
@@ -57,10 +57,10 @@ def discoveries_of(run: RunIndex) -> dict[str, list[Discovery]]:
     }
 
 
-def _watched_outcomes(run: RunIndex) -> list[str]:
-    """The flags among the outcomes that `wrap` has made. Rooms have discoveries of their own."""
-    names = outcomes_of(run) if run.has_clock else []
-    return [name for name in names if name != OUTCOME + ROOM and _is_flag(run, name)]
+def _is_watched_outcome(run: RunIndex, name: str) -> bool:
+    """Whether this is a flag among `wrap`'s outcomes. Rooms have discoveries of their own."""
+    is_outcome = name in outcomes_of(run) and run.has_clock
+    return is_outcome and name != OUTCOME + ROOM and _is_flag(run, name)
 
 
 def _is_flag(run: RunIndex, outcome: str) -> bool:
@@ -97,7 +97,7 @@ def label_of(column: str, value: Any, group: str = "") -> str:
 def watches(run: RunIndex, column: str) -> bool:
     """Whether the run would have noted a value of `column`, had it reached one."""
     is_named = column != ROOM and any(under([column], name) for name in run.tracked_names)
-    return is_named or column in run.visited_columns() or column in _watched_outcomes(run)
+    return is_named or column in run.visited_columns() or _is_watched_outcome(run, column)
 
 
 def row_showing(run: RunIndex, found: Discovery) -> int | None:
@@ -121,7 +121,7 @@ def moment_of(run: RunIndex, found: Discovery) -> tuple[StoredEpisode | None, in
     row = row_showing(run, found)
     if row is None or (episode := run.episode_in(row)) is None:
         return None, None
-    if found.column.startswith(OUTCOME) and found.column in _watched_outcomes(run):
+    if _is_watched_outcome(run, found.column):
         return episode, len(episode)
     if found.column == ROOM:
         return episode, entry_frame(episode, found.value)
