@@ -110,9 +110,14 @@ def evaluation_notes(run: RunIndex, stat: str | None = None) -> list[str]:
     return [f"Evaluation: {note}" for note in notes]
 
 
+def all_caveats(run: RunIndex, stat: str | None = None) -> list[str]:
+    """The caveats of a run, and those of its evaluation run."""
+    return caveats_of(run, stat) + evaluation_notes(run, stat)
+
+
 def warn_of_caveats(run: RunIndex, stat: str | None = None) -> None:
     """Log the caveats of a run, and those of its evaluation run."""
-    for note in caveats_of(run, stat) + evaluation_notes(run, stat):
+    for note in all_caveats(run, stat):
         logger.warning("%s: %s", run.path, note)
 
 
