@@ -1,9 +1,11 @@
 """Write down the recipe of an env that is about to be recorded."""
 
+import functools
 import inspect
+import operator
 import pickle
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -44,12 +46,36 @@ def layers(env: Any) -> Iterator[Any]:
     yield env
 
 
+def ask_each(base: SyncVectorEnv | AsyncVectorEnv, question: Callable[[Any], Any]) -> list[Any]:
+    """What `question` returns for each single env. A worker answers None if it cannot answer.
+
+    Asking a worker outright would kill it if the answer raised, or could not be pickled.
+    """
+    if isinstance(base, SyncVectorEnv):
+        return list(map(question, base.envs))
+    base.set_attr("recorder_question", functools.partial(_answer, question))
+    return list(base.call("recorder_question"))
+
+
+def _answer(question: Callable[[Any], Any]) -> Any:
+    """Runs in a worker, whose loop calls it without the env but has that among its variables."""
+    variables = inspect.stack(0)[1].frame.f_locals.values()
+    with suppress(Exception):
+        answer = question(next(each for each in variables if isinstance(each, gymnasium.Env)))
+        pickle.dumps(answer)
+        return answer
+    return None
+
+
 def inner_layers(env: Any) -> set[str]:
-    """The class names of the layers of a Sync or Async env's single envs. Workers can send text."""
-    base = env.unwrapped
-    if not isinstance(base, SyncVectorEnv | AsyncVectorEnv):
+    """The class names of the layers of a Sync or Async env's single envs."""
+    if not isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
         return set()
-    return {name for text in base.call("__str__") for name in text.split("<")}
+    return {name for names in ask_each(env.unwrapped, _layer_names) for name in names or ()}
+
+
+def _layer_names(env: Any) -> list[str]:
+    return [type(layer).__name__ for layer in layers(env)]
 
 
 def comes_from(env: Any, package: str) -> bool:
@@ -104,9 +130,7 @@ def recipes_of(env: Any) -> list[GymnasiumRecipe]:
             missing = f"the vector wrapper {name} lay between the envs and the recorder"
             outline = replace(outline, missing=missing)
         env = env.env
-    if isinstance(base, SyncVectorEnv):
-        return [_with_spec(outline, single.spec) for single in base.envs]
-    return [_with_spec(outline, spec) for spec in _specs_of_workers(base)]
+    return [_with_spec(outline, spec) for spec in ask_each(base, operator.attrgetter("spec"))]
 
 
 def _outline(
@@ -148,22 +172,6 @@ def _with_spec(outline: GymnasiumRecipe, spec: EnvSpec | None) -> GymnasiumRecip
         missing = "an argument of the env or a wrapper is code, not data"
         return replace(outline, id=spec.id, missing=missing)
     return recipe
-
-
-def _specs_of_workers(env: AsyncVectorEnv) -> list[EnvSpec | None]:
-    """The workers' specs. Asking outright for one that cannot be pickled would kill its worker."""
-    env.set_attr("recorder_spec", _picklable_spec)
-    return list(env.call("recorder_spec"))
-
-
-def _picklable_spec() -> EnvSpec | None:
-    """Runs in a worker, whose loop calls it without the env but has that among its variables."""
-    variables = inspect.stack(0)[1].frame.f_locals.values()
-    with suppress(Exception):
-        spec = next(each for each in variables if isinstance(each, gymnasium.Env)).spec
-        pickle.dumps(spec)
-        return spec
-    return None
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from recorder._base.arrays import Array, to_array
 from recorder._base.errors import InputError
-from recorder._envs.describe import comes_from, layers, refuse_outdated
-from recorder._envs.start import EnvState, Start, note_options, note_state, state_of
+from recorder._envs.describe import ask_each, comes_from, layers, refuse_outdated
+from recorder._envs.start import EnvState, Start, note_options, note_state
 
 _NAME_ENVS = ("reset_mask", "env_idx")
 """The options with which Gymnasium and ManiSkill reset only some envs."""
@@ -106,10 +106,13 @@ class Resets:
     def _states(self, envs: list[int]) -> dict[int, EnvState | None]:
         if self._near:
             return {env: note_state(self._near[env]) for env in envs}
-        if not envs or any(self._base.call("has_wrapper_attr", "ale")):  # its state stays there
-            return {}
-        generators = self._base.get_attr("np_random")
-        return {env: state_of(generators[env]) for env in envs}
+        states = ask_each(self._base, _state_in_worker) if envs else []
+        return {env: states[env] for env in envs}
+
+
+def _state_in_worker(env: Any) -> EnvState | None:
+    """The state of an env, unless it has an emulator, whose state stays in the worker."""
+    return None if hasattr(env.unwrapped, "ale") else note_state(env.unwrapped)
 
 
 class _Foreign(VectorEnv):
