@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 
 from recorder._envs.catalog import AnyEnv
@@ -23,7 +24,8 @@ _EMULATOR_HEAD = struct.Struct("<24xI36s")
 class EnvState(NamedTuple):
     """What an unseeded reset draws on."""
 
-    generator: Mapping[str, Any]
+    generator: Mapping[str, Any] | None
+    """None until `first_state` gives it, if the env had no generator before its reset."""
     is_legacy: bool
     """Whether the generator is a `RandomState`."""
     emulator: Any = None
@@ -40,6 +42,15 @@ class Start(NamedTuple):
     state: EnvState | None = None
     infos: Mapping[str, Any] | None = None
     """By column, what the reset's info had for the wrapper's `info_keys`."""
+
+    @property
+    def lacks_generator(self) -> bool:
+        """Whether the env had no generator before this unseeded reset."""
+        return self.state is not None and self.state.generator is None
+
+    def with_generator(self, generator: Mapping[str, Any] | None) -> "Start":
+        """This start, with the `first_state` of the generator that its reset has made."""
+        return self._replace(state=EnvState(generator, False) if generator else None)
 
     def with_reported(self, seed: int | None, room: int | None) -> "Start":
         """This start, with the seed and room of the reset's info, as far as they can be stored."""
@@ -74,19 +85,33 @@ def note_options(options: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
 
 
 def note_state(unwrapped: Any) -> EnvState | None:
-    """The state of a single env. Reading it draws no number."""
+    """The state of a single env, if its generator is one of numpy's. This draws no number."""
     has_emulator = hasattr(unwrapped, "ale") and hasattr(unwrapped, "clone_state")
     emulator = unwrapped.clone_state(include_rng=True) if has_emulator else None
-    return state_of(getattr(unwrapped, "np_random", None), emulator)
-
-
-def state_of(generator: object, emulator: Any = None) -> EnvState | None:
-    """The state of an env that has this generator, if that is one of numpy's."""
+    generator = getattr(unwrapped, "np_random", None)
     if isinstance(generator, np.random.Generator):
         return EnvState(generator.bit_generator.state, False, emulator)
     if isinstance(generator, np.random.RandomState):
         return EnvState(generator.get_state(legacy=False), True, emulator)
     return None
+
+
+def state_before_reset(unwrapped: Any) -> EnvState | None:
+    """`note_state` for an env that may never have been reset.
+
+    Reading `np_random` would make a generator, and some envs seed themselves only if they lack one.
+    """
+    is_lazy = getattr(type(unwrapped), "np_random", None) is gymnasium.Env.np_random
+    if is_lazy and unwrapped._np_random is None and not hasattr(unwrapped, "ale"):  # noqa: SLF001
+        return EnvState(None, False)
+    return note_state(unwrapped)
+
+
+def first_state(env: Any) -> Mapping[str, Any] | None:
+    """The state in which the generator of a single env was made, if its seed is known."""
+    bits: Any = getattr(env.unwrapped.np_random, "bit_generator", None)
+    seeds = getattr(bits, "seed_seq", None)
+    return None if seeds is None else type(bits)(seeds).state
 
 
 def has_state(reset: Mapping[str, Any]) -> bool:

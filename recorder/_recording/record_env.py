@@ -18,7 +18,7 @@ from recorder._data.names import ROOM
 from recorder._data.summary import KeepRule
 from recorder._envs.describe import layers, recipe_of, refuse_outdated
 from recorder._envs.seeding import SeedEachEpisode
-from recorder._envs.start import Start, note_options, note_state
+from recorder._envs.start import Start, first_state, note_options, state_before_reset
 from recorder._recording.columns import (
     LOST_STEP,
     ColumnMaker,
@@ -192,12 +192,14 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         elif self._episode.length:
             self._end(self._episode, terminated=False, truncated=True, cut_short=True)
         self._state = IDLE
-        state = note_state(self.env.unwrapped) if seed is None else None
+        state = state_before_reset(self.env.unwrapped) if seed is None else None
         return self._episode, Start(as_whole(seed), None, note_options(options), state)
 
     def _after_reset(self, before: Reset, result: Any) -> None:
         (episode, start), (observation, info) = before, result
         info = info or {}
+        if start.lacks_generator:
+            start = start.with_generator(first_state(self.env))
         if info or start.seed is not None:
             start = start.with_reported(self._seed_in(info), as_whole(info.get(ROOM)))
         if info and self._columns.infos.keys:
@@ -234,7 +236,8 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
     def _seed_in(self, info: Any) -> int | None:
         """The `seed` of a reset's info, if it is that reset's, and no level's number or such."""
         seed = as_whole(info.get("seed"))
-        if seed is None or getattr(self.env.unwrapped, "np_random_seed", None) == seed:
+        # The property `np_random_seed` would replace a generator whose seed it does not know.
+        if seed is None or getattr(self.env.unwrapped, "_np_random_seed", None) == seed:
             return seed
         return seed if any(isinstance(each, SeedEachEpisode) for each in layers(self.env)) else None
 

@@ -187,6 +187,7 @@ class RecordEpisodes(VectorWrapper):
     def _after_reset(self, before: tuple[Array, bool, dict[int, Start]], result: Any) -> None:
         chosen, may_ignore_mask, noted = before
         observations, info = self._columns.observations.copy(result[0]), batched(result[1])
+        noted = self._resets.after_reset(noted)
         with Uninterrupted():
             for path, last in self._episodes.observations.items() if may_ignore_mask else ():
                 chosen |= (last != observations[path]).reshape(len(chosen), -1).any(axis=1)

@@ -12,7 +12,14 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from recorder._base.arrays import Array, to_array
 from recorder._base.errors import InputError
 from recorder._envs.describe import ask_each, comes_from, layers, refuse_outdated
-from recorder._envs.start import EnvState, Start, note_options, note_state
+from recorder._envs.start import (
+    EnvState,
+    Start,
+    first_state,
+    note_options,
+    note_state,
+    state_before_reset,
+)
 
 _NAME_ENVS = ("reset_mask", "env_idx")
 """The options with which Gymnasium and ManiSkill reset only some envs."""
@@ -98,6 +105,12 @@ class Resets:
             for env, start in starts.items()
         }
 
+    def after_reset(self, starts: dict[int, Start]) -> dict[int, Start]:
+        """What `before_reset` gave, with the generators that the reset has made."""
+        lacking = [env for env, start in starts.items() if start.lacks_generator]
+        firsts = ask_each(self._base, first_state) if lacking else []
+        return starts | {env: starts[env].with_generator(firsts[env]) for env in lacking}
+
     def before_autoreset(self, envs: list[int]) -> dict[int, Start]:
         """The starts of `envs`, which their next step resets. Asking workers would cost a step."""
         near = self._near
@@ -105,14 +118,14 @@ class Resets:
 
     def _states(self, envs: list[int]) -> dict[int, EnvState | None]:
         if self._near:
-            return {env: note_state(self._near[env]) for env in envs}
+            return {env: state_before_reset(self._near[env]) for env in envs}
         states = ask_each(self._base, _state_in_worker) if envs else []
         return {env: states[env] for env in envs}
 
 
 def _state_in_worker(env: Any) -> EnvState | None:
     """The state of an env, unless it has an emulator, whose state stays in the worker."""
-    return None if hasattr(env.unwrapped, "ale") else note_state(env.unwrapped)
+    return None if hasattr(env.unwrapped, "ale") else state_before_reset(env.unwrapped)
 
 
 class _Foreign(VectorEnv):
