@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
@@ -12,37 +12,54 @@ from recorder._base.errors import WarnOnce
 from recorder._envs.spaces import SpaceColumns
 from recorder._recording.columns import WrapperColumns, row_of
 from recorder._recording.infos import FINAL_OBSERVATION_KEYS, Sparse, batched, merge
+from recorder._recording.vector.overwrites import Doubts, changeable_in
 from recorder._recording.vector.vector_buffer import Finals
 
 _OF_THE_END = {
     prefix + key for key in (*FINAL_OBSERVATION_KEYS, "final_info") for prefix in ("", "_")
 }
-_REUSED_INFO = (
-    "The env seems to reuse its info dict, which same-step autoreset overwrites, so last rows "
-    "lack the info's values, and episodes their outcomes. Record each single env, with wrap or "
-    "RecordEnv, to get them."
+_REUSED_OBSERVATION = (
+    "The env seems to reuse an array or a dict of its observation, which same-step autoreset "
+    "overwrites, so final observations are not stored. Return a copy from step()."
 )
+_REUSED_INFO = (
+    "The env seems to reuse its info dict, or a part of it, which same-step autoreset overwrites. "
+    "So last rows lack the info's values, and episodes their outcomes. Record each single env, "
+    "with wrap or RecordEnv, to get them."
+)
+
+
+class _Returned(NamedTuple):
+    """What one step of a vector env has returned."""
+
+    batches: dict[str, Array]
+    info: Mapping[str, Any]
+    singles: list[Any]
+    """The very objects that the single envs of a Sync env gave as their observations."""
 
 
 class SameStepFinals:
     """Finds the last observation and info of an episode, unless the reset has overwritten them.
 
-    Gymnasium resets an env before it copies those. So an env that reuses its array or its dict
+    Gymnasium resets an env before it copies those. So an env that reuses an array or a dict
     delivers the next episode's values there, and we store none rather than the wrong ones.
     """
 
     def __init__(self, base: Any, space: SpaceColumns) -> None:
         self._base, self._space = base, space
-        # A worker sends copies, so all that shows reuse is that two values have never differed.
-        self._doubts_observations = self._doubts_infos = isinstance(base, AsyncVectorEnv)
+        self._observations, self._infos = Doubts(space.tuples), Doubts(())
+        self._before = self._now = _Returned({}, {}, [])
         self._warn = WarnOnce()
 
-    def observation(
-        self, info: Mapping[str, Any], index: int, firsts: dict[str, Array]
-    ) -> dict[str, Array]:
-        """One env's final observation by column, if known. `firsts` is the step's own batch."""
-        leaves = self._find(info, index)
-        if leaves is None:
+    def note(self, batches: dict[str, Array], info: Mapping[str, Any]) -> None:
+        """Note what a step has returned. The other methods are about that step."""
+        singles = self._base._env_obs if isinstance(self._base, SyncVectorEnv) else []  # noqa: SLF001
+        self._before, self._now = self._now, _Returned(batches, info, list(singles))
+
+    def observation(self, index: int) -> dict[str, Array]:
+        """One env's final observation by column, if known."""
+        given, place = self._find(index)
+        if given is None:
             self._warn(
                 "none",
                 "The env resets within its step and gives no final observation, so none is "
@@ -50,22 +67,18 @@ class SameStepFinals:
                 "cfg.compute_final_obs = True.",
             )
             return {}
-        if self._is_overwritten(leaves, index, firsts):
-            self._warn(
-                "array",
-                "The env seems to reuse its observation array, which same-step autoreset "
-                "overwrites, so final observations are not stored. Return a copy from step().",
-            )
-            return {}
+        leaves, firsts = self._space.split(given, place), self._now.batches
         for path, leaf in leaves.items():
             if leaf.dtype.kind != "U":
                 leaves[path] = leaf.astype(firsts[path].dtype).reshape(firsts[path].shape[1:])
+        if self._is_overwritten(given, leaves, index):
+            self._warn("array", _REUSED_OBSERVATION)
+            return {}
         return leaves
 
-    def info(
-        self, info: Mapping[str, Any], ended: list[int], *, is_used: bool
-    ) -> Mapping[str, Any]:
+    def info(self, ended: list[int], *, is_used: bool) -> Mapping[str, Any]:
         """The batched last infos of the envs that have `ended`; empty if they are unknown."""
+        info = self._now.info
         if "final_info" not in info and not _OF_THE_END.isdisjoint(info):
             if getattr(self._base, "is_vector_env", False):  # Isaac Lab keeps the step's info
                 return info
@@ -76,50 +89,53 @@ class SameStepFinals:
                     "each episode lacks the values of info_keys and columns. Outcomes are lost.",
                 )
         final = batched(info.get("final_info", {}))
-        if self._doubts_infos and final:
-            first = {key: value for key, value in info.items() if key not in _OF_THE_END}
-            if all(_is_same(final, first, index) for index in ended):
+        if final and isinstance(self._base, AsyncVectorEnv):  # Sync copies it before the reset
+            for index in ended:
+                self._infos.note(*(_of_env(i, index) for i in (self._before.info, final, info)))
+            if self._infos.has_suspect() or not self._infos.differed:
                 if is_used:
                     self._warn("dict", _REUSED_INFO)
                 return {}
-            self._doubts_infos = False
         return final
 
-    def _find(self, info: Mapping[str, Any], index: int) -> dict[str, Array] | None:
+    def _find(self, index: int) -> tuple[Any, int | None]:
+        """An env's final observation; or else a batch of them, with the env's place in it."""
+        info = self._now.info
         key = next((key for key in FINAL_OBSERVATION_KEYS if key in info), None)
         if key is None or not (f"_{key}" not in info or info[f"_{key}"][index]):
-            return None
+            return None, None
         finals = info[key]
         if isinstance(finals, list) or (isinstance(finals, np.ndarray) and finals.dtype == object):
-            return None if finals[index] is None else self._space.split(finals[index])
-        return self._space.split(finals, index)
+            return finals[index], None
+        return finals, index
 
-    def _is_overwritten(
-        self, leaves: dict[str, Array], index: int, firsts: dict[str, Array]
-    ) -> bool:
+    def _is_overwritten(self, given: Any, leaves: dict[str, Array], index: int) -> bool:
+        """Whether the reset seems to have changed `given`, whose arrays are `leaves`."""
+        doubts, before, now = self._observations, self._before, self._now
         if isinstance(self._base, SyncVectorEnv):
-            first = self._space.split(self._base._env_obs[index])  # noqa: SLF001
-            return any(np.may_share_memory(leaf, first[path]) for path, leaf in leaves.items())
-        if self._doubts_observations and any(leaf.ndim for leaf in leaves.values()):
-            self._doubts_observations = all(
-                np.array_equal(leaf.astype(firsts[path].dtype), firsts[path][index])
-                for path, leaf in leaves.items()
-            )
-            return self._doubts_observations
-        return False
+            last, first = self._space.split(given), self._space.split(now.singles[index])
+            if any(np.may_share_memory(last[path], first[path]) for path in last):
+                return True
+            others = [now.singles[index], *before.singles[index : index + 1]]
+            if changeable_in(given).isdisjoint(changeable_in(others)):
+                return False
+        elif not isinstance(self._base, AsyncVectorEnv):
+            return False
+        doubts.note(row_of(before.batches, index), leaves, row_of(now.batches, index))
+        is_reusable = now.singles or any(leaf.ndim for leaf in leaves.values())
+        return doubts.has_suspect() or (bool(is_reusable) and not doubts.differed)
 
 
-def _is_same(one: Mapping[str, Any], other: Mapping[str, Any], index: int) -> bool:
-    """Whether two batched infos say the same for one env."""
-    return repr(_of_env(one, index)) == repr(_of_env(other, index))
-
-
-def _of_env(info: Mapping[str, Any], index: int) -> dict[str, Any]:
-    given = sorted(key for key in info if f"_{key}" in info and info[f"_{key}"][index])
-    return {
-        key: _of_env(info[key], index) if isinstance(info[key], Mapping) else info[key][index]
-        for key in given
-    }
+def _of_env(info: Mapping[str, Any], index: int, prefix: str = "") -> dict[str, Any]:
+    """By path, the values that a batched info has for one env."""
+    values: dict[str, Any] = {}
+    for key in info.keys() - _OF_THE_END:
+        if f"_{key}" in info and info[f"_{key}"][index]:
+            if isinstance(info[key], Mapping):
+                values |= _of_env(info[key], index, f"{prefix}{key}/")
+            else:
+                values[f"{prefix}{key}"] = info[key][index]
+    return values
 
 
 def lacks_last_info(info: Mapping[str, Any], last_info: Mapping[str, Any]) -> bool:
@@ -178,9 +194,10 @@ class StepResults:
         """
         columns, self.last_info = self._columns, info
         sparse: Sparse = {}
-        finals = functools.partial(row_of, batches)
-        if self._finals and ended:
-            finals = functools.partial(self._finals.observation, info, firsts=batches)
+        finals: Finals = functools.partial(row_of, batches)
+        if self._finals:
+            self._finals.note(batches, info)
+            finals = self._finals.observation if ended else finals
         if not (info or columns.maker or columns.annotations):
             return sparse, finals
         valid = np.ones(self._num_envs, bool)
@@ -196,7 +213,7 @@ class StepResults:
         has_ended = np.zeros(len(valid), bool)
         has_ended[ended] = True
         is_used = self.has_outcomes or columns.maker or any(k in info for k in columns.infos.paths)
-        self.last_info = last_info = self._finals.info(info, ended, is_used=bool(is_used))
+        self.last_info = last_info = self._finals.info(ended, is_used=bool(is_used))
         is_lacking = lacks_last_info(info, last_info)
         if _is_for_all_envs(last_info):
             info = last_info

@@ -1,0 +1,55 @@
+"""Signs that an env reuses an array or a dict, so that its reset overwrites the last step's."""
+
+from typing import Any
+
+import numpy as np
+
+from recorder._base.arrays import is_tensor
+from recorder._data.names import under
+
+
+class Doubts:
+    """Tells from values alone whether resets overwrite an array or a dict of the last step.
+
+    That is likely if its values change within episodes, and yet have always ended as the reset's.
+    """
+
+    def __init__(self, tuples: tuple[str, ...]) -> None:
+        """`tuples` has the paths of the tuples, which nobody can overwrite."""
+        self._unchangeable = {"", *tuples}
+        self._moving: set[str] = set()
+        """The paths of the arrays, and of the dicts of numbers, that change within episodes."""
+        self.differed: set[str] = set()
+        """The paths at which a last value has once differed from the reset's."""
+
+    def note(self, before: dict[str, Any], last: dict[str, Any], first: dict[str, Any]) -> None:
+        """Note, by path, the values of an episode's last two steps and of the next reset."""
+        self.differed |= _differing(last, first) | (first.keys() - last.keys())
+        for path in _differing(before, first) & last.keys():
+            self._moving.add(path if np.ndim(last[path]) else path.rpartition("/")[0])
+
+    def has_suspect(self) -> bool:
+        """Whether any part that changes has never differed from the reset's."""
+        return any(not under(self.differed, path) for path in self._moving - self._unchangeable)
+
+
+def _differing(one: dict[str, Any], other: dict[str, Any]) -> set[str]:
+    """The paths at which `one` has a value that `other` lacks. A NaN equals a NaN here."""
+
+    def content(value: Any) -> object:
+        is_numbers = isinstance(value, np.ndarray) and value.dtype.kind not in "OU"
+        return value.tobytes() if is_numbers else repr(value)
+
+    return {path for path in one if path not in other or content(one[path]) != content(other[path])}
+
+
+def changeable_in(value: Any) -> set[int]:
+    """The identities of the dicts, the lists and the arrays' memory in an observation."""
+    if isinstance(value, dict | list | tuple):
+        parts = value.values() if isinstance(value, dict) else value
+        return set(() if isinstance(value, tuple) else [id(value)]).union(
+            *map(changeable_in, parts)
+        )
+    if isinstance(value, np.ndarray) or is_tensor(value):
+        return {id(value if getattr(value, "base", None) is None else value.base)}
+    return set()
