@@ -71,6 +71,23 @@ def stack_exactly(items: Sequence[Any]) -> Array:
     return stacked
 
 
+def cast_changes(array: Array, dtype: Any) -> bool:
+    """Whether `dtype` is of whole numbers or flags, and cannot hold these values.
+
+    >>> cast_changes(np.array([2.0]), "u1"), cast_changes(np.array([0.5]), "u1")
+    (False, True)
+    """
+    if array.dtype == dtype or np.dtype(dtype).kind not in "biu":
+        return False
+    with np.errstate(invalid="ignore"):
+        return not np.array_equal(array.astype(dtype), array)
+
+
+def fitted(array: Array, dtype: Any) -> Array:
+    """`array` in the dtype of a column that it joins, unless that cuts its text or values."""
+    return array if array.dtype.kind == "U" or cast_changes(array, dtype) else array.astype(dtype)
+
+
 def snapshot(value: Any, *, as_numpy: bool = True) -> Any:
     """A copy of an info's containers and arrays. Other objects, such as locks, may refuse one."""
     if isinstance(value, dict):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from recorder._base.arrays import Array, joined
+from recorder._base.arrays import Array, fitted, joined
 from recorder._base.errors import InputError
 from recorder._data.names import FINAL_DIGEST, OBSERVATION_DIGEST, as_final, find_column, under
 from recorder._replay.replay import Replayer, replayed_observations
@@ -23,10 +23,14 @@ class CommonForm:
         self._first: dict[str, tuple[str | None, Any]] = {}
         self._dtypes: dict[tuple[str, str], np.dtype[Any]] = {}
         for episode in episodes:
+            final = episode.final_leaves()
             for role in ("observations", "actions", "rewards"):
                 name = find_column(role, episode.columns) or ""
                 for path in under(episode.columns, name):
                     self._widen((role, path[len(name) :]), episode.types[path].dtype)
+                    if role == "observations" and as_final(path) in final:
+                        last = _final_row(episode, path, final)
+                        self._widen((role, path[len(name) :]), last.dtype)
 
     def fit(self, episode: StoredEpisode, role: str, block: Leaves) -> Leaves:
         """`block` in the common dtypes, or InputError if it is of another env than the first."""
@@ -100,8 +104,7 @@ def _final_row(episode: StoredEpisode, path: str, final: dict[str, Array]) -> Ar
     """The row that follows the last one of an observation's array."""
     if as_final(path) not in final:
         raise InputError(f"The final observation of episode {episode.summary.id} lacks {path}.")
-    row = final[as_final(path)][None]
-    return row if row.dtype.kind == "U" else row.astype(episode.types[path].dtype)
+    return fitted(final[as_final(path)][None], episode.types[path].dtype)
 
 
 def _needs_replay(episode: StoredEpisode) -> bool:

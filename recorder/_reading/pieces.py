@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from recorder._base.arrays import Array
+from recorder._base.arrays import Array, fitted
 from recorder._base.errors import InputError
 from recorder._data.names import as_final, find_column, unflatten
 from recorder._storage.stored_episode import StoredEpisode
@@ -107,8 +107,7 @@ def _with_final_row(episode: StoredEpisode, path: str, rows: Array) -> Array:
             f"Episode {episode.summary.id} has no final observation, so its last row has no "
             f"{NEXT}: ask for observations with window=2, or select other episodes."
         )
-    last = final if final.dtype.kind == "U" else final.astype(rows.dtype)
-    return np.concatenate([rows, last[None]])
+    return np.concatenate([rows, fitted(final[None], rows.dtype)])
 
 
 def _ending(episode: StoredEpisode) -> dict[str, bool]:

@@ -187,3 +187,19 @@ def test_other_libraries_files_are_told_what_we_import(tmp_path, to_minari, cli)
         error = cli("import", tmp_path / name, "--out", tmp_path / "new", status=2).err
         assert what in error
         assert "reads the files of older recorders: RND's" in error
+
+
+def test_a_final_observation_that_is_wider_than_its_column_keeps_its_values(
+    tmp_path, cli, to_minari
+):
+    with Recorder(tmp_path / "run", 1, keep=keep_all) as recorder:
+        for last in ([1, 2], [0.75, -0.5]):
+            columns = {"observations": [[0, 0]], "actions": [0], "rewards": [1.0]}
+            add_episode(recorder, columns, final_observation=np.array(last))
+    right = [[0.75, -0.5], [1, 2]]
+    batch = next(open_run(tmp_path / "run").batches(["next_observations"], 2, seed=0))
+    assert sorted(batch["next_observations"].tolist()) == right
+    cli("export", tmp_path / "run", "--format", "transitions", "--out", tmp_path / "flat.h5")
+    with h5py.File(tmp_path / "flat.h5") as file:
+        assert sorted(file["next_observations"][:].tolist()) == right
+    assert sorted(episode.observations[-1].tolist() for episode in to_minari()[0]) == right
