@@ -156,7 +156,8 @@ def render(**options):
 # This much noise starts the robot metres away from where the default camera looks.
 small = {"width": 48, "height": 48, "reset_noise_scale": 3.0, "max_episode_steps": 1}
 own = {"default_camera_config": {"distance": 9.0}}
-assert not np.array_equal(render(), render(camera_name="track"))
+follows_already = gymnasium.make("Swimmer-v5").unwrapped.mujoco_renderer.camera_id == 0  # as in 1.2
+assert np.array_equal(render(), render(camera_name="track")) == follows_already
 for name, options, expected in [("a", {}, {"camera_name": "track"}), ("b", own, own)]:
     env = gymnasium.make("Swimmer-v5", **small, **options)
     with RecordEnv(env, f"{sys.argv[1]}/{name}") as env:
