@@ -12,7 +12,7 @@ from recorder._data.names import MAX_NAME_BYTES, OUTCOME
 MAX_OUTCOMES = 64
 _MAX_DEPTH = 4
 _MAX_COPIED = 100
-TRAINERS_KEYS = ("episode", "TimeLimit.truncated")
+TRAINERS_KEYS = ("episode", "TimeLimit.truncated", "terminal_observation")
 """What trainers write into an info. In a dict that the env reuses, these are of an earlier step."""
 _NO_OUTCOMES = ("final.episode.l", "final.episode.t")
 """A Monitor's length and clock time, which summaries have. Its score may be another than ours."""

@@ -395,7 +395,7 @@ def test_an_info_that_is_reused_or_has_a_cycle_gives_the_envs_own_outcomes(tmp_p
     with wrap(Toy(2, info=lambda t: info), tmp_path) as env:
         for score in range(3):
             env.reset(), env.step(0)
-            env.step(0)[4]["episode"] = {"r": score}
+            env.step(0)[4].update(episode={"r": score}, terminal_observation=score)  # as SB3 does
     assert [summary.stats for summary in open_run(tmp_path).summaries] == [{"final.lives": 3}] * 3
 
 
