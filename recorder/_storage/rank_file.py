@@ -8,6 +8,7 @@ from typing import Any
 import h5py
 
 from recorder._base.files import fingerprint
+from recorder._data.names import OUTCOME
 from recorder._data.packing import Judged
 from recorder._data.places import add_visits
 from recorder._data.summary import EpisodeSummary
@@ -64,6 +65,10 @@ class RankFile:
             steps = [record.steps for record, _ in read_records(log, header)]
             header = replace(header, steps=max([header.steps, *steps]))
         if (judged := self.logged(log)).summaries:
+            # Power loss may have taken the commit that named an outcome, and left the log.
+            names = (n for s in judged.summaries for n in s.stats if n not in header.stats)
+            outcomes: dict[str, list[str]] = {n: [] for n in names if n.startswith(OUTCOME)}
+            header = replace(header, stats=header.stats | outcomes)
             backlog = Backlog(table, list(header.stats))
             backlog.add(judged)
             backlog.close_batch()

@@ -257,7 +257,10 @@ class RankWriter:
             self._backlog.add(self.earlier.logged(log))
             self.earlier = self.earlier.with_log(log)
             self.steps = self.earlier.header.steps
-            self.amend_header(num_envs=max(self.header.num_envs, self.earlier.header.num_envs))
+            self.amend_header(
+                num_envs=max(self.header.num_envs, self.earlier.header.num_envs),
+                stats=self.earlier.header.stats | self.header.stats,
+            )
             self.commit()
             path.unlink()
             sync_path(path.parent)  # or power loss could bring it back beside later episodes

@@ -161,6 +161,22 @@ def test_power_loss_under_wrap_leaves_true_summaries_counts_and_steps(tmp_path, 
     assert len(counts) > 10
 
 
+def test_a_log_that_outlives_the_commit_with_the_outcomes_names_keeps_them(tmp_path):
+    live, left = tmp_path / "live", tmp_path / "left"
+    left.mkdir()
+    with wrap(Scripted(), live, keep=[]) as env:
+        env.reset()
+        env.unwrapped.number = -1
+        (left / FILE).write_bytes((live / FILE).read_bytes())
+        play(env, 2)
+        (log,) = live.glob("*.log")
+        (left / log.name).write_bytes(log.read_bytes())
+    assert numbers(checked(left)) == [0, 1]
+    with wrap(Scripted(2), left, keep=[]) as env:
+        play(env, 1)
+    assert numbers(checked(left)) == [0, 1, 2]
+
+
 def test_on_a_disk_that_ignores_syncs_that_check_fails(history, tmp_path):
     with mock.patch("os.fsync"), pytest.raises((FormatError, AssertionError)):
         for image, _ in images(history, each=2, syncs_work=False):
