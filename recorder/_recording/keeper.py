@@ -186,9 +186,19 @@ class Keeper:
             for summary in self.writer.earlier.table.as_judged():
                 for rule in [*rules, self.limit.is_vital] if self.limit else rules:
                     rule(summary)
+                self._last = summary
         except BaseException:
             self.close()
             raise
+        self.note_other_tracking()
+
+    def note_other_tracking(self) -> None:
+        """Note a gap for each column that only some of the file's launches track."""
+        earlier = self.writer.earlier
+        changed = set(earlier.header.track) ^ set(self.tracker.names)
+        for name in sorted(changed) if len(earlier.table) else ():
+            cause = f"The visits to {name!r} leave out the launches that did not track it."
+            self.gaps.note("launch changed what is tracked", cause)
 
     def steps_of(self, envs: range) -> Array:
         """The rows that each of these envs has recorded before its hook began."""

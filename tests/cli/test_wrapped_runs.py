@@ -1,5 +1,6 @@
 """The commands on runs of `wrap`, which have a clock, outcomes, gaps and an evaluation run."""
 
+import functools
 import json
 import shutil
 import signal
@@ -9,7 +10,7 @@ import h5py
 import numpy as np
 import pytest
 
-from recorder import open_run, wrap
+from recorder import RecordEnv, open_run, wrap
 from recorder._analysis import compare_runs
 from recorder._analysis.discoveries import discoveries_of, moment_of
 from recorder._storage.file_format import group_name
@@ -262,6 +263,16 @@ def test_a_launch_with_other_settings_or_another_env_does_not_pass_unseen(tmp_pa
     assert said.count("From step 6 to 6, 1 key of the metadata changed") == 1
     assert "lr was 0.5, and became 0.01" in said
     assert "several envs: CartPole-v1, Acrobot-v1" in said
+
+
+@pytest.mark.parametrize("hook", [wrap, functools.partial(RecordEnv, resume=True)])
+@pytest.mark.parametrize("launches", [(True, True), (False, True), (True, False)])
+def test_visits_that_leave_out_a_launch_are_marked(tmp_path, cli, hook, launches):
+    for is_tracked in launches:
+        with hook(Toy(), tmp_path, track=["actions"] * is_tracked) as env:
+            play(env, 0)
+    said = "From step 3 to 3, 1 launch changed what is tracked: The visits to 'actions' leave out"
+    assert (said in cli("show", tmp_path).err) == (False in launches)
 
 
 def test_final_figures_from_before_a_full_max_size_are_marked(tmp_path, cli):
