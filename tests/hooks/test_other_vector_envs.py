@@ -197,6 +197,12 @@ def test_lost_lives_that_reset_nothing_end_nothing(tmp_path, mode):
     assert len(lives) == num_ends > 5
 
 
+def test_episodes_that_are_single_lives_get_a_warning(tmp_path, caplog):
+    options = {"num_threads": 1, "reward_clipping": False, "episodic_life": True}
+    recorded_play(tmp_path, gymnasium.make_vec("ALE/Breakout-v5", 1, **options), 1)
+    assert "each recorded episode is one life" in caplog.text
+
+
 def test_clipped_rewards_give_no_score_and_doubtful_ones_are_marked(tmp_path, caplog):
     def first(name, inner):
         caplog.clear()

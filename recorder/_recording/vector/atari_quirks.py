@@ -75,6 +75,11 @@ class NativeAtari(Dialect):
                 "AtariVectorEnv clips its rewards, so the true scores are unknown and are stored "
                 "as NaN. Pass reward_clipping=False, and clip outside the recorder's wrapper."
             )
+        if base.spec and base.spec.kwargs.get("episodic_life"):
+            logger.warning(
+                "AtariVectorEnv has episodic_life=True, so each recorded episode is one life, and "
+                "the scores are not the game's own. Pass life_loss_info=True to record whole games."
+            )
 
     def read(self, rewards: Array, terminated: Array, truncated: Array, info: Any) -> Outcome:
         self._watch_rewards(rewards)
