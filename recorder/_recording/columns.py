@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from recorder._base.arrays import STORABLE_KINDS, Array, check_is_array, to_array
+from recorder._base.arrays import STORABLE_KINDS, Array, cast_changes, check_is_array, to_array
 from recorder._base.errors import InputError, WarnOnce, logger
 from recorder._data import names
 from recorder._data.codecs import DIGEST_DTYPES, observation_digest
@@ -157,6 +157,14 @@ class WrapperColumns:
 
     def _digest(self, leaves: dict[str, Array]) -> int:
         dtypes = self.observations.dtypes
+        for path, leaf in leaves.items():
+            if cast_changes(leaf, dtypes[path]):
+                self._warn(
+                    path,
+                    f"{path} has {leaf.dtype} values that its space's {dtypes[path]} cannot hold. "
+                    "With observations=False, checksums and exports have them cut to that dtype: "
+                    "correct the space, or store the observations.",
+                )
         return observation_digest({p: a.astype(dtypes[p], copy=False) for p, a in leaves.items()})
 
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
-from recorder._base.arrays import Array
-from recorder._base.errors import FormatError, InputError
+from recorder._base.arrays import Array, cast_changes
+from recorder._base.errors import FormatError, InputError, WarnOnce
 from recorder._data.names import ACTION_DTYPES, OBSERVATION_DIGEST, find_column
 from recorder._envs.atari import Atari
 from recorder._envs.catalog import AnyEnv
@@ -29,6 +29,7 @@ from recorder._replay.differences import (
     digest_dtypes,
     is_equal,
     likely_cause,
+    part_of,
     version_drift,
 )
 from recorder._replay.hashes import feed
@@ -56,7 +57,7 @@ class Replayer:
     """Makes the envs for replays. It keeps our Atari envs for the next one, as they load slowly."""
 
     def __init__(self, *, allow_import: bool = False) -> None:
-        self.allow_import = allow_import
+        self.allow_import, self.warn = allow_import, WarnOnce()
         self._games: dict[str | None, AnyEnv] = {}
 
     def check(self, episode: StoredEpisode) -> None:
@@ -272,11 +273,24 @@ def replayed_observations(episode: StoredEpisode, replayer: Replayer) -> Iterato
         )
     with replayer.env_for(episode) as env:
         dtypes = _dtypes(episode, env.observation_space)
-        rows = (as_leaves(observation, dtypes) for observation in play(episode, env))
+        rows = (_as_row(observation, dtypes, replayer.warn) for observation in play(episode, env))
         for first in rows:
             size = _BLOCK_BYTES // sum(leaf.nbytes for leaf in first.values())
             block = [first, *itertools.islice(rows, size)]
             yield {path: np.stack([row[path] for row in block]) for path in first}
+
+
+def _as_row(observation: Any, dtypes: dict[str, Any], warn: WarnOnce) -> dict[str, Array]:
+    """`as_leaves`, with a warning if a dtype cannot hold the values that the env gave."""
+    row = as_leaves(observation, dtypes)
+    for path, leaf in row.items():
+        if cast_changes(given := np.asarray(part_of(observation, path)), leaf.dtype):
+            warn(
+                path,
+                f"The env gives observations{path} as {given.dtype}, but they were recorded as "
+                f"{leaf.dtype}, the dtype of their space, so they come back with their values cut.",
+            )
+    return row
 
 
 def why_unrecoverable(episode: StoredEpisode) -> str | None:

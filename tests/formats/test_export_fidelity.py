@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from recorder import RecordEpisodes, Recorder, open_run
+from recorder import RecordEnv, RecordEpisodes, Recorder, open_run
 from recorder._envs.describe import recipe_of
 from recorder._envs.spaces import build_space, describe_space
 from support import add_episode, keep_all, record_env, train
@@ -203,3 +203,18 @@ def test_a_final_observation_that_is_wider_than_its_column_keeps_its_values(
     with h5py.File(tmp_path / "flat.h5") as file:
         assert sorted(file["next_observations"][:].tolist()) == right
     assert sorted(episode.observations[-1].tolist() for episode in to_minari()[0]) == right
+
+
+class Halved(Own):
+    def step(self, action):
+        observation, *rest = self.env.step(action)
+        return observation + 0.5, *rest
+
+
+def test_checksums_of_values_that_their_space_cannot_hold_get_warnings(tmp_path, cli, caplog):
+    inner = Halved(gymnasium.make("FrozenLake-v1", is_slippery=False))
+    with RecordEnv(inner, tmp_path / "run", observations=False, keep_unfinished=True) as env:
+        env.reset(seed=0), env.step(2), env.step(2)
+    assert caplog.text.count("float64 values that its space's int64 cannot hold") == 1
+    flags = ["--format", "transitions", "--out", tmp_path / "flat.h5", "--allow-import"]
+    assert cli("export", tmp_path / "run", *flags).err.count("with their values cut") == 1
