@@ -78,7 +78,8 @@ class NativeAtari(Dialect):
         if base.spec and base.spec.kwargs.get("episodic_life"):
             logger.warning(
                 "AtariVectorEnv has episodic_life=True, so each recorded episode is one life, and "
-                "the scores are not the game's own. Pass life_loss_info=True to record whole games."
+                "the scores are not the game's own. With life_loss_info=True in its place, whole "
+                "games are recorded."
             )
 
     def read(self, rewards: Array, terminated: Array, truncated: Array, info: Any) -> Outcome:
