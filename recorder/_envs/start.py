@@ -25,11 +25,16 @@ class EnvState(NamedTuple):
     """What an unseeded reset draws on."""
 
     generator: Mapping[str, Any] | None
-    """None until `first_state` gives it, if the env had no generator before its reset."""
+    """None if the env had no generator before its reset."""
     is_legacy: bool
     """Whether the generator is a `RandomState`."""
     emulator: Any = None
     """For ale-py's env, an `ALEState`."""
+    seed: int | None = None
+    """The seed that the env chose for its first generator."""
+
+
+_NO_GENERATOR = EnvState(None, False)
 
 
 class Start(NamedTuple):
@@ -46,11 +51,7 @@ class Start(NamedTuple):
     @property
     def lacks_generator(self) -> bool:
         """Whether the env had no generator before this unseeded reset."""
-        return self.state is not None and self.state.generator is None
-
-    def with_generator(self, generator: Mapping[str, Any] | None) -> "Start":
-        """This start, with the `first_state` of the generator that its reset has made."""
-        return self._replace(state=EnvState(generator, False) if generator else None)
+        return self.state == _NO_GENERATOR
 
     def with_reported(self, seed: int | None, room: int | None) -> "Start":
         """This start, with the seed and room of the reset's info, as far as they can be stored."""
@@ -67,7 +68,9 @@ class Start(NamedTuple):
         stored = dict(self.options or {})
         if infos := {p: v for p, v in (self.infos or {}).items() if v.nbytes <= _MAX_INFO_BYTES}:
             stored["infos"] = infos
-        if self.state and self.seed is None:
+        if self.state and self.seed is None and self.state.seed is not None:
+            stored["seed"] = self.state.seed
+        elif self.state and self.seed is None:
             stored["random_state" if self.state.is_legacy else "generator"] = self.state.generator
             if self.state.emulator is not None:
                 stored["emulator"] = zlib.compress(_bytes_of(self.state.emulator), 1)
@@ -103,15 +106,18 @@ def state_before_reset(unwrapped: Any) -> EnvState | None:
     """
     is_lazy = getattr(type(unwrapped), "np_random", None) is gymnasium.Env.np_random
     if is_lazy and unwrapped._np_random is None and not hasattr(unwrapped, "ale"):  # noqa: SLF001
-        return EnvState(None, False)
+        return _NO_GENERATOR
     return note_state(unwrapped)
 
 
-def first_state(env: Any) -> Mapping[str, Any] | None:
-    """The state in which the generator of a single env was made, if its seed is known."""
+def first_state(env: Any) -> EnvState | None:
+    """How the generator began that the first reset of a single env has made, if that is known."""
     bits: Any = getattr(env.unwrapped.np_random, "bit_generator", None)
+    seed = getattr(env.unwrapped, "_np_random_seed", None)
+    if isinstance(seed, int) and 0 <= seed < 2**64:  # a seed from the system would have 128 bits
+        return EnvState(None, False, seed=seed)
     seeds = getattr(bits, "seed_seq", None)
-    return None if seeds is None else type(bits)(seeds).state
+    return None if seeds is None else EnvState(type(bits)(seeds).state, False)
 
 
 def has_state(reset: Mapping[str, Any]) -> bool:

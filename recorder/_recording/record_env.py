@@ -199,7 +199,7 @@ class RecordEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         (episode, start), (observation, info) = before, result
         info = info or {}
         if start.lacks_generator:
-            start = start.with_generator(first_state(self.env))
+            start = start._replace(state=first_state(self.env))
         if info or start.seed is not None:
             start = start.with_reported(self._seed_in(info), as_whole(info.get(ROOM)))
         if info and self._columns.infos.keys:

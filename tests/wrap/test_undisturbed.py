@@ -38,6 +38,11 @@ class SeedsItself(CartPoleEnv):
         return super().reset(seed=7 if self._np_random is None else seed, options=options)
 
 
+class DrawsItsSeed(CartPoleEnv):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=int(self.np_random.integers(2**31)) if seed is None else seed)
+
+
 class HasAGeneratorOfItsOwn(CartPoleEnv):
     def __init__(self):
         super().__init__()
@@ -61,7 +66,7 @@ def test_an_env_that_seeds_itself_plays_as_it_does_bare(tmp_path, cls, kind):
 
 
 @pytest.mark.parametrize("cls", [None, SyncVectorEnv, AsyncVectorEnv])
-@pytest.mark.parametrize("entry_point", [SeedsItself, CartPoleEnv])
+@pytest.mark.parametrize("entry_point", [SeedsItself, DrawsItsSeed, CartPoleEnv])
 def test_the_first_episode_of_an_unseeded_env_replays(tmp_path, cls, entry_point):
     def make():
         return gymnasium.make(gymnasium.envs.registration.EnvSpec("Own-v0", entry_point))

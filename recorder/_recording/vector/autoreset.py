@@ -109,7 +109,7 @@ class Resets:
         """What `before_reset` gave, with the generators that the reset has made."""
         lacking = [env for env, start in starts.items() if start.lacks_generator]
         firsts = ask_each(self._base, first_state) if lacking else []
-        return starts | {env: starts[env].with_generator(firsts[env]) for env in lacking}
+        return starts | {env: starts[env]._replace(state=firsts[env]) for env in lacking}
 
     def before_autoreset(self, envs: list[int]) -> dict[int, Start]:
         """The starts of `envs`, which their next step resets. Asking workers would cost a step."""
