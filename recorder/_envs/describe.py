@@ -40,7 +40,8 @@ _NOT_REPLAYED = (
 
 def layers(env: Any) -> Iterator[Any]:
     """A single or a vector env, and all that it wraps, from the outside in."""
-    while env is not env.unwrapped and hasattr(env, "env"):  # vars(env) would slow the env down
+    # vars(env) would slow the env down
+    while env is not getattr(env, "unwrapped", env) and hasattr(env, "env"):
         yield env
         env = env.env
     yield env

@@ -23,9 +23,13 @@ class UsesTheGlobalGenerator(Toy):
         self.np_random = np.random  # a module cannot be pickled
 
 
+class Adapter(Toy):
+    env = unwrapped = object()  # a game that is no env
+
+
 @pytest.mark.parametrize("cls", [SyncVectorEnv, AsyncVectorEnv])
-@pytest.mark.parametrize("make", [PrintsItsBoard, UsesTheGlobalGenerator])
-def test_an_env_that_cannot_be_printed_or_sent_is_recorded(tmp_path, cls, make):
+@pytest.mark.parametrize("make", [PrintsItsBoard, UsesTheGlobalGenerator, Adapter])
+def test_an_env_that_cannot_be_printed_sent_or_unwrapped_is_recorded(tmp_path, cls, make):
     with closing(wrap(cls([make]), tmp_path, on_error="raise")) as envs:
         envs.reset()
         for _ in range(3):
