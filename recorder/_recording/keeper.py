@@ -194,9 +194,8 @@ class Keeper:
 
     def note_other_tracking(self) -> None:
         """Note a gap for each column that only some of the file's launches track."""
-        earlier = self.writer.earlier
-        changed = set(earlier.header.track) ^ set(self.tracker.names)
-        for name in sorted(changed) if len(earlier.table) else ():
+        before, now = set(self.writer.earlier.header.track), set(self.tracker.names)
+        for name in sorted(before ^ now if len(self.writer.earlier.table) else before - now):
             cause = f"The visits to {name!r} leave out the launches that did not track it."
             self.gaps.note("launch changed what is tracked", cause)
 

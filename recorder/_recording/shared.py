@@ -203,6 +203,7 @@ class SharedRecorder:
             logger.warning("%s holds a run: recording carries on at step %s.", folder, f"{step:,}")
         if not is_silent:
             self._note_changes(earlier.header.metadata)
+        if not (self._was_open or earlier.header.rank):
             keeper.note_other_tracking()
         self._unfiled_steps, self._was_open = 0, True
         return keeper

@@ -13,7 +13,7 @@ import pytest
 from recorder import RecordEnv, open_run, wrap
 from recorder._analysis import compare_runs
 from recorder._analysis.discoveries import discoveries_of, moment_of
-from recorder._storage.file_format import group_name
+from recorder._storage.file_format import EVALUATION, group_name
 from recorder._storage.run_index import open_index
 from recorder.compat import load_results
 from support import Toy, keep_all, python
@@ -273,6 +273,14 @@ def test_visits_that_leave_out_a_launch_are_marked(tmp_path, cli, hook, launches
             play(env, 0)
     said = "From step 3 to 3, 1 launch changed what is tracked: The visits to 'actions' leave out"
     assert (said in cli("show", tmp_path).err) == (False in launches)
+
+
+@pytest.mark.parametrize("evaluation", [False, True])
+def test_a_tracking_launch_without_episodes_hides_no_other(tmp_path, cli, evaluation):
+    for track, steps in ((["actions"], 0), ([], 3)):
+        with wrap(Toy(), tmp_path, track=track, evaluation=evaluation) as env:
+            play(env, 0, steps)
+    assert "changed what is tracked" in cli("show", tmp_path / (EVALUATION * evaluation)).err
 
 
 def test_final_figures_from_before_a_full_max_size_are_marked(tmp_path, cli):
