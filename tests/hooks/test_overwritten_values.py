@@ -40,7 +40,8 @@ def played(folder, cls, *arguments, **options):
     with closing(wrap(inner, folder, keep=keep_all, on_error="raise")) as envs:
         envs.reset()
         for _ in range(6):
-            envs.step([0])
+            info = envs.step([0])[4]
+            info.update(dict.fromkeys(info))  # a trainer may do what it likes with an info
     return open_run(folder)
 
 

@@ -54,6 +54,8 @@ class SameStepFinals:
     def note(self, batches: dict[str, Array], info: Mapping[str, Any]) -> None:
         """Note what a step has returned. The other methods are about that step."""
         singles = self._base._env_obs if isinstance(self._base, SyncVectorEnv) else []  # noqa: SLF001
+        if isinstance(self._base, AsyncVectorEnv):
+            info = snapshot(info)  # it is read again after the caller has had it
         self._before, self._now = self._now, _Returned(batches, info, list(singles))
 
     def observation(self, index: int) -> dict[str, Array]:
