@@ -97,3 +97,10 @@ def test_a_reused_part_of_an_info_gives_no_wrong_outcome(tmp_path, caplog, cls, 
     stats = [summary.stats for summary in played(tmp_path, cls, tell=tell).summaries]
     assert stats == [{} if is_lost else right] * 2
     assert ("reuse its info" in caplog.text) == is_lost
+
+
+@each_class
+def test_a_final_observation_that_its_space_cannot_hold_is_not_cut(tmp_path, cls):
+    space = spaces.Box(0, 9, (1,), np.int8)
+    run = played(tmp_path, cls, space, lambda env: np.array([300 if env.t == 3 else env.t]))
+    assert [episode.final_observation.item() for episode in run] == [300, 300]

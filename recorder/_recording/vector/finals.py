@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from recorder._base.arrays import Array, snapshot, to_array
+from recorder._base.arrays import Array, fitted, snapshot, to_array
 from recorder._base.errors import WarnOnce
 from recorder._envs.spaces import SpaceColumns
 from recorder._recording.columns import WrapperColumns, row_of
@@ -71,8 +71,7 @@ class SameStepFinals:
             return {}
         leaves, firsts = self._space.split(given, place), self._now.batches
         for path, leaf in leaves.items():
-            if leaf.dtype.kind != "U":
-                leaves[path] = leaf.astype(firsts[path].dtype).reshape(firsts[path].shape[1:])
+            leaves[path] = fitted(leaf, firsts[path].dtype).reshape(firsts[path].shape[1:])
         if self._is_overwritten(given, leaves, index):
             self._warn("array", _REUSED_OBSERVATION)
             return {}
@@ -123,7 +122,9 @@ class SameStepFinals:
                 return False
         elif not isinstance(self._base, AsyncVectorEnv):
             return False
-        doubts.note(row_of(before.batches, index), leaves, row_of(now.batches, index))
+        first = row_of(now.batches, index)
+        last = {path: leaf.astype(first[path].dtype) for path, leaf in leaves.items()}
+        doubts.note(row_of(before.batches, index), last, first)
         is_reusable = now.singles or any(leaf.ndim for leaf in leaves.values())
         return doubts.has_suspect() or (bool(is_reusable) and not doubts.differed)
 
