@@ -95,8 +95,32 @@ def test_a_reused_part_of_an_info_gives_no_wrong_outcome(tmp_path, caplog, cls, 
     is_lost = is_reused and cls is AsyncVectorEnv
     right = {"final.t": 3, "final.items.x": 3, "final.level.size": 5}
     stats = [summary.stats for summary in played(tmp_path, cls, tell=tell).summaries]
-    assert stats == [{} if is_lost else right] * 2
-    assert ("reuse its info" in caplog.text) == is_lost
+    if is_lost:
+        del right["final.items.x"]
+    assert stats == [right] * 2
+    assert ("last rows and outcomes lack items." in caplog.text) == is_lost
+
+
+def test_a_reused_info_is_found_although_a_wrapper_adds_to_the_resets(tmp_path, caplog):
+    def tell(env):
+        return env.numbers if env.t else {**env.numbers, "level": 1}
+
+    assert [s.stats for s in played(tmp_path, AsyncVectorEnv, tell=tell).summaries] == [{}, {}]
+    assert "lack x." in caplog.text
+
+
+def test_a_reused_info_is_found_although_its_batches_differ_in_dtype(tmp_path):
+    def tell(env):
+        env.numbers["x"] = 1.5 * env.t or 0
+        return env.numbers
+
+    inner = AsyncVectorEnv([partial(Counting, tell=tell)] * 2, autoreset_mode="SameStep")
+    with closing(wrap(inner, tmp_path)) as envs:
+        envs.reset(), envs.step([0, 0])
+        envs.reset(options={"reset_mask": np.array([True, False])})
+        for _ in range(6):
+            envs.step([0, 0])
+    assert [s.stats for s in open_run(tmp_path).summaries if s.terminated] == [{}] * 4
 
 
 @each_class

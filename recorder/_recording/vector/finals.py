@@ -9,6 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from recorder._base.arrays import Array, fitted, snapshot, to_array
 from recorder._base.errors import WarnOnce
+from recorder._data.names import under
 from recorder._envs.spaces import SpaceColumns
 from recorder._recording.columns import WrapperColumns, row_of
 from recorder._recording.infos import FINAL_OBSERVATION_KEYS, Sparse, batched, merge
@@ -24,9 +25,10 @@ _REUSED_OBSERVATION = (
 )
 _REUSED_INFO = (
     "The env seems to reuse its info dict, or a part of it, which same-step autoreset overwrites. "
-    "So last rows lack the info's values, and episodes their outcomes. Record each single env, "
-    "with wrap or RecordEnv, to get them."
+    "So last rows and outcomes lack {:.200}. Record each single env, with wrap or RecordEnv, "
+    "to get them."
 )
+_INFO = "info"
 
 
 class _Returned(NamedTuple):
@@ -48,6 +50,8 @@ class SameStepFinals:
     def __init__(self, base: Any, space: SpaceColumns) -> None:
         self._base, self._space = base, space
         self._observations, self._infos = Doubts(space.tuples), Doubts(())
+        self._has_infos_apart = False
+        """Whether a last info has once been anything but the reset's."""
         self._before = self._now = _Returned({}, {}, [])
         self._warn = WarnOnce()
 
@@ -78,7 +82,7 @@ class SameStepFinals:
         return leaves
 
     def info(self, ended: list[int], *, is_used: bool) -> Mapping[str, Any]:
-        """The batched last infos of the envs that have `ended`; empty if they are unknown."""
+        """The batched last infos of the envs that have `ended`, as far as they are known."""
         info = self._now.info
         if "final_info" not in info and not _OF_THE_END.isdisjoint(info):
             if getattr(self._base, "is_vector_env", False):  # Isaac Lab keeps the step's info
@@ -90,14 +94,19 @@ class SameStepFinals:
                     "each episode lacks the values of info_keys and columns. Outcomes are lost.",
                 )
         final = batched(info.get("final_info", {}))
-        if final and isinstance(self._base, AsyncVectorEnv):  # Sync copies it before the reset
-            for index in ended:
-                self._infos.note(*(_of_env(i, index) for i in (self._before.info, final, info)))
-            if self._infos.has_suspect() or not self._infos.differed:
-                if is_used:
-                    self._warn("dict", _REUSED_INFO)
-                return {}
-        return final
+        if not (final and isinstance(self._base, AsyncVectorEnv)):  # Sync copies before the reset
+            return final
+        for index in ended:
+            before, last, first = (_of_env(i, index) for i in (self._before.info, final, info))
+            self._infos.note(before, last, first)
+            self._has_infos_apart |= repr(last) != repr(first)
+        suspects = self._infos.suspects() if self._has_infos_apart else {_INFO}
+        keys = [key for key in final if f"_{key}" in final]
+        lost = [key for key in keys if _INFO in suspects or under(suspects, _path(_INFO, key))]
+        if lost and is_used:
+            self._warn("dict", _REUSED_INFO.format(", ".join(map(str, lost))))
+        gone = {*lost, *(f"_{key}" for key in lost)}
+        return {key: value for key, value in final.items() if key not in gone}
 
     def _find(self, index: int) -> tuple[Any, int | None]:
         """An env's final observation; or else a batch of them, with the env's place in it."""
@@ -126,25 +135,29 @@ class SameStepFinals:
         last = {path: leaf.astype(first[path].dtype) for path, leaf in leaves.items()}
         doubts.note(row_of(before.batches, index), last, first)
         is_reusable = now.singles or any(leaf.ndim for leaf in leaves.values())
-        return doubts.has_suspect() or (bool(is_reusable) and not doubts.differed)
+        return bool(doubts.suspects() or (is_reusable and not doubts.differed))
 
 
-def _of_env(info: Mapping[str, Any], index: int, prefix: str = "") -> dict[str, Any]:
+def _of_env(info: Mapping[str, Any], index: int, level: str = _INFO) -> dict[str, Any]:
     """By path, the values that a batched info has for one env."""
     values: dict[str, Any] = {}
-    for key in info.keys() - _OF_THE_END:
+    for key in sorted(info.keys() - _OF_THE_END, key=str):
         if f"_{key}" in info and info[f"_{key}"][index]:
             if isinstance(info[key], Mapping):
-                values |= _of_env(info[key], index, f"{prefix}{key}/")
+                values |= _of_env(info[key], index, _path(level, key))
             else:
-                values[f"{prefix}{key}"] = info[key][index]
+                values[_path(level, key)] = info[key][index]
     return values
 
 
+def _path(level: str, key: Any) -> str:
+    return f"{level}/{str(key).replace('/', '.')}"
+
+
 def lacks_last_info(info: Mapping[str, Any], last_info: Mapping[str, Any]) -> bool:
-    """True if the autoreset may have overwritten the last step's info."""
+    """True if the autoreset may have overwritten any of the last step's info."""
     if "final_info" in info:
-        return len(info["final_info"]) > 0 and not last_info
+        return len(batched(info["final_info"])) > len(last_info)
     return not (last_info or _OF_THE_END.issuperset(info))
 
 

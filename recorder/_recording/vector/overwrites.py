@@ -24,23 +24,27 @@ class Doubts:
 
     def note(self, before: dict[str, Any], last: dict[str, Any], first: dict[str, Any]) -> None:
         """Note, by path, the values of an episode's last two steps and of the next reset."""
-        self.differed |= _differing(last, first) | (first.keys() - last.keys())
+        self.differed |= _differing(last, first)
         for path in _differing(before, first) & last.keys():
             self._moving.add(path if np.ndim(last[path]) else path.rpartition("/")[0])
 
-    def has_suspect(self) -> bool:
-        """Whether any part that changes has never differed from the reset's."""
-        return any(not under(self.differed, path) for path in self._moving - self._unchangeable)
+    def suspects(self) -> set[str]:
+        """The paths of the parts that change, and yet have never differed from the reset's."""
+        return {p for p in self._moving - self._unchangeable if not under(self.differed, p)}
 
 
 def _differing(one: dict[str, Any], other: dict[str, Any]) -> set[str]:
-    """The paths at which `one` has a value that `other` lacks. A NaN equals a NaN here."""
+    """The paths at which `one` has a value that `other` lacks."""
+    return {path for path in one if path not in other or not _is_same(one[path], other[path])}
 
-    def content(value: Any) -> object:
-        is_numbers = isinstance(value, np.ndarray) and value.dtype.kind not in "OU"
-        return value.tobytes() if is_numbers else repr(value)
 
-    return {path for path in one if path not in other or content(one[path]) != content(other[path])}
+def _is_same(one: Any, other: Any) -> bool:
+    """Numbers count by value, since two batches may give the same one in different dtypes."""
+    if all(
+        isinstance(v, np.ndarray | np.generic) and v.dtype.kind in "biufc" for v in (one, other)
+    ):
+        return np.array_equal(one, other, equal_nan=True)
+    return repr(one) == repr(other)
 
 
 def changeable_in(value: Any) -> set[int]:
