@@ -98,7 +98,7 @@ def test_a_reused_part_of_an_info_gives_no_wrong_outcome(tmp_path, caplog, cls, 
     if is_lost:
         del right["final.items.x"]
     assert stats == [right] * 2
-    assert ("last rows and outcomes lack items." in caplog.text) == is_lost
+    assert ("these keys: items." in caplog.text) == is_lost
 
 
 def test_a_reused_info_is_found_although_a_wrapper_adds_to_the_resets(tmp_path, caplog):
@@ -106,7 +106,7 @@ def test_a_reused_info_is_found_although_a_wrapper_adds_to_the_resets(tmp_path, 
         return env.numbers if env.t else {**env.numbers, "level": 1}
 
     assert [s.stats for s in played(tmp_path, AsyncVectorEnv, tell=tell).summaries] == [{}, {}]
-    assert "lack x." in caplog.text
+    assert "these keys: x." in caplog.text
 
 
 def test_a_reused_info_is_found_although_its_batches_differ_in_dtype(tmp_path):

@@ -25,8 +25,8 @@ _REUSED_OBSERVATION = (
 )
 _REUSED_INFO = (
     "The env seems to reuse its info dict, or a part of it, which same-step autoreset overwrites. "
-    "So last rows and outcomes lack {:.200}. Record each single env, with wrap or RecordEnv, "
-    "to get them."
+    "So last rows lack their values, and episodes their outcomes, for these keys: {:.200}. "
+    "Record each single env, with wrap or RecordEnv, to get them."
 )
 _INFO = "info"
 
