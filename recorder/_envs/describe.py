@@ -1,10 +1,10 @@
 """Write down the recipe of an env that is about to be recorded."""
 
 import functools
-import inspect
 import operator
 import pickle
 import random
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -60,7 +60,7 @@ def ask_each(base: SyncVectorEnv | AsyncVectorEnv, question: Callable[[Any], Any
 
 def _answer(question: Callable[[Any], Any]) -> Any:
     """Runs in a worker, whose loop calls it without the env but has that among its variables."""
-    variables = inspect.stack(0)[1].frame.f_locals.values()
+    variables = sys._getframe(1).f_locals.values()  # noqa: SLF001  (`inspect.stack` is slow)
     with suppress(Exception):
         answer = question(next(each for each in variables if isinstance(each, gymnasium.Env)))
         pickle.dumps(answer)
