@@ -99,7 +99,7 @@ class SameStepFinals:
         for index in ended:
             before, last, first = (_of_env(i, index) for i in (self._before.info, final, info))
             self._infos.note(before, last, first)
-            self._has_infos_apart |= repr(last) != repr(first)
+            self._has_infos_apart = self._has_infos_apart or repr(last) != repr(first)
         suspects = self._infos.suspects() if self._has_infos_apart else {_INFO}
         keys = [key for key in final if f"_{key}" in final]
         lost = [key for key in keys if _INFO in suspects or under(suspects, _path(_INFO, key))]

@@ -24,18 +24,15 @@ class Doubts:
 
     def note(self, before: dict[str, Any], last: dict[str, Any], first: dict[str, Any]) -> None:
         """Note, by path, the values of an episode's last two steps and of the next reset."""
-        self.differed |= _differing(last, first)
-        for path in _differing(before, first) & last.keys():
-            self._moving.add(path if np.ndim(last[path]) else path.rpartition("/")[0])
+        for path in last.keys() - self.differed:
+            if path not in first or not _is_same(last[path], first[path]):
+                self.differed.add(path)
+            elif path in before and not _is_same(before[path], first[path]):
+                self._moving.add(path if np.ndim(last[path]) else path.rpartition("/")[0])
 
     def suspects(self) -> set[str]:
         """The paths of the parts that change, and yet have never differed from the reset's."""
         return {p for p in self._moving - self._unchangeable if not under(self.differed, p)}
-
-
-def _differing(one: dict[str, Any], other: dict[str, Any]) -> set[str]:
-    """The paths at which `one` has a value that `other` lacks."""
-    return {path for path in one if path not in other or not _is_same(one[path], other[path])}
 
 
 def _is_same(one: Any, other: Any) -> bool:
