@@ -68,12 +68,13 @@ class Start(NamedTuple):
         stored = dict(self.options or {})
         if infos := {p: v for p, v in (self.infos or {}).items() if v.nbytes <= _MAX_INFO_BYTES}:
             stored["infos"] = infos
-        if self.state and self.seed is None and self.state.seed is not None:
-            stored["seed"] = self.state.seed
-        elif self.state and self.seed is None:
-            stored["random_state" if self.state.is_legacy else "generator"] = self.state.generator
-            if self.state.emulator is not None:
-                stored["emulator"] = zlib.compress(_bytes_of(self.state.emulator), 1)
+        state = self.state if self.seed is None else None
+        if state and state.seed is not None:
+            stored["seed"] = state.seed
+        elif state:
+            stored["random_state" if state.is_legacy else "generator"] = state.generator
+            if state.emulator is not None:
+                stored["emulator"] = zlib.compress(_bytes_of(state.emulator), 1)
         return exact_json(stored) if stored else None
 
 

@@ -196,17 +196,21 @@ class SharedRecorder:
             raise
         keeper.on_failure = self.follow if settings.forgives else None
         keeper.writer.steps += self._unfiled_steps
-        earlier = keeper.writer.earlier
-        is_silent = self._was_open or earlier.header.rank or settings.is_evaluation
-        if not is_silent and 0 in earlier.table.columns["cut_short"]:
-            step = self._offset + self._filed_steps() + keeper.writer.steps
-            logger.warning("%s holds a run: recording carries on at step %s.", folder, f"{step:,}")
-        if not is_silent:
-            self._note_changes(earlier.header.metadata)
-        if not (self._was_open or earlier.header.rank):
-            keeper.note_other_tracking()
+        if not (self._was_open or keeper.writer.header.rank):
+            self._note_launch(keeper)
         self._unfiled_steps, self._was_open = 0, True
         return keeper
+
+    def _note_launch(self, keeper: Keeper) -> None:
+        """Say how this launch follows on the earlier ones. The process with rank 0 does so once."""
+        earlier = keeper.writer.earlier
+        if not self.settings.is_evaluation:
+            if 0 in earlier.table.columns["cut_short"]:
+                step = self._offset + self._filed_steps() + keeper.writer.steps
+                said = "%s holds a run: recording carries on at step %s."
+                logger.warning(said, self.settings.folder, f"{step:,}")
+            self._note_changes(earlier.header.metadata)
+        keeper.note_other_tracking()
 
     def _note_changes(self, before: dict[str, Any]) -> None:
         """A launch's metadata replace the earlier ones, which must not pass unseen."""
