@@ -23,11 +23,11 @@ from recorder._data.packing import Judged
 from recorder._data.schema import ColumnType
 from recorder._data.summary import UNFINISHED, EpisodeSummary, KeepRule
 from recorder._envs.recipe import Recipe
+from recorder._recording.buffers.totals.stats import check_stat, parse_stats
+from recorder._recording.buffers.totals.tracking import Tracker, parse_track
 from recorder._recording.gaps import Gaps
 from recorder._recording.judge import Judge, rules_for
 from recorder._recording.size_limit import SizeLimit, bytes_of, parse_max_size
-from recorder._recording.totals.stats import check_stat, parse_stats
-from recorder._recording.totals.tracking import Tracker, parse_track
 from recorder._storage.header import NOT_RECORDED, SUMMARY_ONLY, TRAINING_CLOCK, Header
 from recorder._storage.journal.interrupts import Uninterrupted
 from recorder._storage.journal.pace import SHARE

@@ -19,15 +19,15 @@ from recorder._data.summary import KeepRule
 from recorder._envs.describe import layers, recipe_of, refuse_outdated
 from recorder._envs.seeding import SeedEachEpisode
 from recorder._envs.start import Start, first_state, note_options, state_before_reset
-from recorder._recording.columns import (
+from recorder._recording.buffers.episode_buffer import EpisodeBuffer, Row
+from recorder._recording.envs.columns import (
     LOST_STEP,
     ColumnMaker,
     WrapperColumns,
     as_flag,
     warn_of_preprocessing,
 )
-from recorder._recording.episode_buffer import EpisodeBuffer, Row
-from recorder._recording.infos import as_whole
+from recorder._recording.envs.infos import as_whole
 from recorder._recording.judge import Judge
 from recorder._recording.keeper import Keeper, Options
 from recorder._recording.rules import OUR_RULES

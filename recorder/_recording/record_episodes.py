@@ -12,17 +12,10 @@ from recorder._base.arrays import Array, to_array
 from recorder._base.errors import InputError, WarnOnce, whole_number
 from recorder._envs.describe import recipes_of
 from recorder._envs.start import Start
-from recorder._recording.blocks.slicer import Slicer
-from recorder._recording.columns import (
-    LOST_STEP,
-    ColumnMaker,
-    WrapperColumns,
-    warn_of_preprocessing,
-)
-from recorder._recording.infos import batched
-from recorder._recording.recorder import Recorder, parts_of
-from recorder._recording.vector.atari_quirks import dialect_of
-from recorder._recording.vector.autoreset import (
+from recorder._recording.buffers.blocks.slicer import Slicer
+from recorder._recording.buffers.vector_buffer import Step, VectorBuffer
+from recorder._recording.envs.atari_quirks import dialect_of
+from recorder._recording.envs.autoreset import (
     NEXT_STEP,
     SAME_STEP,
     Resets,
@@ -30,8 +23,15 @@ from recorder._recording.vector.autoreset import (
     autoreset_of,
     chosen_envs,
 )
-from recorder._recording.vector.finals import StepResults
-from recorder._recording.vector.vector_buffer import Step, VectorBuffer
+from recorder._recording.envs.columns import (
+    LOST_STEP,
+    ColumnMaker,
+    WrapperColumns,
+    warn_of_preprocessing,
+)
+from recorder._recording.envs.finals import StepResults
+from recorder._recording.envs.infos import batched
+from recorder._recording.recorder import Recorder, parts_of
 from recorder._storage.journal.interrupts import Uninterrupted
 
 if TYPE_CHECKING:

@@ -13,9 +13,15 @@ from recorder._data.schema import Schema
 from recorder._data.summary import KeepRule
 from recorder._envs.describe import recipe_of
 from recorder._envs.recipe import Recipe
-from recorder._recording.blocks.block import FIRST_ENV, LAYOUTS, Block, check_rooms, make_block
-from recorder._recording.blocks.boundaries import find_ends
-from recorder._recording.blocks.slicer import Slicer
+from recorder._recording.buffers.blocks.block import (
+    FIRST_ENV,
+    LAYOUTS,
+    Block,
+    check_rooms,
+    make_block,
+)
+from recorder._recording.buffers.blocks.boundaries import find_ends
+from recorder._recording.buffers.blocks.slicer import Slicer
 from recorder._recording.judge import Judge
 from recorder._recording.keeper import Keeper, Options
 from recorder._storage.journal.interrupts import Uninterrupted

@@ -21,10 +21,10 @@ from recorder._data.names import OUTCOME
 from recorder._data.packing import Judged
 from recorder._data.places import Visits
 from recorder._data.summary import UNFINISHED, EpisodeSummary, KeepRule, Vital
+from recorder._recording.envs.outcomes import MAX_OUTCOMES, outcomes_in
 from recorder._recording.gaps import Gaps
 from recorder._recording.judge import FilterWatch, Judge, Pack
 from recorder._recording.keeper import Keeper, Options, Source
-from recorder._recording.outcomes import MAX_OUTCOMES, outcomes_in
 from recorder._recording.rules import OUR_RULES, Best, Every, FirstVisit
 from recorder._recording.size_limit import parse_max_size
 from recorder._storage.file_format import EVALUATION, files_in, rank_path

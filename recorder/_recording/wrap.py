@@ -13,13 +13,13 @@ from recorder._data.codecs import codec_named
 from recorder._data.names import OUTCOME
 from recorder._data.summary import KeepRule
 from recorder._envs.describe import inner_layers, layers
+from recorder._recording.buffers.totals.stats import parse_stats
+from recorder._recording.buffers.totals.tracking import parse_track
 from recorder._recording.judge import rules_for
 from recorder._recording.keeper import Options
 from recorder._recording.rules import OUR_RULES, Best, FirstOutcome, FirstVisit, NonFinite, Novelty
 from recorder._recording.shared import Settings
 from recorder._recording.size_limit import parse_max_size
-from recorder._recording.totals.stats import parse_stats
-from recorder._recording.totals.tracking import parse_track
 from recorder._recording.wrapped_envs import WrappedEnv, WrappedVectorEnv
 from recorder._storage.file_format import EVALUATION
 

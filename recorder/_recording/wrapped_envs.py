@@ -17,16 +17,16 @@ from recorder._envs.recipe import SCRIPT_MODULES
 from recorder._envs.seeding import SeedEachEpisode
 from recorder._envs.start import Start
 from recorder._recording import shared
-from recorder._recording.blocks.slicer import Slicer
-from recorder._recording.columns import ColumnMaker, WrapperColumns, row_of
-from recorder._recording.episode_buffer import EpisodeBuffer, Row
+from recorder._recording.buffers.blocks.slicer import Slicer
+from recorder._recording.buffers.episode_buffer import EpisodeBuffer, Row
+from recorder._recording.buffers.vector_buffer import VectorBuffer
+from recorder._recording.envs.autoreset import as_vector_env
+from recorder._recording.envs.columns import ColumnMaker, WrapperColumns, row_of
+from recorder._recording.envs.outcomes import TRAINERS_KEYS, copy_of
 from recorder._recording.gaps import Gaps
-from recorder._recording.outcomes import TRAINERS_KEYS, copy_of
 from recorder._recording.record_env import ENDED, IDLE, RECORDING, STEPPING, RecordEnv
 from recorder._recording.record_episodes import RecordEpisodes
 from recorder._recording.shared import Seat, Settings, SharedRecorder
-from recorder._recording.vector.autoreset import as_vector_env
-from recorder._recording.vector.vector_buffer import VectorBuffer
 from recorder._storage.journal.interrupts import Uninterrupted, is_from_handler
 
 _NO_RESET = "The env went on without a reset, after its episode had ended or was interrupted."

@@ -14,7 +14,7 @@ from recorder import Recorder
     [("held_rows.RAW_BYTES", 2**13, 15), ("step_buffer.BUFFER_BYTES", 2**6, 1)],
 )
 def test_four_recorders_hold_no_more_rows_than_one(tmp_path, monkeypatch, budget, row_bytes, steps):
-    monkeypatch.setattr(f"recorder._recording.blocks.{budget}", 2**21)
+    monkeypatch.setattr(f"recorder._recording.buffers.blocks.{budget}", 2**21)
     rows = {"x": np.zeros((steps, 16 if steps > 1 else 64, row_bytes), np.uint8)}
     with contextlib.ExitStack() as stack:
         recorders = [

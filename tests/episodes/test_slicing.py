@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from recorder import EpisodeEnd, Recorder, open_run
 from recorder._data import packing
-from recorder._recording.blocks import step_buffer
+from recorder._recording.buffers.blocks import step_buffer
 from support import add_episode, keep_all, one_episode
 
 

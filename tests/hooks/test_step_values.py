@@ -163,7 +163,7 @@ def test_recording_goes_on_after_ctrl_c_within_a_step(tmp_path, monkeypatch):
         envs = RecordEpisodes(SyncVectorEnv([lambda: Toy(4)] * 2), recorder)
         play(envs, 1, [0, 0])
         with monkeypatch.context() as patch:
-            patch.setattr("recorder._recording.columns.WrapperColumns.stored", interrupt)
+            patch.setattr("recorder._recording.envs.columns.WrapperColumns.stored", interrupt)
             with pytest.raises(KeyboardInterrupt):
                 envs.step([0, 0])
         for _ in range(7):

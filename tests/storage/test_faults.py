@@ -14,7 +14,7 @@ import pytest
 
 from recorder import EpisodeEnd, Novelty, Recorder, open_run
 from recorder._data import packing, spill
-from recorder._recording.blocks import step_buffer
+from recorder._recording.buffers.blocks import step_buffer
 from recorder._storage.journal import file as journal
 from recorder._storage.journal import pace, pages
 from support import add_episode, count_numbered, keep_all, numbered, python, write_numbered

@@ -23,9 +23,9 @@ from recorder._data.places import (
     as_python,
 )
 from recorder._data.schema import ColumnType
-from recorder._recording.blocks.segments import Segments
+from recorder._recording.buffers.blocks.segments import Segments
+from recorder._recording.buffers.totals.value_ids import ValueIds, VisitLog
 from recorder._recording.gaps import Gaps
-from recorder._recording.totals.value_ids import ValueIds, VisitLog
 
 
 def parse_track(given: Any) -> list[str]:

@@ -12,7 +12,7 @@ from recorder._data.names import FINAL_OBSERVATION, Flat, check_storable, flatte
 from recorder._data.packing import Details
 from recorder._data.schema import Schema
 from recorder._data.summary import EpisodeEnd
-from recorder._recording.blocks.block import NO_ENDS, Block, Ends
+from recorder._recording.buffers.blocks.block import NO_ENDS, Block, Ends
 
 
 class _CheckedEnd(NamedTuple):

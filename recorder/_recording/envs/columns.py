@@ -17,7 +17,7 @@ from recorder._envs.describe import inner_layers, layers
 from recorder._envs.recipe import Recipe
 from recorder._envs.spaces import PLAIN_TYPES, AnySpace, SpaceColumns
 from recorder._envs.start import Start
-from recorder._recording.infos import InfoColumns, whole_rooms
+from recorder._recording.envs.infos import InfoColumns, whole_rooms
 from recorder._storage.json_values import exact_json
 
 ColumnMaker = Callable[[Any, Any], Mapping[str, Any]]

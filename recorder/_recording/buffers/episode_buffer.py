@@ -25,12 +25,12 @@ from recorder._data.schema import ColumnType, Schema
 from recorder._data.summary import new_summary
 from recorder._envs.recipe import Recipe
 from recorder._envs.start import Start
-from recorder._recording.blocks import schema_drift
-from recorder._recording.blocks.block import Block
-from recorder._recording.columns import WrapperColumns
+from recorder._recording.buffers.blocks import schema_drift
+from recorder._recording.buffers.blocks.block import Block
+from recorder._recording.buffers.totals.stats import RunningStat
+from recorder._recording.envs.columns import WrapperColumns
 from recorder._recording.judge import Judge
 from recorder._recording.keeper import Keeper
-from recorder._recording.totals.stats import RunningStat
 from recorder._storage.journal.interrupts import Uninterrupted
 
 Row = dict[str, Any]

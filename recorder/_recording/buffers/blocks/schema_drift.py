@@ -17,7 +17,7 @@ from recorder._data.names import (
     under,
 )
 from recorder._data.schema import ColumnType, Schema
-from recorder._recording.blocks.block import Block
+from recorder._recording.buffers.blocks.block import Block
 
 REQUIRED = ("observations", "actions", "rewards", ACTION_DTYPES, OBSERVATION_DIGEST)
 """The columns that every step has. An env may leave out any other."""

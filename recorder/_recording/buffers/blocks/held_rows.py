@@ -11,8 +11,8 @@ from recorder._data.codecs import Codec
 from recorder._data.packing import CHUNK_BYTES, RAW_BYTES, EpisodePacker
 from recorder._data.schema import Schema
 from recorder._data.spill import ChunkStore
-from recorder._recording.blocks.block import Block, Ends
-from recorder._recording.blocks.step_buffer import Piece, StepBuffer
+from recorder._recording.buffers.blocks.block import Block, Ends
+from recorder._recording.buffers.blocks.step_buffer import Piece, StepBuffer
 from recorder._storage.journal.interrupts import Uninterrupted
 
 _live: dict[int, int] = {}

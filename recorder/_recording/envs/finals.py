@@ -11,10 +11,10 @@ from recorder._base.arrays import Array, fitted, snapshot, to_array
 from recorder._base.errors import WarnOnce
 from recorder._data.names import under
 from recorder._envs.spaces import SpaceColumns
-from recorder._recording.columns import WrapperColumns, row_of
-from recorder._recording.infos import FINAL_OBSERVATION_KEYS, Sparse, batched, merge
-from recorder._recording.vector.overwrites import Doubts, changeable_in
-from recorder._recording.vector.vector_buffer import Finals
+from recorder._recording.buffers.vector_buffer import Finals
+from recorder._recording.envs.columns import WrapperColumns, row_of
+from recorder._recording.envs.infos import FINAL_OBSERVATION_KEYS, Sparse, batched, merge
+from recorder._recording.envs.overwrites import Doubts, changeable_in
 
 _OF_THE_END = {
     prefix + key for key in (*FINAL_OBSERVATION_KEYS, "final_info") for prefix in ("", "_")

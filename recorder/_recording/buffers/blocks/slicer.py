@@ -8,13 +8,13 @@ from recorder._base.arrays import Array
 from recorder._base.errors import WarnOnce
 from recorder._data.packing import Details, PackedEpisode
 from recorder._data.schema import Schema
-from recorder._recording.blocks.block import Block, Ends, no_rows
-from recorder._recording.blocks.held_rows import HeldRows
-from recorder._recording.blocks.schema_drift import agree
-from recorder._recording.blocks.segments import Segments
+from recorder._recording.buffers.blocks.block import Block, Ends, no_rows
+from recorder._recording.buffers.blocks.held_rows import HeldRows
+from recorder._recording.buffers.blocks.schema_drift import agree
+from recorder._recording.buffers.blocks.segments import Segments
+from recorder._recording.buffers.totals.totals import Totals
 from recorder._recording.judge import Judge
 from recorder._recording.keeper import Keeper
-from recorder._recording.totals.totals import Totals
 from recorder._storage.journal.interrupts import Uninterrupted
 
 

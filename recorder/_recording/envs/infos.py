@@ -11,7 +11,7 @@ from recorder._base.arrays import Array, is_tensor, stack_exactly, to_array
 from recorder._base.errors import InputError, WarnOnce
 from recorder._data.names import INFOS, ROOM, check_name, check_storable
 from recorder._data.schema import ColumnType
-from recorder._recording.blocks.schema_drift import absent, misfit, warn_absent
+from recorder._recording.buffers.blocks.schema_drift import absent, misfit, warn_absent
 
 FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation", "terminal_observation")
 """Gymnasium's name; that of ManiSkill and older Gymnasiums; and that of Stable-Baselines3."""

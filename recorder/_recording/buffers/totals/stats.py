@@ -10,7 +10,7 @@ from recorder._base.errors import InputError
 from recorder._data.names import check_name, under
 from recorder._data.schema import ColumnType
 from recorder._data.summary import FIELDS
-from recorder._recording.blocks.segments import Segments
+from recorder._recording.buffers.blocks.segments import Segments
 
 MAX_STATS = 256
 _BLANKS = {"sum": 0.0, "mean": 0.0, "min": np.inf, "max": -np.inf, "first": 0.0, "last": 0.0}

@@ -15,13 +15,13 @@ from recorder._data.names import ROOM, Flat
 from recorder._data.packing import CHUNK_BYTES, Details, PackedEpisode, rows_that_fit
 from recorder._data.summary import new_summary
 from recorder._envs.start import Start
-from recorder._recording.blocks import schema_drift
-from recorder._recording.blocks.block import NO_ENDS, Block, Ends, no_rows
-from recorder._recording.blocks.slicer import Slicer
-from recorder._recording.columns import WrapperColumns, row_of
-from recorder._recording.infos import Sparse, reported
+from recorder._recording.buffers.blocks import schema_drift
+from recorder._recording.buffers.blocks.block import NO_ENDS, Block, Ends, no_rows
+from recorder._recording.buffers.blocks.slicer import Slicer
+from recorder._recording.envs.atari_quirks import Dialect
+from recorder._recording.envs.columns import WrapperColumns, row_of
+from recorder._recording.envs.infos import Sparse, reported
 from recorder._recording.judge import Judge
-from recorder._recording.vector.atari_quirks import Dialect
 from recorder._storage.journal.interrupts import Uninterrupted
 
 Finals = Callable[[int], dict[str, Array]]

@@ -5,7 +5,7 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._base.cached import cached
 from recorder._data.names import given_rows, mask_path
-from recorder._recording.blocks.block import Block, Ends
+from recorder._recording.buffers.blocks.block import Block, Ends
 
 
 class Segments:

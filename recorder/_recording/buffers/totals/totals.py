@@ -13,11 +13,11 @@ from recorder._data.names import ROOM
 from recorder._data.places import Reached
 from recorder._data.schema import Schema
 from recorder._data.summary import EpisodeSummary, by_episode, make_summaries
-from recorder._recording.blocks.block import Ends
-from recorder._recording.blocks.segments import Segments
+from recorder._recording.buffers.blocks.block import Ends
+from recorder._recording.buffers.blocks.segments import Segments
+from recorder._recording.buffers.totals.stats import RunningStat
+from recorder._recording.buffers.totals.tracking import Moves, RunningPlaces
 from recorder._recording.keeper import Keeper
-from recorder._recording.totals.stats import RunningStat
-from recorder._recording.totals.tracking import Moves, RunningPlaces
 
 
 class Totals:

@@ -1,0 +1,1 @@
+"""Turn the steps and resets of single and vector envs into rows."""

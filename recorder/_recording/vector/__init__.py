@@ -1,1 +1,0 @@
-"""The conventions of vector envs: autoreset modes, final observations and simulators' quirks."""
