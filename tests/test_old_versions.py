@@ -7,18 +7,19 @@ import gymnasium
 import numpy as np
 import pytest
 
-from recorder import RecordEnv, RecordEpisodes, Recorder, open_run
+from recorder import open_run, wrap
 from recorder._envs.spaces import build_space
 from support import ROOT
 
 
-def test_record_env_in_a_vector_env_and_the_reading_commands(tmp_path, cli):
+def test_wrap_in_a_vector_env_and_the_reading_commands(tmp_path, cli):
     run = tmp_path / "run"
 
     def make():
-        env = RecordEnv(
+        env = wrap(
             gymnasium.make("CartPole-v1"),
             run,
+            on_error="raise",
             columns=lambda observation, info: {"cell": observation[::2] // 0.1},
             track=["cell"],
             stats={"pushes": ("actions", "sum")},
@@ -33,7 +34,8 @@ def test_record_env_in_a_vector_env_and_the_reading_commands(tmp_path, cli):
     )
     envs.close()
     table = open_run(run).table()
-    assert sorted(table["score"]) == sorted(table["pushes"]) == scores
+    is_whole = ~table["cut_short"]
+    assert sorted(table["score"][is_whole]) == sorted(table["pushes"][is_whole]) == scores
     assert len(scores) == ends > 10
     count = len(open_run(run))
     assert cli("replay", run).out == f"{count} of {count} episodes replayed exactly.\n"
@@ -48,7 +50,7 @@ def test_record_env_in_a_vector_env_and_the_reading_commands(tmp_path, cli):
 
 def test_atari_episodes_without_a_seed_are_stored_and_restore(tmp_path):
     inner, memories = gymnasium.make("ALE/Pong-v5", max_episode_steps=20), []
-    with RecordEnv(inner, tmp_path, keep=lambda summary: True) as env:
+    with wrap(inner, tmp_path, on_error="raise", keep=lambda summary: True) as env:
         for seed in (0, None):
             env.reset(seed=seed)
             for step in range(20):
@@ -72,8 +74,8 @@ def test_a_space_that_a_newer_gymnasium_described_is_built():
     assert (space.n, space.start) == (3, 1)
 
 
-def test_record_episodes_says_what_it_needs(tmp_path, monkeypatch):
+def test_a_vector_env_is_told_what_it_needs(tmp_path, monkeypatch):
     envs = gymnasium.vector.SyncVectorEnv([lambda: gymnasium.make("CartPole-v1")])
     monkeypatch.delattr(gymnasium.vector, "AutoresetMode", raising=False)
-    with Recorder(tmp_path, 1) as recorder, pytest.raises(ImportError, match=r"1\.2.*RecordEnv"):
-        RecordEpisodes(envs, recorder)
+    with pytest.raises(ImportError, match=r"1\.2.*each single env"):
+        wrap(envs, tmp_path)

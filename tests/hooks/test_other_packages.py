@@ -134,7 +134,8 @@ def test_a_jax_rollout_goes_in_as_scan_returns_it(tmp_path):
     _, (rollout, ends) = jax.jit(lambda: jax.lax.scan(step, np.zeros(2, "i4"), length=6))()
     with Recorder(tmp_path, 2, keep=keep_all) as recorder:
         recorder.record(rollout, layout="time_major", ends=ends)
-    found = [(e["observations"].tolist(), e.summary.score) for e in open_run(tmp_path)]
+    whole = [episode for episode in open_run(tmp_path) if not episode.summary.cut_short]
+    found = [(e["observations"].tolist(), e.summary.score) for e in whole]
     assert found == [([0, 1, 2], 1.5)] * 2 + [([0, 1, 2, 3, 4], 5)]
 
 

@@ -1,6 +1,7 @@
 """Vector envs that are not Gymnasium's own. EnvPool and JAX come with `make test-heavy`."""
 
 import math
+from contextlib import closing
 
 import gymnasium
 import numpy as np
@@ -10,7 +11,8 @@ from ale_py.vector_env import AtariVectorEnv
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from recorder import RecordEpisodes, Recorder, open_run
+from hooks.strict import kept_summaries, recording, strict_wrap
+from recorder import open_run
 from recorder._envs.spaces import SpaceColumns
 from support import keep_all
 
@@ -71,8 +73,7 @@ class LikeManiSkill(Simulator, VectorEnv):
 
 
 def simulate(folder, inner, **options):
-    with Recorder(folder, 2, keep=keep_all) as recorder:
-        envs = RecordEpisodes(inner, recorder, **options)
+    with recording(inner, folder, **options) as envs:
         envs.reset()
         for t in range(4):
             done = envs.step(torch.full((2, 1), t / 2, dtype=torch.bfloat16, requires_grad=True))[2]
@@ -136,8 +137,7 @@ def test_a_bare_maniskill_env_never_resets_itself_whatever_its_metadata_says(tmp
             self.advance(actions)
             return {"policy": self.t}, self.rewards, self.t[:, 0] >= 2, torch.zeros(2), {}
 
-    with Recorder(tmp_path, 2) as recorder:
-        envs = RecordEpisodes(Bare(), recorder)
+    with recording(Bare(), tmp_path) as envs:
         envs.reset()
         for _ in range(5):
             envs.step(torch.zeros(2, 1))
@@ -177,9 +177,9 @@ def random_play(envs, steps):
     return [envs.step(batch) for batch in actions]
 
 
-def recorded_play(folder, inner, steps, **options):
-    with Recorder(folder, inner.num_envs, keep=keep_all, **options) as recorder:
-        results = random_play(RecordEpisodes(inner, recorder), steps)
+def recorded_play(folder, inner, steps):
+    with recording(inner, folder) as envs:
+        results = random_play(envs, steps)
     return open_run(folder), results
 
 
@@ -188,7 +188,7 @@ def test_lost_lives_that_reset_nothing_end_nothing(tmp_path, mode):
     def games(name, **options):
         inner = AtariVectorEnv("breakout", 1, num_threads=1, autoreset_mode=mode, **options)
         run, results = recorded_play(tmp_path / name, inner, 450)
-        return [(s.length, s.score) for s in run.summaries], sum(r[2].item() for r in results)
+        return [(s.length, s.score) for s in kept_summaries(run)], sum(r[2].item() for r in results)
 
     plain, reported = games("plain"), games("lives", life_loss_info=True)
     assert reported[0] == plain[0]
@@ -206,7 +206,9 @@ def test_episodes_that_are_single_lives_get_a_warning(tmp_path, caplog):
 def test_clipped_rewards_give_no_score_and_doubtful_ones_are_marked(tmp_path, caplog):
     def first(name, inner):
         caplog.clear()
-        episode = recorded_play(tmp_path / name, inner, 200, keep_unfinished=True)[0][0]
+        with closing(strict_wrap(inner, tmp_path / name, keep=keep_all)) as envs:
+            random_play(envs, 200)
+        episode = open_run(tmp_path / name)[0]
         return episode.summary.score, episode.info, len(caplog.messages)
 
     def made(**options):
@@ -249,21 +251,20 @@ def test_envpool_gives_whole_games_with_raw_scores(tmp_path, task, options):
         for env in np.flatnonzero(info.get("terminated", terminated) | truncated):
             expected.append((env, info["elapsed_step"][env], scores[env]))
             scores[env] = 0
-    assert [(s.env, s.length, s.score) for s in run.summaries] == expected
+    assert [(s.env, s.length, s.score) for s in kept_summaries(run)] == expected
     assert len(expected) >= 2
 
 
 def test_envpool_in_its_async_mode_is_refused(tmp_path):
     pool = pytest.importorskip("envpool").make("CartPole-v1", "gymnasium", num_envs=4, batch_size=2)
-    with Recorder(tmp_path, 4) as recorder, pytest.raises(ValueError, match="batch_size"):
-        RecordEpisodes(pool, recorder)
+    with pytest.raises(ValueError, match="batch_size"):
+        strict_wrap(pool, tmp_path)
 
 
 def test_jax_arrays(tmp_path):
     jnp = pytest.importorskip("jax.numpy")
     pytest.importorskip("flax")
-    with Recorder(tmp_path, 3, keep=keep_all) as recorder:
-        envs = RecordEpisodes(gymnasium.make_vec("phys2d/CartPole-v1", 3), recorder)
+    with recording(gymnasium.make_vec("phys2d/CartPole-v1", 3), tmp_path) as envs:
         envs.reset(seed=0)
         ends = 0
         for _ in range(30):

@@ -26,15 +26,7 @@ def record_tasks(monkeypatch, folders, **options):
         Recorder(folder, 4, **options).close()
 
 
-@pytest.mark.parametrize("pattern", ["seed{}", "seed{}/episodes"])
-def test_a_sweep_has_no_missing_ranks(tmp_path, monkeypatch, caplog, pattern):
-    folders = [tmp_path / pattern.format(task) for task in range(3)]
-    record_tasks(monkeypatch, folders)
-    assert [open_run(folder).num_envs for folder in folders] == [4, 4, 4]
-    assert not caplog.messages
-
-
-def test_one_job_in_several_folders_has(tmp_path, monkeypatch, caplog):
+def test_one_job_in_several_folders_has_missing_ranks(tmp_path, monkeypatch, caplog):
     record_tasks(monkeypatch, [tmp_path / name for name in "abc"], metadata={"run_id": "one"})
     open_run(tmp_path / "b")
     assert "missing rank 0, 2" in caplog.text

@@ -1,4 +1,4 @@
-"""`RecordEnv` in a plain loop and in workers."""
+"""`wrap` around a single env, in a plain loop and in workers."""
 
 import contextlib
 import copy
@@ -16,7 +16,8 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv
 
-from recorder import Best, RecordEnv, SeedEachEpisode, open_run
+from hooks.strict import strict_wrap
+from recorder import Best, SeedEachEpisode, open_run
 from recorder._storage import json_values as values
 from support import Toy, keep_all, python
 
@@ -53,7 +54,7 @@ def play(env, episodes, *, seed=None, options=None, most=30):
 )
 def test_unseeded_episodes_replay_and_the_env_gives_the_same(tmp_path, cli, env_id, observations):
     states = random.getstate(), str(np.random.get_state())  # noqa: NPY002
-    env = RecordEnv(gymnasium.make(env_id), tmp_path, keep=keep_all, observations=observations)
+    env = strict_wrap(gymnasium.make(env_id), tmp_path, keep=keep_all, observations=observations)
     np.testing.assert_equal(play(env, 3, seed=1), play(gymnasium.make(env_id), 3, seed=1))
     assert states == (random.getstate(), str(np.random.get_state()))  # noqa: NPY002
     run = open_run(tmp_path)
@@ -66,20 +67,20 @@ def test_unseeded_episodes_replay_and_the_env_gives_the_same(tmp_path, cli, env_
 
 
 def test_options_replay_and_survive_a_copy(tmp_path, cli):
-    env = RecordEnv(gymnasium.make("Pendulum-v1"), tmp_path / "run", keep=keep_all)
+    env = strict_wrap(gymnasium.make("Pendulum-v1"), tmp_path / "run", keep=keep_all)
     play(env, 2, options={"x_init": 0.1, "y_init": np.float32(0.25)}, most=5)
     cli("copy", tmp_path / "run", "--out", tmp_path / "copy")
     assert cli("replay", tmp_path / "copy").out.startswith("2 of 2 ")
 
 
 def test_options_that_are_code_are_explained(tmp_path, cli):
-    play(RecordEnv(gymnasium.make("CartPole-v1"), tmp_path), 1, options={"hook": print})
+    play(strict_wrap(gymnasium.make("CartPole-v1"), tmp_path), 1, options={"hook": print})
     assert "options of its reset" in cli("replay", tmp_path, "0:0", status=2).err
 
 
 @pytest.mark.parametrize("spoil", [lambda data: data[:-99], lambda data: bytes(len(data))])
 def test_the_emulator_never_sees_a_state_that_is_not_its_own(tmp_path, cli, spoil):
-    play(RecordEnv(gymnasium.make("ALE/Pong-v5"), tmp_path), 1, most=3)
+    play(strict_wrap(gymnasium.make("ALE/Pong-v5"), tmp_path), 1, most=3)
     with h5py.File(tmp_path / "episodes_0.hdf5", "r+") as file:
         attrs = file["episode0"].attrs
         reset = values.loads(attrs["reset"])
@@ -97,7 +98,7 @@ def test_rows_rooms_infos_and_own_columns(tmp_path):
         return shared
 
     shared = {}
-    env = RecordEnv(
+    env = strict_wrap(
         Toy(reuse=True, pay_action=True, info=info),
         tmp_path,
         info_keys=["stats"],
@@ -129,7 +130,7 @@ def test_rows_rooms_infos_and_own_columns(tmp_path):
 
 
 def test_a_long_episode_is_whole_and_an_unfinished_one_can_be_kept(tmp_path):
-    env = RecordEnv(Toy(2500), tmp_path, keep_unfinished=True)
+    env = strict_wrap(Toy(2500), tmp_path, keep_unfinished=True)
     for steps in (2500, 1100):
         env.reset()
         for _ in range(steps):
@@ -141,7 +142,7 @@ def test_a_long_episode_is_whole_and_an_unfinished_one_can_be_kept(tmp_path):
 
 
 def test_steps_after_the_end_belong_to_no_episode(tmp_path):
-    env = RecordEnv(Toy(2), tmp_path, keep=keep_all)
+    env = strict_wrap(Toy(2), tmp_path, keep=keep_all)
     with pytest.raises(gymnasium.error.ResetNeeded):
         env.step(0)
     for _ in range(2):
@@ -152,7 +153,7 @@ def test_steps_after_the_end_belong_to_no_episode(tmp_path):
 
 
 def test_actions_whose_dtype_changes_replay(tmp_path, cli):
-    env = RecordEnv(gymnasium.make("Pendulum-v1", max_episode_steps=6), tmp_path, keep=keep_all)
+    env = strict_wrap(gymnasium.make("Pendulum-v1", max_episode_steps=6), tmp_path, keep=keep_all)
     for dtypes in ("ffffff", "fffddd", "ffffff"):
         env.reset()
         for dtype in dtypes:
@@ -173,7 +174,7 @@ def test_an_error_never_joins_episodes_or_leaves_a_gap(tmp_path, fault):
     def keep(summary):
         return 1 // (fault != "keep" or summary.start_step != 5)
 
-    env = RecordEnv(Toy(5), tmp_path, columns=columns, keep=keep, track=["x"])
+    env = strict_wrap(Toy(5), tmp_path, columns=columns, keep=keep, track=["x"])
     with np.errstate(divide="raise"):
         for _ in range(3):
             env.reset()
@@ -186,27 +187,23 @@ def test_an_error_never_joins_episodes_or_leaves_a_gap(tmp_path, fault):
 
 
 def test_a_missing_column_shows_at_the_first_step(tmp_path):
-    env = RecordEnv(Toy(), tmp_path, track=["infos/keys"])
+    env = strict_wrap(Toy(), tmp_path, track=["infos/keys"])
     env.reset()
     with pytest.raises(ValueError, match=r"info_keys=\['keys'\]"):
         env.step(0)
     with pytest.raises(TypeError, match="trak"):
-        RecordEnv(Toy(), tmp_path, trak=["x"])
+        strict_wrap(Toy(), tmp_path, trak=["x"])
 
 
-def test_a_cell_that_runs_twice_takes_another_file_or_resumes(tmp_path):
+def test_a_cell_that_runs_again_carries_on_in_the_same_file(tmp_path):
     for resume in (False, False, True):
-        env = RecordEnv(Toy(), tmp_path, keep=keep_all, resume=resume)
-        play(env, 1)
-    assert [s.id for s in open_run(tmp_path).summaries] == ["0:0", "0:1", "1:0"]
-    assert sorted(path.name for path in tmp_path.iterdir()) == [
-        "episodes_0.hdf5",
-        "episodes_1.hdf5",
-    ]
+        play(strict_wrap(Toy(), tmp_path, keep=keep_all, resume=resume), 1)
+    assert [s.id for s in open_run(tmp_path).summaries] == ["0:0", "0:1", "0:2"]
+    assert [path.name for path in tmp_path.iterdir()] == ["episodes_0.hdf5"]
 
 
 def test_preprocessing_beneath_gets_a_warning(tmp_path, caplog):
-    RecordEnv(gymnasium.wrappers.NormalizeReward(Toy()), tmp_path)
+    strict_wrap(gymnasium.wrappers.NormalizeReward(Toy()), tmp_path)
     assert "NormalizeReward, so the recorded scores" in caplog.text
 
 
@@ -214,7 +211,7 @@ def test_parts_of_a_space_that_cannot_be_stored_are_left_out(tmp_path, caplog):
     toy = Toy()
     toy.observation_space = spaces.Tuple([spaces.Sequence(spaces.Discrete(2)), spaces.Discrete(9)])
     toy.observe = lambda: ((1,) * toy.t, toy.t)
-    play(RecordEnv(toy, tmp_path), 1)
+    play(strict_wrap(toy, tmp_path), 1)
     np.testing.assert_equal(open_run(tmp_path)[0]["observations"], {"1": [0, 1, 2]})
     assert ["observations/0" in message for message in caplog.messages] == [True]
 
@@ -229,7 +226,7 @@ def test_workers_claim_a_file_each_and_need_no_close(tmp_path, cli, context):
 
         import recorder
 
-        return recorder.RecordEnv(gymnasium.make("CartPole-v1"), folder)
+        return recorder.wrap(gymnasium.make("CartPole-v1"), folder, on_error="raise")
 
     envs = AsyncVectorEnv([partial(make, folder)] * 3, context=context)
     envs.reset(seed=0)
@@ -243,26 +240,23 @@ def test_workers_claim_a_file_each_and_need_no_close(tmp_path, cli, context):
     assert cli("replay", folder).out.startswith(f"{len(run)} of {len(run)} ")
 
 
-def test_each_env_has_its_own_copy_of_our_rules(tmp_path):
+def test_each_run_has_its_own_copy_of_our_rules(tmp_path):
     rules = [Best()]
     for name in "ab":
-        play(RecordEnv(Toy(), tmp_path / name, keep=rules), 2)
+        play(strict_wrap(Toy(), tmp_path / name, keep=rules), 2)
         assert len(open_run(tmp_path / name)) == 1
 
 
-def test_an_env_that_joins_late_and_steps_past_an_end_are_warned_of(tmp_path, caplog):
-    early = RecordEnv(gymnasium.wrappers.Autoreset(Toy()), tmp_path)
-    early.reset()
+def test_steps_past_an_end_are_warned_of(tmp_path, caplog):
+    env = strict_wrap(gymnasium.wrappers.Autoreset(Toy()), tmp_path)
+    env.reset()
     for _ in range(9):
-        early.step(0)
-    RecordEnv(Toy(), tmp_path).reset()
-    past_end, late = caplog.messages
-    assert "resets itself" in past_end
-    assert "a folder of its own" in late
+        env.step(0)
+    assert sum("resets itself" in message for message in caplog.messages) == 1
 
 
 def test_a_copy_that_looks_ahead_records_nothing(tmp_path, caplog):
-    env = RecordEnv(gymnasium.make("CartPole-v1"), tmp_path, keep=keep_all)
+    env = strict_wrap(gymnasium.make("CartPole-v1"), tmp_path, keep=keep_all)
     env.reset(seed=0)
     for twin in (copy.deepcopy(env), pickle.loads(pickle.dumps(env))):
         while not twin.step(1)[2]:
@@ -271,14 +265,14 @@ def test_a_copy_that_looks_ahead_records_nothing(tmp_path, caplog):
     while not env.step(0)[2]:
         pass
     assert [episode["actions"].tolist() for episode in open_run(tmp_path)] == [[0] * 11]
-    assert "RecordEnv" not in str(gymnasium.make(env.spec))
+    assert str(gymnasium.make(env.spec)) == str(gymnasium.make("CartPole-v1"))
     assert not caplog.messages
 
 
 def test_a_seed_in_the_info_counts_only_if_the_env_was_reset_with_it(tmp_path):
-    play(RecordEnv(Toy(info=lambda t: {"seed": 944}), tmp_path / "level"), 2, seed=7)
+    play(strict_wrap(Toy(info=lambda t: {"seed": 944}), tmp_path / "level"), 2, seed=7)
     assert [s.seed for s in open_run(tmp_path / "level").summaries] == [7, None]
-    play(RecordEnv(SeedEachEpisode(Toy()), tmp_path / "seeded"), 2, seed=7)
+    play(strict_wrap(SeedEachEpisode(Toy()), tmp_path / "seeded"), 2, seed=7)
     assert None not in open_run(tmp_path / "seeded").table()["seed"]
 
 
@@ -291,7 +285,7 @@ def test_a_seed_in_the_info_counts_only_if_the_env_was_reset_with_it(tmp_path):
     ],
 )
 def test_own_values_are_exact_or_absent(tmp_path, given, stored, caplog):
-    env = RecordEnv(
+    env = strict_wrap(
         Toy(), tmp_path, columns=lambda observation, info: {"x": given[observation[0] - 1]}
     )
     play(env, 1)
@@ -305,7 +299,7 @@ def test_own_values_are_exact_or_absent(tmp_path, given, stored, caplog):
 
 def test_reused_arrays_inside_a_tuple_of_the_info(tmp_path):
     toy = Toy(reuse=True, info=lambda t: {"pair": (toy.array, toy.array)})
-    play(RecordEnv(toy, tmp_path, info_keys=["pair"]), 1)
+    play(strict_wrap(toy, tmp_path, info_keys=["pair"]), 1)
     assert open_run(tmp_path)[0]["infos/pair"][:, 0, 0].tolist() == [1, 2, 3]
 
 
@@ -315,7 +309,7 @@ def test_a_fork_leaves_the_env_in_another_threads_local_alone(tmp_path):
 import os, sys, threading, recorder, scripted
 local, barrier = threading.local(), threading.Barrier(2)
 def act():
-    local.env = recorder.RecordEnv(scripted.Scripted(), sys.argv[1], keep=lambda summary: False)
+    local.env = recorder.wrap(scripted.Scripted(), sys.argv[1], keep=[], on_error="raise")
     scripted.play(local.env, 30), barrier.wait(), barrier.wait()
     scripted.play(local.env, 30), local.env.close()
 threading.Thread(target=act).start(), barrier.wait()
@@ -327,6 +321,6 @@ os.waitpid(os.fork() or os._exit(0), 0), barrier.wait()
 
 def test_a_score_is_a_plain_float_even_of_wider_rewards(tmp_path):
     seen, wide = [], gymnasium.wrappers.TransformReward(Toy(1), lambda _: np.longdouble(0.5))
-    with RecordEnv(wide, tmp_path, keep=seen.append) as env:
+    with strict_wrap(wide, tmp_path, keep=seen.append) as env:
         env.reset(), env.step(0)
     assert [(type(summary.score), summary.score) for summary in seen] == [(float, 0.5)]

@@ -1,4 +1,4 @@
-"""Real signals during the steps of both wrappers."""
+"""Real signals during the steps of single and vector envs."""
 
 import faulthandler
 import itertools
@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from gymnasium.vector import SyncVectorEnv
 
-from recorder import RecordEnv, RecordEpisodes, Recorder, open_run, wrap
+from hooks.strict import strict_wrap
+from recorder import Recorder, open_run, wrap
 from support import Toy
 
 
@@ -57,11 +58,12 @@ def some(summary):
 def test_a_signal_at_any_instant_never_stores_a_wrong_episode(tmp_path, alarm, hook, track):
     random, options = np.random.default_rng(0), {"keep": some, "track": track}
     if hook == "single":
-        owner = env = RecordEnv(Counter(7), tmp_path, keep_unfinished=True, **options)
+        env = strict_wrap(Counter(7), tmp_path, keep_unfinished=True, **options)
     else:
-        owner = Recorder(tmp_path, 2, keep_unfinished=True, **options)
         makers = [lambda: Counter(7), lambda: Counter(4)]
-        env = RecordEpisodes(SyncVectorEnv(makers, autoreset_mode=hook), owner)
+        env = strict_wrap(
+            SyncVectorEnv(makers, autoreset_mode=hook), tmp_path, keep_unfinished=True, **options
+        )
     returned = 0
     for _ in range(150):
         env.reset()
@@ -74,7 +76,7 @@ def test_a_signal_at_any_instant_never_stores_a_wrong_episode(tmp_path, alarm, h
                 returned += np.sum(ended)
                 if hook == "single" and ended:
                     env.reset()
-    owner.close()
+    env.close()
     run = open_run(tmp_path)
     assert 0 < returned <= sum(summary.terminated for summary in run.summaries)
     for summary in run.summaries:
@@ -90,8 +92,8 @@ def test_a_signal_at_any_instant_never_stores_a_wrong_episode(tmp_path, alarm, h
 
 
 def test_a_step_that_ends_no_episode_touches_no_handler(tmp_path):
-    single = RecordEnv(Toy(99), tmp_path / "single")
-    vector = RecordEpisodes(SyncVectorEnv([lambda: Toy(99)]), Recorder(tmp_path / "vector", 1))
+    single = strict_wrap(Toy(99), tmp_path / "single")
+    vector = strict_wrap(SyncVectorEnv([lambda: Toy(99)]), tmp_path / "vector")
     for env, action in ((single, 0), (vector, [0])):
         env.reset()
         env.step(action)

@@ -1,4 +1,4 @@
-"""`RecordEnv` under the real Stable-Baselines3, against its own Monitor."""
+"""`wrap` under the real Stable-Baselines3, against its own Monitor."""
 
 from functools import partial
 
@@ -9,7 +9,8 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 
-from recorder import RecordEnv, open_run
+from hooks.strict import strict_wrap
+from recorder import open_run
 
 pytestmark = pytest.mark.slow
 
@@ -26,7 +27,7 @@ def train(envs, policy, steps, **options):
 
 
 def finished(folder):
-    """The same from a run. Monitor omits the episodes that a second `learn` cuts short."""
+    """The same from a run. Monitor omits those that a second `learn` or a close cuts short."""
     summaries = [s for s in open_run(folder).summaries if s.terminated]
     ranks = {s.rank for s in summaries}
     return sorted([(s.length, s.score) for s in summaries if s.rank == rank] for rank in ranks)
@@ -43,11 +44,12 @@ def test_ppo_with_normalisation_in_subprocesses_on_mujoco(tmp_path, cli):
         envs = make_vec_env("Hopper-v4", 2, seed=0, **workers, **options)
         return train(VecNormalize(envs), "MlpPolicy", 512, n_steps=128)
 
-    weights, monitored = job(wrapper_class=RecordEnv, wrapper_kwargs={"directory": tmp_path})
+    weights, monitored = job(wrapper_class=strict_wrap, wrapper_kwargs={"directory": tmp_path})
     assert torch.equal(weights, job()[0])
     for ours, theirs in zip(finished(tmp_path), monitored, strict=True):
         assert ours == [(length, pytest.approx(score, rel=1e-12)) for length, score in theirs]
-    assert sum(s.truncated for s in open_run(tmp_path).summaries) == 2
+    cut = [s.rank for s in open_run(tmp_path).summaries if s.cut_short]
+    assert sorted(cut) == [0, 0, 1, 1]  # by the second `learn`, and by the close
     assert_all_replay(tmp_path, cli)
 
 
@@ -57,7 +59,7 @@ def test_make_atari_env_gives_whole_games_with_raw_scores(tmp_path, cli):
         return train(envs, "CnnPolicy", 320, n_steps=320)
 
     make = partial(gymnasium.make, "ale_py:BreakoutNoFrameskip-v4")
-    weights, monitored = job(lambda: RecordEnv(make(), tmp_path))
+    weights, monitored = job(lambda: strict_wrap(make(), tmp_path))
     assert torch.equal(weights, job(make)[0])
     assert finished(tmp_path) == monitored
     assert len(monitored[0]) >= 2
@@ -66,7 +68,7 @@ def test_make_atari_env_gives_whole_games_with_raw_scores(tmp_path, cli):
 
 def test_values_from_a_hook_on_the_policy_line_up_with_their_rows(tmp_path):
     options = {"directory": tmp_path, "stats": {"peak": ("values", "max")}}
-    envs = make_vec_env("CartPole-v1", 2, seed=0, wrapper_class=RecordEnv, wrapper_kwargs=options)
+    envs = make_vec_env("CartPole-v1", 2, seed=0, wrapper_class=strict_wrap, wrapper_kwargs=options)
     model = PPO("MlpPolicy", envs, n_steps=64, n_epochs=1, learning_rate=0, device="cpu")
 
     def note_values(policy, inputs, outputs):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import gc
+from contextlib import closing
 
 import gymnasium
 import numpy as np
@@ -10,7 +11,8 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
-from recorder import RecordEnv, RecordEpisodes, Recorder, open_run, wrap
+from hooks.strict import recording, strict_wrap
+from recorder import Recorder, open_run, wrap
 from recorder._envs.describe import recipe_of
 from support import Toy, keep_all
 
@@ -61,7 +63,7 @@ def test_a_flag_for_each_agent_is_refused_and_the_rows_before_are_stored(
     tmp_path, index, name, flags
 ):
     inner = Changed(Toy(9), index, lambda t, flag: flags if t == 3 else flag)
-    with RecordEnv(inner, tmp_path) as env:
+    with strict_wrap(inner, tmp_path) as env:
         with pytest.raises(ValueError, match=f"{name} is .* at step 2, expected one flag"):
             play(env, 3)
         env.reset()
@@ -70,7 +72,7 @@ def test_a_flag_for_each_agent_is_refused_and_the_rows_before_are_stored(
 
 @pytest.mark.parametrize("form", [lambda flag: (flag,), np.atleast_1d, np.bool_, int])
 def test_one_flag_may_come_in_any_form(tmp_path, form):
-    with RecordEnv(Changed(Toy(), 2, lambda t, flag: form(flag)), tmp_path) as env:
+    with strict_wrap(Changed(Toy(), 2, lambda t, flag: form(flag)), tmp_path) as env:
         play(env, 3)
     assert [(s.length, s.terminated) for s in open_run(tmp_path).summaries] == [(3, True)]
 
@@ -83,7 +85,7 @@ def test_one_flag_may_come_in_any_form(tmp_path, form):
     ],
 )
 def test_a_reward_may_be_a_number_now_and_an_array_then(tmp_path, rewards, stored):
-    with RecordEnv(Changed(Toy(), 1, lambda t, _: rewards[t - 1]), tmp_path) as env:
+    with strict_wrap(Changed(Toy(), 1, lambda t, _: rewards[t - 1]), tmp_path) as env:
         play(env, 3)
     (episode,) = open_run(tmp_path)
     assert (episode["rewards"].tolist(), episode.summary.score) == (stored, -7.5)
@@ -91,7 +93,7 @@ def test_a_reward_may_be_a_number_now_and_an_array_then(tmp_path, rewards, store
 
 @pytest.mark.parametrize("reward", [None, "much", (1.0, 2.0), {"a": 1.0}])
 def test_a_reward_that_is_no_number_is_refused_by_name(tmp_path, reward):
-    with RecordEnv(Changed(Toy(9), 1, lambda t, r: reward if t == 3 else r), tmp_path) as env:
+    with strict_wrap(Changed(Toy(9), 1, lambda t, r: reward if t == 3 else r), tmp_path) as env:
         with pytest.raises(ValueError, match="rewards cannot be stored at step 2"):
             play(env, 3)
         env.reset()
@@ -102,7 +104,7 @@ def test_a_fraction_in_a_tracked_column_names_its_step(tmp_path):
     def columns(observation, info):
         return {"cell": 0.5 if observation[0] == 5 else float(observation[0])}
 
-    with RecordEnv(Toy(9), tmp_path, columns=columns, track=["cell"]) as env:
+    with strict_wrap(Toy(9), tmp_path, columns=columns, track=["cell"]) as env:
         with pytest.raises(ValueError, match=r"step 4, track names 'cell', which holds 0\.5"):
             play(env, 9)
         env.reset()
@@ -125,8 +127,7 @@ def test_a_vector_envs_bad_step_is_refused_and_the_rows_before_are_stored(
     def change(t, result):
         result[index] = value if t == 3 else result[index]
 
-    with Recorder(tmp_path, 2, keep=keep_all) as recorder:
-        envs = RecordEpisodes(Batched(2, change), recorder)
+    with recording(Batched(2, change), tmp_path) as envs:
         with pytest.raises(ValueError, match=f"(?s)At step 2 of the vector env, {message}"):
             play(envs, 3, np.zeros((2, 2)))
         envs.reset()
@@ -137,30 +138,28 @@ def test_a_vector_envs_rewards_may_gain_an_axis(tmp_path):
     def change(t, result):
         result[1] = np.full((2, 1), 5.0) if t == 2 else result[1]
 
-    with Recorder(tmp_path, 2, keep=keep_all) as recorder:
-        play(RecordEpisodes(Batched(2, change), recorder), 3, np.zeros((2, 2)))
+    with recording(Batched(2, change), tmp_path) as envs:
+        play(envs, 3, np.zeros((2, 2)))
     assert [episode["rewards"].tolist() for episode in open_run(tmp_path)] == [[1, 5, 1]] * 2
 
 
 def test_an_action_without_the_axis_of_the_envs_is_stored_only_for_one_env(tmp_path):
-    with Recorder(tmp_path / "one", 1) as recorder:
-        envs = RecordEpisodes(Batched(1), recorder)
+    with recording(Batched(1), tmp_path / "one") as envs:
         play(envs, 2, np.float32([0.5, 1]))
         envs.step(np.float32([[0, -1]]))
     assert open_run(tmp_path / "one")[0]["actions"].tolist() == [[0.5, 1], [0.5, 1], [0, -1]]
     with (
-        Recorder(tmp_path / "three", 3) as recorder,
+        recording(Batched(3), tmp_path / "three") as envs,
         pytest.raises(ValueError, match=r"step 0.*actions"),
     ):
-        play(RecordEpisodes(Batched(3), recorder), 1, np.float32([0.5, 1]))
+        play(envs, 1, np.float32([0.5, 1]))
 
 
 def test_recording_goes_on_after_ctrl_c_within_a_step(tmp_path, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    with Recorder(tmp_path, 2, keep=keep_all) as recorder:
-        envs = RecordEpisodes(SyncVectorEnv([lambda: Toy(4)] * 2), recorder)
+    with recording(SyncVectorEnv([lambda: Toy(4)] * 2), tmp_path) as envs:
         play(envs, 1, [0, 0])
         with monkeypatch.context() as patch:
             patch.setattr("recorder._recording.envs.columns.WrapperColumns.stored", interrupt)
@@ -177,7 +176,7 @@ def test_a_dataclass_in_the_place_of_a_column_is_named(tmp_path):
     with Recorder(tmp_path / "a", 1) as recorder, pytest.raises(TypeError, match=r"State.*asdict"):
         recorder.record_step({"state": state})
     with pytest.raises(TypeError, match=r"annotate\['state'\] is a State"):
-        RecordEnv(Toy(), tmp_path / "b").annotate(state=state)
+        strict_wrap(Toy(), tmp_path / "b").annotate(state=state)
 
 
 class Growing(Toy):
@@ -195,7 +194,7 @@ class Growing(Toy):
 
 
 def test_the_spaces_are_those_after_the_reset(tmp_path):
-    with RecordEnv(Growing(), tmp_path, keep=keep_all) as env:
+    with strict_wrap(Growing(), tmp_path, keep=keep_all) as env:
         env.unwrapped.size = 2
         play(env, 3)
         play(env, 3)
@@ -210,11 +209,11 @@ def test_the_spaces_are_those_after_the_reset(tmp_path):
 
 
 def test_a_seed_of_128_bits_replays(tmp_path, cli):
-    with RecordEnv(gymnasium.make("Pendulum-v1", max_episode_steps=3), tmp_path / "a") as env:
+    with strict_wrap(gymnasium.make("Pendulum-v1", max_episode_steps=3), tmp_path / "a") as env:
         play(env, 3, np.float32([1]), seed=2**127 + 5)
-    with Recorder(tmp_path / "b", 2, keep=keep_all) as recorder:
-        envs = gymnasium.make_vec("Pendulum-v1", 2, "sync", max_episode_steps=3)
-        play(RecordEpisodes(envs, recorder), 3, np.ones((2, 1), "f4"), seed=2**64 - 1)
+    inner = gymnasium.make_vec("Pendulum-v1", 2, "sync", max_episode_steps=3)
+    with recording(inner, tmp_path / "b") as envs:
+        play(envs, 3, np.ones((2, 1), "f4"), seed=2**64 - 1)
     assert cli("replay", tmp_path / "a").out == "1 of 1 episode replayed exactly.\n"
     assert cli("replay", tmp_path / "b").out == "2 of 2 episodes replayed exactly.\n"
 
@@ -226,24 +225,23 @@ def test_the_info_of_each_reset_is_stored(tmp_path, mode):
         return toy
 
     if mode is None:
-        with RecordEnv(make(), tmp_path, info_keys=["legal"], keep=keep_all) as env:
+        with strict_wrap(make(), tmp_path, info_keys=["legal"], keep=keep_all) as env:
             play(env, 2)
             play(env, 2)
     else:
-        with Recorder(tmp_path, 1, keep=keep_all) as recorder:
-            envs = SyncVectorEnv([make], autoreset_mode=mode)
-            play(RecordEpisodes(envs, recorder, info_keys=["legal"]), 5, [0])
+        inner = SyncVectorEnv([make], autoreset_mode=mode)
+        with recording(inner, tmp_path, info_keys=["legal"]) as envs:
+            play(envs, 5, [0])
     firsts = [episode._stored.reset["infos"] for episode in open_run(tmp_path)]
     np.testing.assert_equal(firsts, [{"infos/legal": [0, 0]}, {"infos/legal": [0, 1]}])
 
 
 def test_dropping_observations_that_no_replay_brings_back_gets_one_warning(tmp_path, caplog):
-    with RecordEnv(Toy(), tmp_path / "a", observations=False) as env:
+    with strict_wrap(Toy(), tmp_path / "a", observations=False) as env:
         play(env, 3)
         play(env, 3)
-    with Recorder(tmp_path / "b", 1) as recorder:
-        RecordEpisodes(SyncVectorEnv([Toy]), recorder, observations=False)
-    with RecordEnv(gymnasium.make("CartPole-v1"), tmp_path / "c", observations=False) as env:
+    strict_wrap(SyncVectorEnv([Toy]), tmp_path / "b", observations=False).close()
+    with strict_wrap(gymnasium.make("CartPole-v1"), tmp_path / "c", observations=False) as env:
         env.reset()
     assert ["observations=False" in message for message in caplog.messages] == [True, True]
 
@@ -251,18 +249,19 @@ def test_dropping_observations_that_no_replay_brings_back_gets_one_warning(tmp_p
 def test_an_env_of_the_old_gym_api_is_sent_to_shimmy(tmp_path):
     old = type("Old", (), {"step": None, "reset": None})()
     with pytest.raises(TypeError, match="Shimmy"):
-        RecordEnv(old, tmp_path)
+        strict_wrap(old, tmp_path)
     pool = type("Pool", (Toy,), {"__module__": "envpool.python"})()
     with pytest.raises(TypeError, match="upgrade EnvPool"):
-        RecordEnv(pool, tmp_path)
-    with Recorder(tmp_path, 2) as recorder, pytest.raises(TypeError, match="upgrade EnvPool"):
-        RecordEpisodes(pool, recorder)
+        strict_wrap(pool, tmp_path)
+    pool.is_vector_env = True
+    with pytest.raises(TypeError, match="upgrade EnvPool"):
+        strict_wrap(pool, tmp_path)
 
 
 def test_the_metadata_and_the_spec_of_an_old_gym_env_are_not_relied_on(tmp_path):
     inner = Toy()
     inner.metadata, inner.spec = None, object()
-    with RecordEnv(inner, tmp_path) as env:
+    with strict_wrap(inner, tmp_path) as env:
         play(env, 3)
     assert open_run(tmp_path)[0].summary.score == 3
 
@@ -288,14 +287,14 @@ def test_a_refused_env_stays_open(tmp_path, monkeypatch):
     inner = Toy()
     inner.num_envs, inner.close = 2, lambda: closed.append(True)
     inner.single_observation_space = inner.single_action_space = inner.action_space
-    with Recorder(tmp_path, 2) as recorder, pytest.raises(ValueError, match="autoreset_mode"):
-        RecordEpisodes(inner, recorder)
+    with pytest.raises(ValueError, match="autoreset_mode"):
+        strict_wrap(inner, tmp_path)
     gc.collect()
     assert not closed
 
 
 def test_restoring_the_start_notices_a_setting_that_was_changed_from_outside(tmp_path):
-    with RecordEnv(gymnasium.make("Pendulum-v1", max_episode_steps=3), tmp_path) as env:
+    with strict_wrap(gymnasium.make("Pendulum-v1", max_episode_steps=3), tmp_path) as env:
         env.unwrapped.m = 3.0
         play(env, 3, np.float32([1]), seed=0)
     with pytest.raises(ValueError, match=r"differs at step 1.*set_attr"):
@@ -303,7 +302,7 @@ def test_restoring_the_start_notices_a_setting_that_was_changed_from_outside(tmp
 
 
 def test_rewards_are_not_blamed_if_the_observation_differs_too(tmp_path):
-    with RecordEnv(gymnasium.make("Pendulum-v1", max_episode_steps=3), tmp_path) as env:
+    with strict_wrap(gymnasium.make("Pendulum-v1", max_episode_steps=3), tmp_path) as env:
         env.unwrapped.max_torque = 0.5
         play(env, 3, np.float32([1]), seed=0)
     with pytest.raises(ValueError, match="next observation differs too") as caught:
@@ -317,12 +316,8 @@ def test_only_an_episode_that_the_env_ended_is_whole(tmp_path, hook):
         "keep_unfinished": True,
         "stats": {"n": ("rewards", "sum")} if "stats" in hook else {},
     }
-    if hook == "single":
-        env = owner = RecordEnv(Toy(), tmp_path, **options)
-    else:
-        owner = Recorder(tmp_path, 1, **options)
-        env = RecordEpisodes(SyncVectorEnv([Toy]), owner)
-    with owner:
+    inner = Toy() if hook == "single" else SyncVectorEnv([Toy])
+    with closing(strict_wrap(inner, tmp_path, **options)) as env:
         for steps in (3, 2, 1):
             play(env, steps, 0 if hook == "single" else [0])
     found = [(summary.length, summary.cut_short) for summary in open_run(tmp_path).summaries]
@@ -334,7 +329,7 @@ def test_only_an_episode_that_the_env_ended_is_whole(tmp_path, hook):
     [(2, (False, False), "terminated is (False, False)"), (1, None, "rewards cannot be stored")],
 )
 @pytest.mark.parametrize("is_vector", [False, True])
-def test_under_wrap_a_refused_step_is_one_warning_and_a_gap(
+def test_by_default_a_refused_step_is_one_warning_and_a_gap(
     tmp_path, caplog, index, value, cause, is_vector
 ):
     is_broken = True
@@ -358,7 +353,7 @@ def test_under_wrap_a_refused_step_is_one_warning_and_a_gap(
     assert "2 steps were not recorded" in caplog.messages[-1]
 
 
-def test_under_wrap_an_env_may_take_new_spaces_at_its_first_reset(tmp_path):
+def test_an_env_may_take_new_spaces_at_its_first_reset(tmp_path):
     with wrap(Growing(), tmp_path) as env:
         env.unwrapped.size = 2
         play(env, 3)

@@ -1,6 +1,7 @@
 """Faults that users of other recorders have hit, in each autoreset mode."""
 
 import random
+from contextlib import closing
 from functools import partial
 
 import gymnasium
@@ -9,8 +10,9 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from recorder import RecordEpisodes, Recorder, open_run
-from support import Toy, keep_all
+from hooks.strict import kept_summaries, recording, strict_wrap
+from recorder import open_run
+from support import Toy
 
 NEXT, SAME, DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, AutoresetMode.DISABLED
 each_mode = pytest.mark.parametrize("mode", [NEXT, SAME, DISABLED])
@@ -35,12 +37,9 @@ def drive(env, mode, steps, act=lambda t: 0, seed=None):
 @pytest.fixture
 def play(tmp_path):
     def call(makers, mode, steps, *, cls=SyncVectorEnv, info_keys=(), copy=True, **options):
-        with Recorder(tmp_path, len(makers), keep=keep_all) as recorder:
-            env = RecordEpisodes(
-                cls(makers, autoreset_mode=mode, copy=copy), recorder, info_keys=info_keys
-            )
+        inner = cls(makers, autoreset_mode=mode, copy=copy)
+        with recording(inner, tmp_path, info_keys=info_keys) as env:
             drive(env, mode, steps, **options)
-            env.close()
         return open_run(tmp_path)
 
     return call
@@ -54,13 +53,13 @@ def flat(episode):
 @each_class
 def test_envs_end_apart(play, mode, cls):
     run = play([partial(Toy, 2), partial(Toy, 3)], mode, 8 if mode is NEXT else 6, cls=cls)
-    assert sorted((s.env, s.length) for s in run.summaries) == [(0, 2)] * 3 + [(1, 3)] * 2
+    assert sorted((s.env, s.length) for s in kept_summaries(run)) == [(0, 2)] * 3 + [(1, 3)] * 2
 
 
 def test_the_reset_step_is_not_counted(play):
     run = play([Toy], NEXT, 15, act=lambda t: 7 if t % 4 == 3 else 1)
     assert [episode["actions"].tolist() for episode in run] == [[1, 1, 1]] * 4
-    assert [s.start_step for s in run.summaries] == [0, 3, 6, 9]
+    assert [s.start_step for s in kept_summaries(run)] == [0, 3, 6, 9]
 
 
 @each_mode
@@ -70,7 +69,7 @@ def test_first_steps_and_last_observations(play, mode, cls, copy):
     run = play([Toy], mode, 11 if mode is NEXT else 9, cls=cls, copy=copy)
     assert [flat(episode) for episode in run] == [[0, 1, 2], [10, 11, 12], [20, 21, 22]]
     assert [episode.final_observation.item() for episode in run] == [3, 13, 23]
-    assert {(s.score, s.terminated, s.truncated) for s in run.summaries} == {(3, True, False)}
+    assert {(s.score, s.terminated, s.truncated) for s in kept_summaries(run)} == {(3, True, False)}
     assert run[0].columns == ("observations", "actions", "rewards")
 
 
@@ -140,30 +139,26 @@ def test_rooms_include_the_first_and_the_last(play, mode):
 @pytest.mark.parametrize("step", [1, 2])
 def test_an_absent_room_is_not_room_0(play, mode, step):
     run = play([partial(Toy, info=lambda t: {"room": 4} if t == step else {}), Toy], mode, 7)
-    assert [s.rooms for s in run.summaries] == [{4}, set()] * 2
+    assert [s.rooms for s in kept_summaries(run)] == [{4}, set()] * 2
 
 
 @each_mode
 @each_class
 def test_an_early_reset_truncates_only_the_envs_that_it_hits(tmp_path, mode, cls):
-    with Recorder(tmp_path, 2, keep=keep_all) as recorder:
-        env = RecordEpisodes(cls([Toy, partial(Toy, 5)], autoreset_mode=mode), recorder)
+    with recording(cls([Toy, partial(Toy, 5)], autoreset_mode=mode), tmp_path) as env:
         drive(env, mode, 2)
         env.reset(options={"reset_mask": np.array([True, False])})
         for _ in range(3):
             env.step(np.zeros(2, int))
-        env.close()
     found = [(flat(e), e.final_observation.item(), e.summary.truncated) for e in open_run(tmp_path)]
     assert found == [([0, 1], 2, True), ([10, 11, 12], 13, False), ([0, 1, 2, 3, 4], 5, False)]
 
 
 @pytest.mark.parametrize("shared_memory", [True, False])
 def test_a_reset_just_after_the_end(tmp_path, shared_memory):
-    with Recorder(tmp_path, 1, keep=keep_all) as recorder:
-        env = RecordEpisodes(AsyncVectorEnv([Toy], shared_memory=shared_memory), recorder)
+    with recording(AsyncVectorEnv([Toy], shared_memory=shared_memory), tmp_path) as env:
         drive(env, NEXT, 3)
         drive(env, NEXT, 4)
-        env.close()
     assert [[value % 10 for value in flat(e)] for e in open_run(tmp_path)] == [[0, 1, 2]] * 2
 
 
@@ -194,13 +189,11 @@ def test_recording_does_not_change_the_experiment(tmp_path, mode, vectorization)
 
     bare, inner = make(), make()
     states = random.getstate(), str(np.random.get_state())  # noqa: NPY002
-    with Recorder(tmp_path, 3) as recorder:
-        seen = [drive(env, mode, 60, seed=1) for env in (bare, RecordEpisodes(inner, recorder))]
+    with closing(bare), closing(strict_wrap(inner, tmp_path)) as recorded:
+        seen = [drive(env, mode, 60, seed=1) for env in (bare, recorded)]
     np.testing.assert_array_equal(*seen)
-    assert recorder.total_episodes >= 15
+    assert sum(s.terminated for s in open_run(tmp_path).summaries) >= 15
     assert states == (random.getstate(), str(np.random.get_state()))  # noqa: NPY002
-    bare.close()
-    inner.close()
 
 
 @each_mode
@@ -220,4 +213,4 @@ def test_text_actions(play, mode):
 def test_only_real_seeds_are_stored(play, mode, cls):
     reporting = partial(Toy, info=lambda t: {} if t else {"seed": 7})
     run = play([Toy, Toy, Toy, reporting], mode, 7, cls=cls, seed=100)
-    assert [s.seed for s in run.summaries] == [100, 101, 102, 7, None, None, None, 7]
+    assert [s.seed for s in kept_summaries(run)] == [100, 101, 102, 103, None, None, None, None]

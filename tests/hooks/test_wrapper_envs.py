@@ -1,5 +1,6 @@
-"""`RecordEpisodes` on real envs, with single envs as the oracle; its spaces, lumps and refusals."""
+"""`wrap` around real vector envs, with single envs as the oracle; spaces, lumps and refusals."""
 
+from contextlib import closing
 from functools import partial
 
 import ale_py
@@ -12,7 +13,8 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from recorder import RecordEpisodes, Recorder, open_run
+from hooks.strict import recording, strict_wrap
+from recorder import open_run
 from recorder._data.names import map_leaves
 from recorder._envs.spaces import build_space
 from support import Toy, keep_all
@@ -23,8 +25,7 @@ gymnasium.register_envs(ale_py)
 def record(folder, inner, steps, seed=100):
     """Random play; returns the run, and what each step returned."""
     results = []
-    with Recorder(folder, inner.num_envs, keep=keep_all) as recorder:
-        env = RecordEpisodes(inner, recorder)
+    with recording(inner, folder) as env:
         env.action_space.seed(0)
         env.reset(seed=seed)
         for _ in range(steps):
@@ -32,7 +33,6 @@ def record(folder, inner, steps, seed=100):
             done = results[-1][2] | results[-1][3]
             if getattr(inner, "autoreset_mode", None) is AutoresetMode.DISABLED and done.any():
                 env.reset(options={"reset_mask": done})
-        env.close()
     return open_run(folder), results
 
 
@@ -67,8 +67,7 @@ def test_episodes_equal_those_of_single_envs(tmp_path, env_id, cls, mode):
 
 
 def test_native_cartpole_even_though_it_ignores_the_reset_mask(tmp_path):
-    with Recorder(tmp_path, 3, keep=keep_all) as recorder:
-        env = RecordEpisodes(gymnasium.make_vec("CartPole-v1", 3), recorder)
+    with recording(gymnasium.make_vec("CartPole-v1", 3), tmp_path) as env:
         for mask in (None, {"reset_mask": np.array([True, False, False])}):
             env.reset(seed=1, options=mask)
             for _ in range(30 if mask else 2):
@@ -149,16 +148,16 @@ def test_the_caller_gets_exactly_what_the_env_returned(tmp_path):
     assert all(data_equivalence(result, bare.step([0, 0]), exact=True) for result in results)
 
 
-def test_lumps_share_a_recorder_and_unfinished_episodes_keep_their_seeds(tmp_path):
-    with Recorder(tmp_path, 3, keep=keep_all, keep_unfinished=True) as recorder:
-        makers = {0: [Toy], 1: [partial(Toy, 2, info=lambda t: {"room": t})] * 2}
-        lumps = [RecordEpisodes(SyncVectorEnv(m), recorder, first_env=n) for n, m in makers.items()]
+def test_lumps_share_a_run_and_unfinished_episodes_keep_their_seeds(tmp_path):
+    makers = [[Toy], [partial(Toy, 2, info=lambda t: {"room": t})] * 2]
+    lumps = [strict_wrap(SyncVectorEnv(each), tmp_path, keep=keep_all) for each in makers]
+    for lump in lumps:
+        lump.reset(seed=5)
+    for _ in range(2):
         for lump in lumps:
-            lump.reset(seed=5)
-        for _ in range(2):
-            for lump in lumps:
-                lump.step([0] * lump.num_envs)
-        lumps[1].close()
+            lump.step([0] * lump.num_envs)
+    for lump in reversed(lumps):
+        lump.close()
     run = open_run(tmp_path)
     found = [(s.env, s.length, s.seed, s.terminated, s.rooms) for s in run.summaries]
     assert found == [
@@ -185,18 +184,13 @@ class Homemade(VectorEnv):
 
 def test_refusals_name_the_fix(tmp_path):
     AtariVectorEnv("breakout", 1)  # writes its mode into the dict that Homemade inherits
-    with Recorder(tmp_path, 2) as recorder:
-        for env, options, message in [
-            (Toy(), {}, "SyncVectorEnv"),
-            (Homemade(), {}, "autoreset_mode="),
-            (SyncVectorEnv([lambda: Sampler(spaces.Sequence(PARTS["box"]))]), {}, "fixed shape"),
-            (SyncVectorEnv([Toy] * 2), {"first_env": 1}, "num_envs=2"),
-            (SyncVectorEnv([Toy]), {"info_keys": "lives"}, r"\['lives'\]"),
-        ]:
-            with pytest.raises((TypeError, ValueError), match=message):
-                RecordEpisodes(env, recorder, **options)
-        env = RecordEpisodes(Homemade(), recorder, autoreset_mode="same_step")
-        with pytest.raises(ValueError, match="its own first_env"):
-            RecordEpisodes(SyncVectorEnv([Toy]), recorder)
-        with pytest.raises(gymnasium.error.ResetNeeded):
-            env.step([0])
+    for env, options, message in [
+        (Homemade(), {}, "autoreset_mode="),
+        (SyncVectorEnv([lambda: Sampler(spaces.Sequence(PARTS["box"]))]), {}, "fixed shape"),
+        (SyncVectorEnv([Toy]), {"info_keys": "lives"}, r"\['lives'\]"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            strict_wrap(env, tmp_path, **options)
+    env = strict_wrap(Homemade(), tmp_path, autoreset_mode="same_step")
+    with closing(env), pytest.raises(gymnasium.error.ResetNeeded):
+        env.step([0])

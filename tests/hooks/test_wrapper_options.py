@@ -1,4 +1,4 @@
-"""`RecordEpisodes`: own columns, checksums, starts that replay, and errors in mid-run."""
+"""Vector envs: own columns, checksums, starts that replay, and errors in mid-run."""
 
 import contextlib
 from functools import partial
@@ -9,16 +9,16 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from recorder import EpisodeEnd, RecordEpisodes, Recorder, SeedEachEpisode, open_run
-from support import Toy, add_episode, keep_all, record_env
+from hooks.strict import recording, strict_wrap
+from recorder import EpisodeEnd, Recorder, SeedEachEpisode, open_run
+from support import Toy, add_episode
 
 each_mode = pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
 
 
-def play(folder, inner, steps, *, act=None, keep=keep_all, track=(), before=None, **options):
+def play(folder, inner, steps, *, act=None, before=None, **options):
     """Play on through any ArithmeticError, as a loop that catches errors would."""
-    with Recorder(folder, inner.num_envs, keep=keep, track=track) as recorder:
-        envs = RecordEpisodes(inner, recorder, **options)
+    with recording(inner, folder, **options) as envs:
         envs.action_space.seed(0)
         envs.reset(seed=0)
         for t in range(steps):
@@ -28,7 +28,6 @@ def play(folder, inner, steps, *, act=None, keep=keep_all, track=(), before=None
                 envs.step(act(t) if act else envs.action_space.sample())
             if inner.autoreset_mode.value == "Disabled" and inner._autoreset_envs.any():
                 envs.reset(options={"reset_mask": inner._autoreset_envs.copy()})
-        envs.close()
     return open_run(folder)
 
 
@@ -75,8 +74,11 @@ def test_annotations_join_the_row_of_the_next_step(tmp_path):
     ],
 )
 def test_a_bad_annotation_is_refused_at_once(tmp_path, columns, message):
-    with Recorder(tmp_path, 1) as recorder, pytest.raises(ValueError, match=message):
-        RecordEpisodes(SyncVectorEnv([Toy]), recorder).annotate(**columns)
+    with (
+        recording(SyncVectorEnv([Toy]), tmp_path) as envs,
+        pytest.raises(ValueError, match=message),
+    ):
+        envs.annotate(**columns)
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "Disabled"])
@@ -90,18 +92,16 @@ def test_episodes_without_seeds_or_observations_replay(tmp_path, cli, env_id, mo
 
 
 def test_unseeded_atari_replays(tmp_path, cli):
-    record_env(tmp_path, "ale_py:ALE/Berzerk-v5", 20, num_envs=1, max_episode_steps=6)
+    play(tmp_path, gymnasium.make_vec("ale_py:ALE/Berzerk-v5", 1, "sync", max_episode_steps=6), 20)
     assert cli("replay", tmp_path).out.startswith("3 of 3 ")
 
 
 @pytest.mark.parametrize("vectorization", ["sync", "async"])
 def test_resets_with_options_replay_with_a_seed_or_without(tmp_path, cli, vectorization):
-    with Recorder(tmp_path, 2, keep=keep_all) as recorder:
-        envs = RecordEpisodes(gymnasium.make_vec("Pendulum-v1", 2, vectorization), recorder)
+    with recording(gymnasium.make_vec("Pendulum-v1", 2, vectorization), tmp_path) as envs:
         for seed in (3, None, None):
             envs.reset(seed=seed, options={"x_init": 0.1, "y_init": 0.1})
             envs.step(envs.action_space.sample())
-        envs.close()
     assert cli("replay", tmp_path).out.startswith("4 of 4 ")
 
 
@@ -155,8 +155,10 @@ def test_ctrl_c_inside_the_env_leaves_the_episode_unfinished(tmp_path):
             raise KeyboardInterrupt
         return {}
 
-    with pytest.raises(KeyboardInterrupt), Recorder(tmp_path, 1, keep_unfinished=True) as recorder:
-        envs = RecordEpisodes(SyncVectorEnv([partial(Toy, 9, info=info)]), recorder)
+    envs = strict_wrap(
+        SyncVectorEnv([partial(Toy, 9, info=info)]), tmp_path, keep=[], keep_unfinished=True
+    )
+    with pytest.raises(KeyboardInterrupt), contextlib.closing(envs):
         envs.reset()
         while True:
             envs.step([0])

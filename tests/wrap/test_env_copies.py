@@ -8,12 +8,7 @@ import gymnasium
 import pytest
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from recorder import (
-    RecordEpisodes,
-    Recorder,
-    open_run,
-    wrap,
-)
+from recorder import Recorder, open_run, wrap
 from support import Toy, keep_all
 
 
@@ -25,19 +20,18 @@ class Picklable(Toy):
         return {}
 
 
-@pytest.mark.parametrize("hook", ["wrap", "RecordEpisodes"])
+@pytest.mark.parametrize("on_error", ["warn", "raise"])
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda envs: pickle.loads(pickle.dumps(envs))])
-def test_a_copy_of_a_vector_env_leaves_the_run_alone(tmp_path, hook, clone):
-    envs, recorder = SyncVectorEnv([Picklable] * 2), Recorder(tmp_path / "RecordEpisodes", 2)
-    envs = wrap(envs, tmp_path / hook) if hook == "wrap" else RecordEpisodes(envs, recorder)
+def test_a_copy_of_a_vector_env_leaves_the_run_alone(tmp_path, on_error, clone):
+    envs = wrap(SyncVectorEnv([Picklable] * 2), tmp_path, on_error=on_error)
     envs.reset()
     for _ in range(12):
         planner = clone(envs)
         assert sum(planner.step([1, 1])[2].sum() for _ in range(4)) == 2
         planner.close()
         envs.step(actions=[0, 0])
-    envs.close(), recorder.close()
-    run = open_run(tmp_path / hook)
+    envs.close()
+    run = open_run(tmp_path)
     assert [summary.length for summary in run.summaries] == [3] * 6
     assert all(episode["actions"].tolist() == [0, 0, 0] for episode in run)
 

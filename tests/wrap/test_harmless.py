@@ -372,7 +372,7 @@ def test_the_log_says_that_a_gap_is_the_evaluations(tmp_path, caplog):
 def test_each_size_that_is_used_up_leaves_a_gap_of_its_own(tmp_path, caplog):
     for size in (1e6, 2e6):
         envs = SyncVectorEnv([lambda: Toy(1)] * 100, autoreset_mode=AutoresetMode.SAME_STEP)
-        envs = wrap(envs, tmp_path, max_size=size, keep=[])
+        envs = wrap(envs, tmp_path, max_size=size, keep=[], resume=True)
         envs.reset()
         for _ in range(200):
             envs.step(np.zeros(100, int))

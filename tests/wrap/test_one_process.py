@@ -20,8 +20,6 @@ from recorder import (
     Every,
     NonFinite,
     Novelty,
-    RecordEnv,
-    RecordEpisodes,
     Recorder,
     SeedEachEpisode,
     open_run,
@@ -30,7 +28,7 @@ from recorder import (
 from recorder._envs.spaces import build_space
 from recorder._storage.run_index import open_index
 from scripted import Scripted, checked, numbers, play, score_of
-from support import Toy, keep_all, python
+from support import Toy, add_episode, keep_all, python
 
 
 def kept(folder):
@@ -40,11 +38,14 @@ def kept(folder):
 
 @pytest.mark.parametrize("around", ["each env", "the vector env"])
 def test_it_keeps_what_one_recorder_keeps_and_counts_every_step(tmp_path, cli, around):
-    def run(envs):
+    def run(envs, recorder=None):
         envs.reset(seed=0)
         ends, steps, is_resetting = [], 0, np.zeros(8, bool)
         for actions in np.random.default_rng(0).integers(0, 2, (120, 8)):
-            _, _, terminated, truncated, _ = envs.step(actions)
+            _, rewards, terminated, truncated, _ = envs.step(actions)
+            if recorder:
+                row = {"rewards": rewards}
+                recorder.record_step(row, ends=terminated | truncated, mask=~is_resetting)
             counts = steps + np.cumsum(~is_resetting)
             is_resetting, steps = terminated | truncated, counts[-1]
             ends += [*(counts if around == "each env" else np.full(8, steps))[is_resetting]]
@@ -53,7 +54,7 @@ def test_it_keeps_what_one_recorder_keeps_and_counts_every_step(tmp_path, cli, a
 
     rules = [Novelty(score_digits=1), Best(10), NonFinite()]
     with Recorder(tmp_path / "one", 8, keep=rules) as recorder:
-        run(RecordEpisodes(gymnasium.make_vec("CartPole-v1", 8, "sync"), recorder))
+        run(gymnasium.make_vec("CartPole-v1", 8, "sync"), recorder)
     folder = tmp_path / "wrapped"
     if around == "each env":
         ends = run(SyncVectorEnv([lambda: wrap(gymnasium.make("CartPole-v1"), folder)] * 8))
@@ -79,7 +80,7 @@ def test_nothing_later_changes_the_clock(tmp_path, caplog):
     code = """
 import logging, sys, recorder, scripted
 logging.basicConfig()
-envs = [recorder.wrap(scripted.Scripted(100 * n), sys.argv[1]) for n in (1, 2, 3)]
+envs = [recorder.wrap(scripted.Scripted(100 * n), sys.argv[1], resume=True) for n in (1, 2, 3)]
 for env in envs:
     scripted.play(env, 1)
 """
@@ -90,14 +91,14 @@ for env in envs:
     assert "carries on" not in caplog.text
 
 
-def test_it_carries_on_after_the_older_hooks_and_leaves_their_files_alone(tmp_path):
-    envs = [RecordEnv(Toy(), tmp_path) for _ in range(2)]
-    for env in envs:
-        play(env, 5)
-    for env in envs:
-        env.close()
+def test_it_carries_on_after_a_recorder_and_leaves_its_files_alone(tmp_path):
+    recorders = [Recorder(tmp_path, 1, rank=rank, num_ranks=2) for rank in range(2)]
+    for recorder in recorders:
+        with recorder:
+            for _ in range(5):
+                add_episode(recorder, {"rewards": np.ones(3)})
     old = (tmp_path / "episodes_0.hdf5").read_bytes()
-    with wrap(Toy(), tmp_path) as env:
+    with wrap(Toy(), tmp_path, resume=True) as env:
         play(env, 1)
     assert open_run(tmp_path).table()["job_step"].tolist() == [6, 12, 18, 24, 30] * 2 + [33]
     assert (tmp_path / "episodes_0.hdf5").read_bytes() == old
@@ -105,22 +106,26 @@ def test_it_carries_on_after_the_older_hooks_and_leaves_their_files_alone(tmp_pa
         Recorder(tmp_path, 1, rank=2, resume=True)
 
 
-def test_envs_share_a_file_if_their_columns_and_options_fit(tmp_path):
+def test_envs_share_a_file_and_each_has_its_own_keep_function(tmp_path):
     seen = [[], []]
     envs = [wrap(Scripted(100 * n), tmp_path, keep=[Best(1), seen[n].append]) for n in range(2)]
-    envs += [wrap(Scripted(200, noise=1), tmp_path), wrap(Scripted(300), tmp_path, keep=Every(2))]
     for env in envs:
         play(env, 2)
-    del env
-    envs.pop()
-    gc.collect()
     for env in envs:
         env.close()
-    assert sorted(os.listdir(tmp_path)) == [f"episodes_{rank}.hdf5" for rank in range(3)]
-    run = checked(tmp_path)
-    assert run.table()["job_step"].tolist() == [2, 5, 7, 10, 12, 15, 17, 20]
+    assert os.listdir(tmp_path) == ["episodes_0.hdf5"]
+    assert checked(tmp_path).table()["job_step"].tolist() == [2, 5, 7, 10]
     assert [[s.score for s in each] for each in seen] == [[0, 7919], [*map(score_of, (100, 101))]]
-    assert [s.reason for s in run.summaries[-2:]] == [None, "one in every 2"]
+
+
+def test_one_clock_counts_envs_of_other_spaces_and_a_later_one_of_another_rule(tmp_path):
+    with wrap(Scripted(), tmp_path) as env, wrap(Scripted(200, noise=1), tmp_path) as other:
+        play(env, 2), play(other, 2)
+    play(wrap(Scripted(300), tmp_path, keep=Every(2)), 2)  # which nobody closes
+    gc.collect()
+    summaries = sorted(checked(tmp_path).summaries, key=lambda summary: summary.job_step)
+    assert [s.job_step for s in summaries] == [2, 5, 7, 10, 12, 15]
+    assert [s.reason for s in summaries[-2:]] == [None, "one in every 2"]
 
 
 def test_4096_envs_need_few_descriptors(tmp_path):
@@ -291,7 +296,7 @@ def test_the_episode_of_an_env_that_raises_is_kept_and_brings_the_crash_back(
 def test_bad_arguments_raise_at_once(tmp_path, options, message):
     Recorder(tmp_path, 1, stats={"top": ("rewards", "max")}).close()
     with pytest.raises((TypeError, ValueError), match=message):
-        wrap(Toy(), tmp_path, **options)
+        wrap(Toy(), tmp_path, resume=True, **options)
 
 
 def test_what_cannot_be_recorded_is_refused_with_the_way_that_works(tmp_path):
@@ -312,18 +317,14 @@ def test_outcomes_are_not_what_an_outer_wrapper_writes_into_the_info_later(tmp_p
     assert open_run(tmp_path).summaries[0].stats == {"final.x": 1, "final.items.wood": 1}
 
 
-@pytest.mark.parametrize("hook", ["wrap", "RecordEnv", "wrap a vector", "RecordEpisodes"])
-def test_an_annotation_for_a_step_that_raises_does_not_land_in_the_next_episode(tmp_path, hook):
-    toy, options = Toy(pay_action=True), {"keep": keep_all}
-    if hook in ("wrap", "RecordEnv"):
-        owner = env = (wrap if hook == "wrap" else RecordEnv)(toy, tmp_path, **options)
-        each = np.array
-    else:
-        env, each = SyncVectorEnv([lambda: toy]), np.atleast_1d
-        if hook == "RecordEpisodes":
-            env = RecordEpisodes(env, owner := Recorder(tmp_path, 1, **options))
-        else:
-            owner = env = wrap(env, tmp_path, **options)
+@pytest.mark.parametrize("on_error", ["warn", "raise"])
+@pytest.mark.parametrize("is_vector", [False, True])
+def test_an_annotation_for_a_step_that_raises_does_not_land_in_the_next_episode(
+    tmp_path, is_vector, on_error
+):
+    toy, each = Toy(pay_action=True), np.atleast_1d if is_vector else np.array
+    inner = SyncVectorEnv([lambda: toy]) if is_vector else toy
+    env = wrap(inner, tmp_path, keep=keep_all, on_error=on_error)
     env.reset()
     env.annotate(intervened=each(True))
     with pytest.raises(ValueError, match="no number"):
@@ -331,7 +332,7 @@ def test_an_annotation_for_a_step_that_raises_does_not_land_in_the_next_episode(
     env.reset()
     for _ in range(3):
         env.step(each(0))
-    owner.close()
+    env.close()
     assert "intervened" not in open_run(tmp_path)[0]
 
 
@@ -375,11 +376,10 @@ def test_a_size_beyond_any_disk_is_no_limit(tmp_path):
     assert len(open_run(tmp_path)) == 2
 
 
-@pytest.mark.parametrize("hook", [wrap, RecordEnv])
-def test_the_wrappers_private_names_do_not_hide_the_envs(tmp_path, hook):
+def test_the_wrappers_private_names_do_not_hide_the_envs(tmp_path):
     toy = Toy()
     vars(toy).update(_state="the env's")
-    with closing(SyncVectorEnv([lambda: hook(toy, tmp_path)])) as envs:
+    with closing(SyncVectorEnv([lambda: wrap(toy, tmp_path)])) as envs:
         envs.reset()
         assert envs.get_attr("_state") == ("the env's",)
         assert envs.call("has_wrapper_attr", "_episode") == (False,)
@@ -520,7 +520,7 @@ def test_the_default_keeps_the_first_success_once_over_all_launches(tmp_path):
     """All scores are alike, so no other rule wants episode 20."""
     toy = Toy(info=lambda t: {"won": toy.episode >= 20})
     for _ in range(2):
-        with wrap(toy, tmp_path) as env:
+        with wrap(toy, tmp_path, resume=True) as env:
             play(env, 22)
     firsts = [each for each in open_run(tmp_path) if "final.won" in each.summary.reason]
     assert [episode["observations"][0, 0] for episode in firsts] == [200]

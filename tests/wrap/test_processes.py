@@ -55,7 +55,9 @@ def test_workers_share_the_filter_and_the_clock_and_lose_nothing_to_a_kill(tmp_p
     ]
     assert facts[0] == facts[1]
 
-    with wrap(Scripted(0), tmp_path / "four", keep=[Best(10), FirstVisit()], **TRACKING) as env:
+    with wrap(
+        Scripted(0), tmp_path / "four", keep=[Best(10), FirstVisit()], resume=True, **TRACKING
+    ) as env:
         play(env, 1)
     last = max(checked(tmp_path / "four").summaries, key=lambda summary: summary.job_step)
     assert (last.job_step, last.rank, last.id) == (one.summaries[-1].job_step + 2, 0, None)
@@ -88,7 +90,7 @@ def test_processes_that_start_at_once_or_die_while_they_claim_leave_a_sound_run(
             if event == deaths[index][0] and deaths[index][1] in str(arguments[0]):
                 os.kill(os.getpid(), signal.SIGKILL)
 
-        env = wrap(Scripted(1000 * index), tmp_path, on_error="raise")
+        env = wrap(Scripted(1000 * index), tmp_path, on_error="raise", resume=launches > 1)
         if index < len(deaths):
             sys.addaudithook(die)
         barrier.wait()
@@ -148,7 +150,9 @@ envs.close()
     assert (found.num_envs, [s.score for s in found.summaries]) == (4, [-10] * 40)
     assert len(found) < 40
     assert 200 <= max(s.job_step for s in found.summaries) <= 400
-    with wrap(gymnasium.make("Acrobot-v1", max_episode_steps=10), tmp_path / "run") as env:
+    with wrap(
+        gymnasium.make("Acrobot-v1", max_episode_steps=10), tmp_path / "run", resume=True
+    ) as env:
         env.reset()
         env.step(0)
     assert max(s.job_step for s in open_run(tmp_path / "run").summaries) == 401
@@ -189,13 +193,13 @@ if __name__ == "__main__":
 
 def test_a_process_that_joins_while_others_step_does_not_put_the_clock_ahead(tmp_path, monkeypatch):
     """Two other writers take a step each time that a file has been read."""
-    others = [wrap(Toy(1), tmp_path, metadata={"run_id": 1, "writer": n}) for n in range(2)]
+    monkeypatch.setattr(peers, "_MAX_PAUSE_SECONDS", 0)
+    others = gymnasium.vector.AsyncVectorEnv([lambda: wrap(Toy(1), tmp_path)] * 2, context="fork")
     steps, read = [], RankFile.read
 
     def step_others():
-        for env in others:
-            env.reset()
-            steps.append(env.step(0))
+        others.reset()
+        steps.extend(others.step([0, 0])[1])
 
     def read_slowly(path):
         file = read(path)
@@ -210,8 +214,7 @@ def test_a_process_that_joins_while_others_step_does_not_put_the_clock_ahead(tmp
             patch.setattr(RankFile, "read", read_slowly)
             late.reset()
         steps.append(late.step(0))
-    for env in others:
-        env.close()
+    others.close()
     assert max(open_run(tmp_path).table()["job_step"]) == len(steps)
 
 
