@@ -1,7 +1,6 @@
 """Refuse settings that cannot fit in memory, and name them when memory runs out all the same."""
 
 import os
-import tracemalloc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,7 +11,6 @@ from recorder._base.errors import InputError
 from recorder._envs.catalog import AnyEnv
 
 _BUFFER_BYTES = 25  # of a row's reward, flag, room and seed
-_FEW_ENVS = 256
 
 
 class OutOfMemory(InputError):
@@ -22,15 +20,12 @@ class OutOfMemory(InputError):
 def check_memory(config: Config, env: AnyEnv, agent_row_bytes: float, local_ranks: int) -> None:
     """Raise if the ranks of this host are sure to need more than all of its memory.
 
-    The estimate leaves much out, so that it never refuses a job that would fit.
+    The estimate leaves much out, the envs too, so that it never refuses a job that would fit.
     """
     row_bytes = _BUFFER_BYTES + agent_row_bytes
     for space in (env.observation_space, env.action_space):
         row_bytes += np.zeros(space.shape or (), space.dtype).nbytes
-    env_bytes = config.rollout_steps * row_bytes
-    if config.num_envs > _FEW_ENVS:
-        env_bytes += _size_of_an_env(config)
-    needed = local_ranks * config.num_envs * env_bytes
+    needed = local_ranks * config.num_envs * config.rollout_steps * row_bytes
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if needed > installed:
         ranks = f"its {local_ranks} ranks need" if local_ranks > 1 else "the job needs"
@@ -60,15 +55,3 @@ def _advice(config: Config) -> str:
     if config.policy == "random":
         return f"{advice}."
     return f"{advice}, or raise minibatches ({config.minibatches:,})."
-
-
-def _size_of_an_env(config: Config) -> int:
-    """The bytes that Python and numpy hold for one more env. A simulator's own are unknown."""
-    tracemalloc.start()
-    try:
-        env = config.env_choice().make()
-        size, _ = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    env.close()
-    return size

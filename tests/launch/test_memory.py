@@ -21,8 +21,7 @@ def small_host(monkeypatch):
             "--config cartpole --policy random --num-envs 1e5 --rollout-steps 1e6",
             "Lower num_envs (100,000) or rollout_steps (1,000,000).",
         ),
-        # The buffers fit in each of these, but not with the envs, the bonus or the minibatch.
-        ("--policy random --num-envs 1e6 --rollout-steps 1", "num_envs (1,000,000)"),
+        # The buffers fit in each of these, but not with the bonus or the minibatch.
         ("--rollout-steps 1e5 --minibatches 100", "rollout_steps (100,000)"),
         ("--policy ppo --rollout-steps 1e5 --minibatches 1", "or raise minibatches (1)."),
     ],
