@@ -1,18 +1,17 @@
 """The work of `launch.evaluate`: whole episodes of a saved policy, in a run of their own."""
 
-import argparse
 import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from tyro.conf import FlagCreatePairsOff, Positional
 
-from launch.arguments import Parser, expanded_path
 from launch.checkpoint import Checkpoint
 from launch.collectives import World
-from launch.config_file import convert
+from launch.flags import parse_flags, print_flags
 from launch.folder import is_taken, new_folder
 from launch.program import EXIT_STOPPED, StopRequest
 from launch.progress import next_steps
@@ -23,12 +22,35 @@ from recorder import open_run
 from recorder._base.errors import InputError
 from recorder._storage.file_format import rank_path
 
+_PROG = "python -m launch.evaluate"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arguments:
+    """Play the policy of a run's checkpoint, and record every episode."""
+
+    run: Positional[Path]
+    """A run's folder, or a checkpoint file."""
+    episodes: int = 100
+    """How many to play, over all ranks."""
+    seed: int = 0
+    """With the rank count, it decides every episode."""
+    out: Path | None = None
+    """The folder for the episodes. Without it, a new one under runs/."""
+    allow_import: FlagCreatePairsOff[bool] = False
+    """Import the module of an env that the run names as module:id."""
+
+    def __post_init__(self) -> None:
+        for flag, number, low in (("--episodes", self.episodes, 1), ("--seed", self.seed, 0)):
+            if not low <= number < 2**63:
+                raise InputError(f"{flag}: got {number}, expected {low} to 2**63 - 1.")
+
 
 def run_evaluation(world: World, stop: StopRequest, argv: Sequence[str]) -> int:
     """Play this rank's share, and return the exit status."""
     if {"-h", "--help"}.intersection(argv):
         if world.rank == 0:
-            _make_parser().print_help()
+            print_flags(Arguments, _PROG)
         return 0
     arguments, point, out = _plan(world, argv)
     share = len(range(world.rank, arguments.episodes, world.size))
@@ -57,7 +79,7 @@ class _Player:
     With several envs, the last to be counted would be the short episodes, which biases the score.
     """
 
-    def __init__(self, arguments: argparse.Namespace, point: Checkpoint, rank: int) -> None:
+    def __init__(self, arguments: Arguments, point: Checkpoint, rank: int) -> None:
         self._rank = rank
         seed = arguments.seed
         with trusted_env(point, arguments.allow_import) as env:
@@ -89,11 +111,11 @@ class _Player:
         self._env.close()
 
 
-def _plan(world: World, argv: Sequence[str]) -> tuple[argparse.Namespace, Checkpoint, Path]:
+def _plan(world: World, argv: Sequence[str]) -> tuple[Arguments, Checkpoint, Path]:
     """The arguments, the checkpoint under the id of a new run, and that run's folder."""
     data, out = b"", None
     with world.fail_together():
-        arguments = _make_parser().parse_args(argv)
+        arguments = parse_flags(Arguments, _PROG, argv)
         if world.rank == 0:
             point = checkpoint_of(arguments.run)
             data = replace(point, run_id=uuid.uuid4().hex).to_bytes()
@@ -107,54 +129,6 @@ def _plan(world: World, argv: Sequence[str]) -> tuple[argparse.Namespace, Checkp
         if is_taken(out):
             raise FileExistsError(f"{out} exists already: choose another --out.")
     return arguments, Checkpoint.from_bytes(world.broadcast_bytes(data), arguments.run), out
-
-
-def _make_parser() -> Parser:
-    parser = Parser(
-        prog="python -m launch.evaluate",
-        description="Play the policy of a run's checkpoint, and record every episode.",
-        allow_abbrev=False,
-    )
-    parser.add_argument(
-        "run", type=expanded_path, metavar="RUN", help="A run's folder, or a checkpoint file."
-    )
-    parser.add_argument(
-        "--episodes",
-        type=lambda text: _whole_number(text, low=1),
-        default=100,
-        metavar="N",
-        help="How many to play, over all ranks. (default: 100)",
-    )
-    parser.add_argument(
-        "--seed",
-        type=lambda text: _whole_number(text, low=0),
-        default=0,
-        metavar="S",
-        help="With the rank count, it decides every episode. (default: 0)",
-    )
-    parser.add_argument(
-        "--out",
-        type=expanded_path,
-        metavar="DIR",
-        help="The folder for the episodes. The default is a new one under runs/.",
-    )
-    parser.add_argument(
-        "--allow-import",
-        action="store_true",
-        help="Import the module of an env that the run names as module:id.",
-    )
-    return parser
-
-
-def _whole_number(text: str, low: int) -> int:
-    """A flag's value, spelled as for the trainer: `1e3` is 1000."""
-    try:
-        number: int = convert(text, int)
-    except InputError as error:
-        raise argparse.ArgumentTypeError(f"got {text!r}, {str(error).rstrip('.')}") from None
-    if not low <= number < 2**63:
-        raise argparse.ArgumentTypeError(f"got {text}, expected {low} to 2**63 - 1")
-    return number
 
 
 def _describe(scores: list[float]) -> str:

@@ -1,4 +1,5 @@
 from dataclasses import fields, replace
+from pathlib import Path
 
 import pytest
 
@@ -85,11 +86,51 @@ def test_flags_are_read_like_keys():
     }
 
 
+@pytest.mark.parametrize("key", [each.name for each in fields(Config)])
+def test_a_flag_that_states_the_default_overrides_just_its_key(key):
+    value = getattr(Config, key)
+    for name in (key, key.replace("_", "-")):
+        if isinstance(value, bool):
+            words = [f"--{name}" if value else f"--no-{name}"]
+        else:
+            words = [f"--{name}"] if value == () else [f"--{name}", str(value)]
+        assert parse_arguments(words)[1] == {key: value}
+
+
+def test_a_tilde_is_the_home_and_a_value_is_no_flag():
+    arguments, overrides = parse_arguments(["--out=~/x", "--env=--seed", "--resume"])
+    assert (arguments.out, arguments.resume) == (Path.home() / "x", True)
+    assert overrides == {"env": "--seed"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--total 5", "'--total' is no flag (did you mean --total-steps?)."),
+        ("cartpole", "(did you mean --config cartpole?)."),
+        ("--no-seed", "'--no-seed' is no flag"),
+        ("--fsync false", "'false' is no flag."),
+        ("--seed --fsync", "'--seed'"),
+        ("--seed a---b", "--seed: got 'a---b', expected a number, such as 0.5, 1000000 or 1e6."),
+        ("--total-steps 1.5", "expected a whole number. The nearest is 2."),
+        ("--policy rdn", "Did you mean 'rnd'?"),
+        ("--always-rooms 1 x", "--always-rooms"),
+    ],
+)
+def test_a_bad_flag_is_one_plain_line_that_is_raised_not_printed(capsys, flags, message):
+    one_line = r"^[ -~]+ See python -m launch\.train --help\.$"
+    with pytest.raises(ValueError, match=one_line) as raised:
+        parse_arguments(flags.split())
+    assert message in str(raised.value)
+    assert capsys.readouterr() == ("", "")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "hint"),
     [
         ("--totl-steps 5", "--total-steps"),
+        ("--total-steps many", "expected a number"),
         ("--config montezum", "'montezuma'"),
         ("--env CartPol-v1", "'CartPole-v1'"),
         ("--env FrozenLake-v1", "expected Box"),
@@ -102,11 +143,17 @@ def test_a_mistake_gets_one_message_from_one_rank_and_writes_nothing(tmp_path, f
     assert not list(tmp_path.iterdir())
 
 
+def test_a_bad_value_is_named_where_tyro_draws_in_ascii():
+    result = train("--seed", "x", env={"PYTHONIOENCODING": "ascii"}, status=2)
+    (line,) = result.stderr.splitlines()
+    assert "--seed: got 'x', expected a number" in line
+
+
 def test_the_help_has_each_flag_with_its_meaning_and_default(capsys):
     print_help()
-    text = " ".join(capsys.readouterr().out.split())
+    text = " ".join(capsys.readouterr().out.replace("│", " ").split())
     assert "--num-envs INT Envs on each rank, not in the whole job. (default: 8)" in text
     assert "--policy {rnd,ppo,random} PPO with" in text
     assert "--fsync, --no-fsync Wait for" in text
     assert "--num_envs" not in text
-    assert text.count("(default: ") == len(fields(Config))
+    assert text.count("(default: ") == len(fields(Config)) + len(["config", "out", "resume"])

@@ -84,6 +84,8 @@ def test_other_kinds_of_run_evaluate_into_a_new_folder(tmp_path, job, cli, monke
         (".", "has no checkpoint.npz"),
         ("run --episodes 0", "--episodes: got 0, expected 1 to"),
         ("run --seed x", "--seed: got 'x', expected a number"),
+        ("--epsodes 3 run", "did you mean --episodes"),
+        ("--seed 1", "RUN"),
         ("run --out run/inner", "lies in the run"),
         ("run --out .", "exists already"),
     ],
