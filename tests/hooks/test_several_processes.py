@@ -194,12 +194,14 @@ if __name__ == "__main__":
 def test_a_process_that_joins_while_others_step_does_not_put_the_clock_ahead(tmp_path, monkeypatch):
     """Two other writers take a step each time that a file has been read."""
     monkeypatch.setattr(peers, "_MAX_PAUSE_SECONDS", 0)
-    others = gymnasium.vector.AsyncVectorEnv([lambda: wrap(Toy(1), tmp_path)] * 2, context="fork")
+    makers = [lambda: wrap(Toy(1), tmp_path)]
+    others = [gymnasium.vector.AsyncVectorEnv(makers, context="fork") for _ in range(2)]
     steps, read = [], RankFile.read
 
     def step_others():
-        others.reset()
-        steps.extend(others.step([0, 0])[1])
+        for worker in others:
+            worker.reset()
+            steps.append(worker.step([0]))
 
     def read_slowly(path):
         file = read(path)
@@ -214,7 +216,8 @@ def test_a_process_that_joins_while_others_step_does_not_put_the_clock_ahead(tmp
             patch.setattr(RankFile, "read", read_slowly)
             late.reset()
         steps.append(late.step(0))
-    others.close()
+    for worker in others:
+        worker.close()
     assert max(open_run(tmp_path).table()["job_step"]) == len(steps)
 
 
