@@ -8,11 +8,11 @@ import sys
 
 import gymnasium as gym
 
-from recorder import EpisodeSummary, RecordEpisodes, Recorder
+from recorder import EpisodeSummary, open_run, wrap
 
 
 class BestAndEvery100th:
-    """It sees every finished episode once. The text that it returns is stored as the reason."""
+    """It sees every episode once. The text that it returns is stored as the reason."""
 
     def __init__(self) -> None:
         self.best, self.count = -math.inf, 0
@@ -25,10 +25,11 @@ class BestAndEvery100th:
         return self.count % 100 == 0 and "every 100th"
 
 
-with Recorder(sys.argv[1], num_envs=8, keep=BestAndEvery100th()) as recorder:
-    envs = RecordEpisodes(gym.make_vec("CartPole-v1", 8), recorder)
-    envs.reset(seed=1)
-    for _ in range(1000):
-        envs.step(envs.action_space.sample())  # your policy
+envs = wrap(gym.make_vec("CartPole-v1", 8), sys.argv[1], keep=BestAndEvery100th())
+envs.reset(seed=1)
+for _ in range(1000):
+    envs.step(envs.action_space.sample())  # your policy
+envs.close()
 
-print(f"kept {recorder.kept_episodes} of {recorder.total_episodes}")
+run = open_run(sys.argv[1])
+print(f"kept {len(run)} of {len(run.summaries)}")

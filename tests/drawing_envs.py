@@ -2,13 +2,14 @@
 
 import ctypes.util
 import threading
+from contextlib import closing
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
 
-from recorder import RecordEpisodes, Recorder, SeedEachEpisode, open_run
+from recorder import SeedEachEpisode, open_run, wrap
 
 needs_osmesa = pytest.mark.skipif(
     not ctypes.util.find_library("OSMesa"), reason="needs OSMesa: apt-get install libosmesa6"
@@ -65,9 +66,8 @@ def record_counter(folder, episodes=1, length=5, **options):
     envs = gymnasium.make_vec(
         "Counter-v0", 1, "sync", wrappers=[SeedEachEpisode], length=length, **options
     )
-    with Recorder(folder, 1, keep=lambda summary: True) as recorder:
-        envs = RecordEpisodes(envs, recorder)
+    with closing(wrap(envs, folder, keep=lambda summary: True, on_error="raise")) as envs:
         envs.reset(seed=0)
-        while recorder.kept_episodes < episodes:
-            envs.step(np.zeros(1, int))
+        while episodes:
+            episodes -= np.any(envs.step(np.zeros(1, int))[2:4])
     return open_run(folder)

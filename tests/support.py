@@ -4,6 +4,7 @@ import hashlib
 import os
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import av
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from recorder import EpisodeEnd, RecordEpisodes, Recorder, open_run
+from recorder import EpisodeEnd, Recorder, open_run, wrap
 
 ROOT = Path(__file__).parents[1]
 LEGACY = ROOT.parent / "shared" / "legacy"
@@ -33,6 +34,10 @@ ROUTE = [int(run.split("x")[0]) for run in _ROUTE.split() for _ in range(int(run
 
 def keep_all(summary):
     return True
+
+
+def keep_whole(summary):
+    return not summary.cut_short
 
 
 class Toy(gymnasium.Env):
@@ -163,10 +168,13 @@ def episode_digests(folder):
     return {e.summary.id: tuple(sha256(e[name]) for name in e.columns) for e in open_run(folder)}
 
 
-def record_env(folder, env_id, steps=60, num_envs=2, **options):
-    """Random play of a Sync env through the wrapper. Only each env's first episode has a seed."""
-    with Recorder(folder, num_envs, keep=keep_all) as recorder:
-        envs = RecordEpisodes(gymnasium.make_vec(env_id, num_envs, "sync", **options), recorder)
+def record_env(folder, env_id, steps=60, num_envs=2, keep=keep_whole, **options):
+    """Random play of a Sync env under `wrap`. Only each env's first episode has a seed.
+
+    By default, the episodes that the close cuts short have only a summary.
+    """
+    envs = gymnasium.make_vec(env_id, num_envs, "sync", **options)
+    with closing(wrap(envs, folder, keep=keep, on_error="raise")) as envs:
         envs.reset(seed=1)
         envs.action_space.seed(0)
         for _ in range(steps):

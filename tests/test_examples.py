@@ -24,14 +24,12 @@ def test_cartpole_loops_under_wrap_have_every_step(tmp_path, name):
 
 @pytest.mark.parametrize("name", ["cleanrl_style.py", "sb3_style.py", "buffers_with_dones.py"])
 def test_cartpole_loops_record_whole_episodes(tmp_path, name):
-    """The examples with `wrap` are run with `RecordEnv` in its place."""
-    text = (ROOT / "examples" / name).read_text()
-    (tmp_path / name).write_text(text.replace("open_run, wrap", "open_run, RecordEnv as wrap"))
-    run = run_example(tmp_path / name, tmp_path / "run")
+    run = run_example(name, tmp_path)
     assert 10 < len(run) < len(run.summaries)
     for episode in run:
         observations = episode["observations"]
-        assert episode.summary.score == len(episode) > 7
+        assert episode.summary.score == len(episode)
+        assert len(episode) > 7 or episode.summary.cut_short
         assert np.abs(observations[0]).max() <= 0.05  # CartPole's start
         # Each action pushes the cart its way, so the columns line up.
         assert ((np.diff(observations[:, 1]) > 0) == episode["actions"][:-1]).all()

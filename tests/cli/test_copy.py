@@ -1,5 +1,6 @@
 import shutil
 import zlib
+from contextlib import closing
 from dataclasses import replace
 
 import gymnasium
@@ -9,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from recorder import RecordEpisodes, Recorder, SeedEachEpisode, open_run
+from recorder import Recorder, SeedEachEpisode, open_run, wrap
 from support import add_episode, contents, episode_digests, keep_all, record_env, write_numbered
 
 
@@ -63,9 +64,9 @@ def test_a_merge_of_different_envs_keeps_each_ones_recipe(tmp_path, cli):
 
 def test_a_selection_replays_in_the_env_of_its_own_time(tmp_path, cli):
     for gravity in (10.0, 3.0):
-        with Recorder(tmp_path / "run", 1, keep=keep_all, resume=True) as recorder:
-            envs = gymnasium.make_vec("Pendulum-v1", 1, "sync", g=gravity, max_episode_steps=2)
-            envs = RecordEpisodes(envs, recorder)
+        envs = gymnasium.make_vec("Pendulum-v1", 1, "sync", g=gravity, max_episode_steps=2)
+        envs = wrap(envs, tmp_path / "run", keep=keep_all, resume=True, on_error="raise")
+        with closing(envs):
             for seed in range(2):
                 envs.reset(seed=seed)
                 envs.step(envs.action_space.sample())

@@ -1,6 +1,5 @@
 """The commands on runs of `wrap`, which have a clock, outcomes, gaps and an evaluation run."""
 
-import functools
 import json
 import shutil
 import signal
@@ -10,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 
-from recorder import RecordEnv, open_run, wrap
+from recorder import open_run, wrap
 from recorder._analysis import compare_runs
 from recorder._analysis.discoveries import discoveries_of, moment_of
 from recorder._storage.file_format import EVALUATION, group_name
@@ -257,7 +256,9 @@ def test_a_launch_with_other_settings_or_another_env_does_not_pass_unseen(tmp_pa
     for env_id, rate in (("CartPole-v1", 0.5), ("CartPole-v1", 0.5), ("Acrobot-v1", 0.01)):
         assert not tmp_path.joinpath("run").exists() or not cli("show", tmp_path / "run").err
         metadata = {"lr": rate, "same": (1, np.float32(0.1)), "path": tmp_path}
-        with wrap(gymnasium.make(env_id, 3), tmp_path / "run", metadata=metadata) as env:
+        with wrap(
+            gymnasium.make(env_id, 3), tmp_path / "run", metadata=metadata, resume=True
+        ) as env:
             play(env, 0)
     said = cli("compare", tmp_path, "--group", "lr").err
     assert said.count("From step 6 to 6, 1 key of the metadata changed") == 1
@@ -265,11 +266,10 @@ def test_a_launch_with_other_settings_or_another_env_does_not_pass_unseen(tmp_pa
     assert "several envs: CartPole-v1, Acrobot-v1" in said
 
 
-@pytest.mark.parametrize("hook", [wrap, functools.partial(RecordEnv, resume=True)])
 @pytest.mark.parametrize("launches", [(True, True), (False, True), (True, False)])
-def test_visits_that_leave_out_a_launch_are_marked(tmp_path, cli, hook, launches):
+def test_visits_that_leave_out_a_launch_are_marked(tmp_path, cli, launches):
     for is_tracked in launches:
-        with hook(Toy(), tmp_path, track=["actions"] * is_tracked) as env:
+        with wrap(Toy(), tmp_path, track=["actions"] * is_tracked, resume=True) as env:
             play(env, 0)
     said = "From step 3 to 3, 1 launch changed what is tracked: The visits to 'actions' leave out"
     assert (said in cli("show", tmp_path).err) == (False in launches)
@@ -278,7 +278,7 @@ def test_visits_that_leave_out_a_launch_are_marked(tmp_path, cli, hook, launches
 @pytest.mark.parametrize("evaluation", [False, True])
 def test_a_tracking_launch_without_episodes_hides_no_other(tmp_path, cli, evaluation):
     for track, steps in ((["actions"], 0), ([], 3)):
-        with wrap(Toy(), tmp_path, track=track, evaluation=evaluation) as env:
+        with wrap(Toy(), tmp_path, track=track, evaluation=evaluation, resume=True) as env:
             play(env, 0, steps)
     assert "changed what is tracked" in cli("show", tmp_path / (EVALUATION * evaluation)).err
 

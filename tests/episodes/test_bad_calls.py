@@ -1,11 +1,13 @@
 """A bad call names its cause and changes nothing."""
 
+from contextlib import closing
+
 import h5py
 import numpy as np
 import pytest
 from gymnasium.vector import SyncVectorEnv
 
-from recorder import EpisodeEnd, Novelty, RecordEpisodes, Recorder, open_run
+from recorder import EpisodeEnd, Novelty, Recorder, open_run, wrap
 from support import Toy, keep_all
 
 A = np.arange(6).reshape(2, 3)
@@ -107,8 +109,8 @@ def test_mistakes_that_are_no_errors_get_one_warning_each(tmp_path, caplog):
     with Recorder(tmp_path / "a", 1) as recorder:
         for _ in range(2):
             recorder.record_step({"reward": [1.0], "dones": [True]})
-    with Recorder(tmp_path / "b", 1) as recorder:
-        envs = RecordEpisodes(SyncVectorEnv([lambda: Toy(1)]), recorder, info_keys=["livs"])
+    envs = SyncVectorEnv([lambda: Toy(1)])
+    with closing(wrap(envs, tmp_path / "b", info_keys=["livs"], on_error="raise")) as envs:
         envs.reset()
         envs.step([0])
     first, second, third = caplog.messages

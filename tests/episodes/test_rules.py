@@ -14,9 +14,9 @@ from recorder import (
     FirstVisit,
     NonFinite,
     Novelty,
-    RecordEnv,
     Recorder,
     open_run,
+    wrap,
 )
 from support import Toy, add_episode, python
 
@@ -130,7 +130,7 @@ def test_one_warning_when_a_rule_has_stopped_filtering(tmp_path, caplog, column,
 
 def test_under_a_wrapper_a_rule_that_raises_hides_nothing_from_the_next(tmp_path):
     seen = []
-    env = RecordEnv(Toy(1), tmp_path, keep=[lambda summary: 1 / 0, seen.append])
+    env = wrap(Toy(1), tmp_path, keep=[lambda summary: 1 / 0, seen.append], on_error="raise")
     env.reset()
     with pytest.raises(ZeroDivisionError):
         env.step(0)

@@ -51,7 +51,9 @@ def test_the_real_minari_reads_every_pixel_back(request, tmp_path, cli, name):
 
 
 def test_minari_gets_dict_observations_and_can_make_the_env_again(tmp_path, cli):
-    run = record_env(tmp_path / "run", "minigrid:MiniGrid-Empty-5x5-v0", max_episode_steps=20)
+    run = record_env(
+        tmp_path / "run", "minigrid:MiniGrid-Empty-5x5-v0", keep=keep_all, max_episode_steps=20
+    )
     assert not cli(
         "export", tmp_path / "run", "--format", "minari", "--out", tmp_path / "grid-v0"
     ).err

@@ -1,5 +1,6 @@
 import inspect
 import json
+from contextlib import closing
 
 import gymnasium
 import h5py
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from recorder import RecordEnv, RecordEpisodes, Recorder, open_run
+from recorder import Recorder, open_run, wrap
 from recorder._envs.describe import recipe_of
 from recorder._envs.spaces import build_space, describe_space
 from support import add_episode, keep_all, record_env, train
@@ -75,9 +76,8 @@ def test_a_space_that_does_not_hold_the_data_is_widened(tmp_path, to_minari, epi
 
 
 def test_dtypes_that_widened_in_mid_run_become_the_widest(tmp_path, to_minari, cli):
-    with Recorder(tmp_path / "run", 1, keep=keep_all) as recorder:
-        envs = gymnasium.make_vec("Pendulum-v1", 1, "sync", max_episode_steps=2)
-        envs = RecordEpisodes(envs, recorder)
+    envs = gymnasium.make_vec("Pendulum-v1", 1, "sync", max_episode_steps=2)
+    with closing(wrap(envs, tmp_path / "run", keep=keep_all, on_error="raise")) as envs:
         envs.reset(seed=0)
         for dtype in ("f4", "f4", "f4", "f4", "f8"):  # the third step only resets
             envs.step(np.full((1, 1), 0.1, dtype))
@@ -128,7 +128,7 @@ class Own(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
 
 
 def test_an_export_that_loses_the_env_says_so_and_how_to_keep_it(tmp_path, to_minari):
-    record_env(tmp_path / "run", "Blackjack-v1", 5, wrappers=[Own])
+    record_env(tmp_path / "run", "Blackjack-v1", 5, keep=keep_all, wrappers=[Own])
     dataset, warnings = to_minari()
     assert "recover_environment() will fail" in warnings
     assert "--allow-import" in warnings
@@ -141,9 +141,9 @@ def test_an_export_that_loses_the_env_says_so_and_how_to_keep_it(tmp_path, to_mi
 
 def test_episodes_of_different_envs_get_none_of_them(tmp_path, to_minari):
     for rank, gravity in enumerate((10.0, 3.0)):
-        with Recorder(tmp_path / "run", 1, keep=keep_all, rank=rank) as recorder:
-            envs = gymnasium.make_vec("Pendulum-v1", 1, "sync", g=gravity, max_episode_steps=1)
-            envs = RecordEpisodes(envs, recorder)
+        envs = gymnasium.make_vec("Pendulum-v1", 1, "sync", g=gravity, max_episode_steps=1)
+        options = {"keep": keep_all, "rank": rank, "resume": True}
+        with closing(wrap(envs, tmp_path / "run", on_error="raise", **options)) as envs:
             envs.reset(seed=0)
             envs.step(envs.action_space.sample())
     assert "different envs" in to_minari()[1]
@@ -213,7 +213,8 @@ class Halved(Own):
 
 def test_checksums_of_values_that_their_space_cannot_hold_get_warnings(tmp_path, cli, caplog):
     inner = Halved(gymnasium.make("FrozenLake-v1", is_slippery=False))
-    with RecordEnv(inner, tmp_path / "run", observations=False, keep_unfinished=True) as env:
+    options = {"observations": False, "keep_unfinished": True}
+    with wrap(inner, tmp_path / "run", on_error="raise", **options) as env:
         env.reset(seed=0), env.step(2), env.step(2)
     assert caplog.text.count("float64 values that its space's int64 cannot hold") == 1
     flags = ["--format", "transitions", "--out", tmp_path / "flat.h5", "--allow-import"]

@@ -11,7 +11,7 @@ import minari
 import numpy as np
 import pytest
 
-from recorder import RecordEnv
+from recorder import wrap
 from recorder._base.files import replacing
 from recorder._storage.copy.write import new_run
 from support import keep_all, python, record_env, run
@@ -90,7 +90,7 @@ with replacing(pathlib.Path(sys.argv[1])) as new:
 def test_minaris_first_row_of_infos_is_that_of_the_reset(tmp_path, cli, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     lake = gymnasium.make("FrozenLake-v1", max_episode_steps=2)
-    with RecordEnv(lake, tmp_path / "run", info_keys=["prob"], keep=keep_all) as env:
+    with wrap(lake, tmp_path / "run", info_keys=["prob"], keep=keep_all, on_error="raise") as env:
         chances = [env.reset(seed=0)[1]["prob"], *(env.step(0)[4]["prob"] for _ in range(2))]
     cli("export", tmp_path / "run", "--format", "minari", "--out", tmp_path / "lake-v0")
     infos = minari.load_dataset("lake-v0")[0].infos

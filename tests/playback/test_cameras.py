@@ -146,7 +146,7 @@ def test_a_clip_draws_only_its_frames_and_its_cursor_stands_at_their_steps(tmp_p
 
 FAR_ROBOT = """
 import sys, gymnasium, numpy as np
-from recorder import RecordEnv, open_run
+from recorder import open_run, wrap
 
 def render(**options):
     env = gymnasium.make("Swimmer-v5", render_mode="rgb_array", **small, **options)
@@ -160,7 +160,7 @@ follows_already = gymnasium.make("Swimmer-v5").unwrapped.mujoco_renderer.camera_
 assert np.array_equal(render(), render(camera_name="track")) == follows_already
 for name, options, expected in [("a", {}, {"camera_name": "track"}), ("b", own, own)]:
     env = gymnasium.make("Swimmer-v5", **small, **options)
-    with RecordEnv(env, f"{sys.argv[1]}/{name}") as env:
+    with wrap(env, f"{sys.argv[1]}/{name}", on_error="raise") as env:
         env.reset(seed=1)
         env.step(np.zeros(2, np.float32))
     assert np.array_equal(open_run(f"{sys.argv[1]}/{name}")[0].frames()[0], render(**expected))

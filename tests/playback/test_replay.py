@@ -8,9 +8,20 @@ import numpy as np
 import pytest
 from minigrid.wrappers import ImgObsWrapper
 
-from recorder import SeedEachEpisode, open_run
+from recorder import Recorder, SeedEachEpisode, open_run
 from recorder._replay.replay import Replayer
-from support import MPIRUN, decode, edit_attribute, one_episode, python, record_env, run, train
+from support import (
+    MPIRUN,
+    add_episode,
+    decode,
+    edit_attribute,
+    keep_all,
+    one_episode,
+    python,
+    record_env,
+    run,
+    train,
+)
 
 PLUGIN = """
 import pathlib, gymnasium
@@ -112,17 +123,29 @@ def test_montezuma_without_pixels_is_tiny_and_still_gives_colour_video(tmp_path,
     ],
 )
 def test_wrapped_episodes_replay_if_they_have_a_seed(tmp_path, cli, env_id, options):
-    options = {**options, "vector_kwargs": {"autoreset_mode": "SameStep"}}  # so no state is noted
-    unseeded = next(s.id for s in record_env(tmp_path, env_id, **options).summaries if not s.seed)
+    options = {**options, "vector_kwargs": {"autoreset_mode": "SameStep"}}
+    seeded = [e.summary.id for e in record_env(tmp_path, env_id, **options) if e.summary.seed]
+    assert len(seeded) == 2
+    for name in seeded:
+        assert cli("replay", tmp_path, name).out.startswith("1 of 1 ")
+
+
+def test_episodes_without_a_seed_are_left_out_of_a_replay(tmp_path, cli):
+    env = gymnasium.make("CartPole-v1")
+    with Recorder(tmp_path, 1, keep=keep_all, env=env) as recorder:
+        for seed in (1, None, 2):
+            observations = [env.reset(seed=seed)[0], env.step(0)[0]]
+            add_episode(recorder, {"observations": observations, "actions": [0, 0]}, seed=seed)
     result = cli("replay", tmp_path)
     assert result.out == "2 of 2 episodes replayed exactly.\n"
     assert "no seed" in result.err
-    assert "no seed" in cli("replay", tmp_path, unseeded, status=2).err
+    assert "no seed" in cli("replay", tmp_path, "0:1", status=2).err
 
 
 def test_with_a_seed_for_each_episode_all_replay_and_the_run_repeats(tmp_path, cli):
     first, second = (
-        record_env(tmp_path / name, "CartPole-v1", 100, wrappers=[SeedEachEpisode]) for name in "ab"
+        record_env(tmp_path / name, "CartPole-v1", 100, keep=keep_all, wrappers=[SeedEachEpisode])
+        for name in "ab"
     )
     seeds = first.table()["seed"].tolist()
     assert seeds == second.table()["seed"].tolist()

@@ -1,5 +1,6 @@
 import random
 import threading
+from contextlib import closing
 
 import gymnasium
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from recorder import RecordEnv, RecordEpisodes, Recorder, SeedEachEpisode, open_run
+from recorder import Recorder, SeedEachEpisode, open_run, wrap
 from recorder._envs.describe import recipe_of
 from support import add_episode, keep_all, record_env
 
@@ -70,7 +71,7 @@ def test_sticky_actions_and_the_time_limit_carry_on_too(montezuma):
 @pytest.mark.slow
 def test_an_unseeded_game_with_sticky_actions_carries_on(tmp_path):
     game = gymnasium.make("ale_py:ALE/Seaquest-v5", obs_type="ram", max_episode_steps=40)
-    with RecordEnv(game, tmp_path, keep=keep_all) as env:
+    with wrap(game, tmp_path, keep=keep_all, on_error="raise") as env:
         for actions in np.random.default_rng(0).integers(18, size=(2, 40)):
             env.reset()
             for action in actions:
@@ -180,8 +181,7 @@ def test_small_seeds_suit_a_random_state_and_the_last_info_survives_the_reset(tm
     envs = gymnasium.vector.SyncVectorEnv(
         [lambda: SeedEachEpisode(OldStyle(), seed=0, bits=32)], autoreset_mode="SameStep"
     )
-    with Recorder(tmp_path, 1) as recorder:
-        envs = RecordEpisodes(envs, recorder)
+    with closing(wrap(envs, tmp_path, on_error="raise")) as envs:
         envs.reset()
         lasts = [envs.step(np.array([0]))[4]["final_info"]["nested"]["t"].item() for _ in range(9)]
     assert lasts == [1] * 9

@@ -136,8 +136,14 @@ def test_a_run_knows_its_spaces_and_its_envs_if_its_ranks_agree(tmp_path, run):
         3,
     )
     assert (run.observation_space, run.action_space, run.num_envs) == (None, None, 1)
+    Recorder(tmp_path, 4, rank=2, resume=True).close()
+    assert open_run(tmp_path).action_space is None
+
+
+def test_a_run_counts_its_envs_only_if_no_rank_is_absent(tmp_path):
+    Recorder(tmp_path, 3, rank=0).close()
     Recorder(tmp_path, 4, rank=2).close()
-    assert (open_run(tmp_path).action_space, open_run(tmp_path).num_envs) == (None, None)
+    assert open_run(tmp_path).num_envs is None
     Recorder(tmp_path, 5, rank=1).close()
     assert open_run(tmp_path).num_envs == 12
 

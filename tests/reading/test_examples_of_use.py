@@ -6,7 +6,7 @@ import gymnasium
 import pytest
 from minigrid.wrappers import ImgObsWrapper
 
-from recorder import RecordEnv, Recorder, open_run
+from recorder import Recorder, open_run, wrap
 from support import ROOT, ROUTE, train
 
 pytestmark = pytest.mark.slow
@@ -44,7 +44,7 @@ def test_the_search_records_the_way_into_a_new_room(tmp_path):
 def test_the_clone_learns_from_a_solver(tmp_path):
     """The teacher walks straight on and turns right at walls, which solves an empty grid."""
     env = ImgObsWrapper(gymnasium.make("MiniGrid-Empty-6x6-v0", max_steps=12))
-    with RecordEnv(env, tmp_path) as env:
+    with wrap(env, tmp_path, on_error="raise") as env:
         env.reset(seed=0)
         for action in (2, 2, 2, 1, 2, 2, 2):
             env.step(action)

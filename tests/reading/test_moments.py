@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import old_files
-from recorder import RecordEnv, Recorder, open_run
+from recorder import Recorder, open_run, wrap
 from support import add_episode
 
 LENGTH, EPISODES, FALL = 4, 400, 1200
@@ -141,7 +141,7 @@ def test_the_steps_of_an_import_are_unknown_and_never_invented(tmp_path, cli):
 def test_a_stub_that_was_cut_short_is_counted_but_is_not_the_best(tmp_path, cli):
     """In MountainCar each step costs 1, so the shortest episode has the highest score."""
     car = gymnasium.make("MountainCar-v0", max_episode_steps=5)
-    with RecordEnv(car, tmp_path, keep=lambda summary: True) as env:
+    with wrap(car, tmp_path, keep=lambda summary: True, on_error="raise") as env:
         for length in (5, 5, 1):
             env.reset()
             for _ in range(length):

@@ -97,7 +97,7 @@ def test_a_log_that_cannot_be_written_is_replaced_by_commits(tmp_path):
 def test_a_worker_that_nobody_closes_loses_no_summary(tmp_path):
     code = """
 import os, sys, gymnasium, recorder
-env = recorder.RecordEnv(gymnasium.make("CartPole-v1"), sys.argv[1])
+env = recorder.wrap(gymnasium.make("CartPole-v1"), sys.argv[1], on_error="raise")
 for _ in range(60):
     env.reset(seed=0)
     while not env.step(0)[2]:

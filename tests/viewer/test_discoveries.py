@@ -1,5 +1,7 @@
 """First visits, maps, stats and folders of runs, in real Chromium."""
 
+from contextlib import closing
+
 import gymnasium
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from playwright.sync_api import expect
 
 from browsing import eventually, expect_bars, expect_frame, ids, pixels, x_labels, y_labels
 from drawing_envs import Counter, bars
-from recorder import RecordEpisodes, Recorder
+from recorder import Recorder, wrap
 from support import add_episode, keep_all
 
 pytestmark = pytest.mark.slow
@@ -103,9 +105,9 @@ class Climber(Counter):
 
 def test_a_wrappers_thumbnail_is_the_games_frame_after_the_action(page, serve, tmp_path):
     gymnasium.register("Climber-v0", entry_point=Climber)
-    with Recorder(tmp_path, 1, track=["infos/floor"]) as recorder:
-        envs = gymnasium.make_vec("Climber-v0", 1, "sync")
-        envs = RecordEpisodes(envs, recorder, info_keys=["floor"])
+    envs = gymnasium.make_vec("Climber-v0", 1, "sync")
+    options = {"info_keys": ["floor"], "track": ["infos/floor"], "outcomes": False}
+    with closing(wrap(envs, tmp_path, on_error="raise", **options)) as envs:
         envs.reset(seed=0)
         for _ in range(5):
             envs.step(np.zeros(1, int))

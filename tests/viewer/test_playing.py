@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from browsing import drag, eventually, expect_frame, pixels
 from drawing_envs import Counter, bars, record_counter
-from recorder import RecordEnv, Recorder, open_run
+from recorder import Recorder, open_run, wrap
 from recorder._base.errors import InputError
 from recorder._video.clips import VideoOptions
 from support import add_episode, keep_all
@@ -89,7 +89,8 @@ class Stairs(gymnasium.Env):
 
 
 def test_a_cell_reads_the_same_on_the_map_and_at_its_frame(page, serve, tmp_path):
-    play(RecordEnv(Stairs(), tmp_path, info_keys=["cell"], track=["observations", "infos/cell"]), 4)
+    track = ["observations", "infos/cell"]
+    play(wrap(Stairs(), tmp_path, info_keys=["cell"], track=track, on_error="raise"), 4)
     page.goto(serve(tmp_path) + "#?map=observations")
     area = page.locator("#map .map")
     expect(page.locator("#map .legend")).to_contain_text("reached by")
@@ -130,8 +131,8 @@ def test_a_replay_that_differs_keeps_its_frames_and_is_tried_again(
     page, serve, tmp_path, monkeypatch
 ):
     game = gymnasium.make("Counter-v0", length=99)
-    play(RecordEnv(game, tmp_path / "bars", observations=False), 99)
-    play(RecordEnv(gymnasium.make("CartPole-v1"), tmp_path / "pole", observations=False), 99)
+    for name, env in (("bars", game), ("pole", gymnasium.make("CartPole-v1"))):
+        play(wrap(env, tmp_path / name, observations=False, on_error="raise"), 99)
     step = Counter.step
     monkeypatch.setattr(
         Counter, "step", lambda env, a: (step(env, a)[0] * (env.t < 80), 1, 0, 0, {})

@@ -1,6 +1,7 @@
 """The page shows numbers, columns and messages as they are, in real Chromium."""
 
 import shutil
+from contextlib import closing
 
 import gymnasium
 import numpy as np
@@ -10,7 +11,7 @@ from playwright.sync_api import expect
 
 import old_files
 from browsing import eventually, ids, pixels, y_labels
-from recorder import RecordEpisodes, Recorder
+from recorder import Recorder, wrap
 from support import Toy, add_episode, keep_all, one_episode, record_env
 
 pytestmark = pytest.mark.slow
@@ -176,8 +177,7 @@ def test_a_bad_filter_is_explained_by_its_box(page, serve, counting):
 
 def test_a_rooms_entry_is_its_first_frame_or_said_to_be_unknown(page, serve, tmp_path, cli):
     envs = gymnasium.vector.SyncVectorEnv([lambda: Toy(info=lambda t: {"room": (0, 5, 5, 9)[t]})])
-    with Recorder(tmp_path / "wrapper", 1, keep=keep_all) as recorder:
-        envs = RecordEpisodes(envs, recorder)
+    with closing(wrap(envs, tmp_path / "wrapper", keep=keep_all, on_error="raise")) as envs:
         envs.reset()
         for _ in range(3):
             envs.step(np.zeros(1, int))

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from browsing import LENGTH, eventually, expect_frame, ids, pixels
 from drawing_envs import Counter, bars, record_counter
-from recorder import RecordEnv, Recorder
+from recorder import Recorder, wrap
 from support import add_episode, keep_all, one_episode
 
 pytestmark = pytest.mark.slow
@@ -101,7 +101,7 @@ def test_each_camera_is_named_and_scaled(page, serve, tmp_path):
 
 
 def test_observations_that_were_not_stored_come_from_the_replay(page, serve, tmp_path):
-    with RecordEnv(gymnasium.make("Counter-v0"), tmp_path, observations=False) as env:
+    with wrap(gymnasium.make("Counter-v0"), tmp_path, observations=False, on_error="raise") as env:
         env.reset()
         for _ in range(5):
             env.step(0)
