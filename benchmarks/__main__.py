@@ -14,11 +14,11 @@ from benchmarks import (
     overhead,
     pixels,
     reading,
-    release,
     sb3,
     shuffling,
     steps,
     trainer,
+    workloads,
 )
 
 PARTS = {
@@ -32,7 +32,7 @@ PARTS = {
         steps,
         overhead,
         fast_envs,
-        release,
+        workloads,
         trainer,
         growth,
     )

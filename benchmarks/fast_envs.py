@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.measure import Row, best_cpu
 from benchmarks.steps import drop
 from benchmarks.workloads import FAST_ENVS, FAST_STEPS, step_fast_envs
-from recorder import RecordEpisodes, Recorder
+from recorder import Recorder, wrap
 
 
 def rows() -> Iterator[Row]:
@@ -25,8 +25,7 @@ def _native_cartpoles() -> Row:
     make = partial(gymnasium.make_vec, "CartPole-v1", FAST_ENVS)
 
     def ours(folder: Path) -> None:
-        with Recorder(folder, FAST_ENVS, keep=drop) as recorder:
-            step_fast_envs(RecordEpisodes(make(), recorder))
+        step_fast_envs(wrap(make(), folder, keep=drop))
 
     def theirs(folder: Path) -> None:
         step_fast_envs(gymnasium.wrappers.vector.RecordEpisodeStatistics(make()))

@@ -1,8 +1,8 @@
-"""What each hook adds to a CartPole step under its default keep rule: the worst case for a user."""
+"""What `wrap` adds to a CartPole step under its default keep rule: the worst case for a user."""
 
 import multiprocessing
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.measure import Row
 from benchmarks.steps import in_turns, step_single
-from recorder import Best, NonFinite, Novelty, RecordEnv, RecordEpisodes, Recorder, open_run, wrap
+from recorder import Best, NonFinite, Novelty, open_run, wrap
 
 STEPS, SHORT_STEPS, TURN = 320_000, 20_000, 500
 WORKERS = 8
@@ -21,18 +21,15 @@ make = partial(gymnasium.make, "CartPole-v1")
 
 
 def rows() -> Iterator[Row]:
-    for name, hook, goal in (("wrap", wrap, 2.5), ("RecordEnv", RecordEnv, None)):
-        cases = {
-            "one CartPole": (_one_env(hook, STEPS), goal),
-            "each of 64 CartPoles": (_each_of_64(hook), goal),
-            "one CartPole in a worker process": (_in_a_worker(hook), goal),
-            f"one CartPole, only {SHORT_STEPS:,} steps": (_one_env(hook, SHORT_STEPS), None),
-        }
-        for case, ((bare, ours), at_most) in cases.items():
-            yield Row(
-                f"`{name}` on {case}", ours, bare, "µs a step", ours / bare, TIMES, None, at_most
-            )
-    yield from _vector_envs()
+    cases = {
+        "one CartPole": (_one_env(STEPS), 2.5),
+        "each of 64 CartPoles": (_each_of_64(), 2.5),
+        "one CartPole in a worker process": (_in_a_worker(), 2.5),
+        f"one CartPole, only {SHORT_STEPS:,} steps": (_one_env(SHORT_STEPS), None),
+        "a vector env of 64 CartPoles": (_vector_env(), None),
+    }
+    for case, ((bare, ours), goal) in cases.items():
+        yield Row(f"`wrap` on {case}", ours, bare, "µs a step", ours / bare, TIMES, at_most=goal)
     yield _kept_over_workers()
 
 
@@ -42,14 +39,14 @@ def _actions(steps: int, envs: int = 0) -> np.ndarray:
     return np.random.default_rng(0).integers(2, size=steps).reshape(shape)
 
 
-def _one_env(hook: Callable[..., Any], steps: int) -> np.ndarray:
+def _one_env(steps: int) -> np.ndarray:
     with tempfile.TemporaryDirectory() as folder:
-        return in_turns(step_single, [make(), hook(make(), folder)], _actions(steps))
+        return in_turns(step_single, [make(), wrap(make(), folder)], _actions(steps))
 
 
-def _in_a_worker(hook: Callable[..., Any]) -> np.ndarray:
+def _in_a_worker() -> np.ndarray:
     with FORK.Pool(1) as pool:
-        return pool.apply(_one_env, (hook, STEPS))
+        return pool.apply(_one_env, (STEPS,))
 
 
 def _in_one_process(envs: list[Any]) -> np.ndarray:
@@ -57,20 +54,16 @@ def _in_one_process(envs: list[Any]) -> np.ndarray:
     return in_turns(lambda each, actions: each.step(actions), envs, _actions(STEPS, 64)) / 64
 
 
-def _each_of_64(hook: Callable[..., Any]) -> np.ndarray:
+def _each_of_64() -> np.ndarray:
     with tempfile.TemporaryDirectory() as folder:
-        makers = [make, lambda: hook(make(), folder)]
+        makers = [make, lambda: wrap(make(), folder)]
         return _in_one_process([gymnasium.vector.SyncVectorEnv([each] * 64) for each in makers])
 
 
-def _vector_envs() -> Iterator[Row]:
+def _vector_env() -> np.ndarray:
     sync = partial(gymnasium.make_vec, "CartPole-v1", 64, "sync")
-    with tempfile.TemporaryDirectory() as folder, Recorder(f"{folder}/a", 64) as recorder:
-        envs = [sync(), wrap(sync(), f"{folder}/b"), RecordEpisodes(sync(), recorder)]
-        bare, *figures = _in_one_process(envs)
-    for name, ours in zip(("wrap", "RecordEpisodes"), figures, strict=True):
-        work = f"`{name}` on a vector env of 64 CartPoles"
-        yield Row(work, ours, bare, "µs a step", ours / bare, TIMES)
+    with tempfile.TemporaryDirectory() as folder:
+        return _in_one_process([sync(), wrap(sync(), folder)])
 
 
 def _play_share(folder: str, worker: int, barrier: Any) -> None:

@@ -19,7 +19,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from benchmarks.measure import Row
-from recorder import RecordEnv, wrap
+from recorder import wrap
 
 ENVS, STEPS = 64, 200_000
 
@@ -75,7 +75,6 @@ def rows() -> Iterator[Row]:
 
         hooks = {
             "`wrap`": lambda env: wrap(env, f"{folder}/wrap"),
-            "`RecordEnv`": lambda env: RecordEnv(env, f"{folder}/each"),
             "Gymnasium's `RecordVideo`, which films a few episodes of one env": film_the_first,
             "Minari's `DataCollector`, which keeps every episode": lambda env: NoReseeding(
                 minari.DataCollector(env)

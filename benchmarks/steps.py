@@ -1,4 +1,4 @@
-"""What a wrapper adds to a cheap step when nothing is kept: the cost of the step's own way."""
+"""What `wrap` adds to a cheap step when nothing is kept: the cost of the step's own way."""
 
 import tempfile
 import time
@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from benchmarks.measure import Row
-from recorder import RecordEnv, RecordEpisodes, Recorder
+from recorder import wrap
 
 
 def rows() -> Iterator[Row]:
@@ -52,20 +52,20 @@ def _single_envs() -> Iterator[Row]:
     make = partial(gymnasium.make, "CartPole-v1")
     cells = {"columns": lambda observation, info: {"cell": observation[:2] // 0.1}}
     with tempfile.TemporaryDirectory() as folder:
-        plain = RecordEnv(make(), f"{folder}/plain", keep=drop)
-        tracked = RecordEnv(make(), f"{folder}/tracked", keep=drop, track=["cell"], **cells)
+        plain = wrap(make(), f"{folder}/plain", keep=drop)
+        tracked = wrap(make(), f"{folder}/tracked", keep=drop, track=["cell"], **cells)
         turns = np.random.default_rng(0).integers(2, size=(400, 500))
         bare, *ours = in_turns(step_single, [make(), plain, tracked], turns)
-    works = ("`RecordEnv` on CartPole, nothing kept", "The same with `columns=` and `track=`")
+    works = ("`wrap` on CartPole, nothing kept", "The same with `columns=` and `track=`")
     for work, mine, goal in zip(works, ours, (7, 20), strict=True):
         yield Row(work, mine, bare, "µs a step", mine - bare, "adds {:.1f} µs", at_most=goal)
 
 
 def _sync_envs() -> Row:
     make = partial(gymnasium.make_vec, "CartPole-v1", 64, "sync")
-    with tempfile.TemporaryDirectory() as folder, Recorder(folder, 64, keep=drop) as recorder:
+    with tempfile.TemporaryDirectory() as folder:
         turns = np.random.default_rng(0).integers(2, size=(200, 50, 64))
-        pair = [make(), RecordEpisodes(make(), recorder)]
+        pair = [make(), wrap(make(), folder, keep=drop)]
         bare, mine = in_turns(lambda envs, actions: envs.step(actions), pair, turns)
-    work = "`RecordEpisodes` over 64 Sync CartPoles, nothing kept"
+    work = "`wrap` over 64 Sync CartPoles, nothing kept"
     return Row(work, mine, bare, "µs a step", 100 * (mine / bare - 1), "adds {:.0f}%", at_most=20)

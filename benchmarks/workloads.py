@@ -1,33 +1,62 @@
-"""Work that both the earlier releases and today's code can do, each in a process of its own.
-
-`python workloads.py NAME FOLDER` prints one figure. Only the released API is used.
-"""
+"""Work that has no peer to compare with: many envs, small calls, and a resume."""
 
 import logging
+import multiprocessing
 import re
-import sys
+import tempfile
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 
-from recorder import EpisodeEnd, RecordEpisodes, Recorder, open_run
+from benchmarks.measure import TRIES, Row
+from recorder import EpisodeEnd, Recorder, wrap
 
 FAST_ENVS, FAST_STEPS = 4096, 300
+
+
+def rows() -> Iterator[Row]:
+    seconds = _least(default_rule)
+    work = "`wrap` on 4,096 native CartPoles, 300 steps, the default rule"
+    yield Row(work, seconds, None, "s", 1e6 * seconds / FAST_ENVS / FAST_STEPS, "{:.2f} µs a step")
+    for workload, work in (
+        (short_episode, "A call that keeps one short episode"),
+        (scalar_columns, "A call with 11 scalar columns, episodes of random length"),
+    ):
+        milliseconds = 1e3 * _least(workload)
+        yield Row(work, milliseconds, None, "ms", milliseconds, "{:.2f} ms a call")
+    seconds = _least(resume, tries=1)
+    yield Row("Resuming a million summaries", seconds, None, "s", seconds, "{:.1f} s")
+    size = _least(many_envs, tries=1) / 2**20
+    work = "16,384 envs with 244-byte rows, 300 steps"
+    yield Row(work, size, None, "MiB", size, "{:.0f} MiB extra", at_most=832)
+
+
+def _least(workload: Callable[[Path], float], tries: int = TRIES) -> float:
+    """Each try has a fresh process, so that no earlier peak of memory counts."""
+    figures = []
+    for _ in range(tries):
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            multiprocessing.get_context("spawn").Pool(1) as pool,
+        ):
+            figures.append(pool.apply(workload, (Path(folder),)))
+    return min(figures)
 
 
 def step_fast_envs(envs: gymnasium.vector.VectorEnv) -> None:
     envs.reset(seed=0)
     for actions in np.random.default_rng(0).integers(2, size=(FAST_STEPS, FAST_ENVS)):
         envs.step(actions)
+    envs.close()
 
 
 def default_rule(folder: Path) -> float:
     """CPU seconds for 4,096 native CartPoles."""
     started = time.process_time()
-    with Recorder(folder, FAST_ENVS) as recorder:
-        step_fast_envs(RecordEpisodes(gymnasium.make_vec("CartPole-v1", FAST_ENVS), recorder))
+    step_fast_envs(wrap(gymnasium.make_vec("CartPole-v1", FAST_ENVS), folder))
     return time.process_time() - started
 
 
@@ -59,32 +88,6 @@ def scalar_columns(folder: Path) -> float:
         return (time.process_time() - started) / len(flags)
 
 
-def write_pixels(folder: Path) -> float:
-    """CPU seconds a step to keep 32,768 steps of Seaquest, in blocks of 8 envs and 128 steps."""
-    game = gymnasium.make("ale_py:ALE/Seaquest-v5", frameskip=1)
-    env = gymnasium.wrappers.FrameStackObservation(gymnasium.wrappers.AtariPreprocessing(game), 4)
-    env.reset(seed=0)
-    actions, frames = np.random.default_rng(0).integers(18, size=(8, 128)), []
-    for action in actions.ravel():
-        frame, _, is_over, *_ = env.step(action)
-        frames.append(env.reset()[0] if is_over else frame)
-    buffers = {"observations": np.reshape(frames, (8, 128, 4, 84, 84)), "actions": actions}
-    started = time.process_time()
-    with Recorder(folder, 8, keep=lambda summary: True) as recorder:
-        for block in range(32):
-            ends = [EpisodeEnd(env=env) for env in range(8) if block % 4 == 3]
-            recorder.record(buffers, layout="env_major", ends=ends)
-    return (time.process_time() - started) / (32 * actions.size)
-
-
-def read_pixels(folder: Path) -> float:
-    """CPU seconds a step to read those episodes whole."""
-    write_pixels(folder)
-    started = time.process_time()
-    steps = sum(len(episode["observations"]) for episode in open_run(folder))
-    return (time.process_time() - started) / steps
-
-
 def resume(folder: Path) -> float:
     """CPU seconds to resume a million summaries under the default rule."""
     random, envs = np.random.default_rng(0), 10_000
@@ -105,7 +108,7 @@ def many_envs(folder: Path) -> float:
     random, envs = np.random.default_rng(0), 16_384
     row = {"actions": np.zeros((envs, 12), np.float32), "rewards": np.zeros(envs, np.float32)}
     logging.disable()  # the warning that no episode ended
-    with Recorder(folder, envs) as recorder:
+    with Recorder(folder, envs, keep=[]) as recorder:
         before = resident("VmRSS")
         for _ in range(300):
             recorder.record_step({"observations": random.random((envs, 48), np.float32), **row})
@@ -115,7 +118,3 @@ def many_envs(folder: Path) -> float:
 def resident(field: str) -> int:
     """A size from Linux's status of this process, in bytes."""
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-
-if __name__ == "__main__":
-    print(globals()[sys.argv[1]](Path(sys.argv[2])))
