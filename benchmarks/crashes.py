@@ -23,7 +23,7 @@ import gymnasium
 import h5py
 import numpy as np
 
-from recorder import EpisodeEnd, Recorder, open_run, wrap
+from recorder import EpisodeEnd, EpisodeSummary, Recorder, open_run, wrap
 from recorder._storage.writer import recover
 
 TRIALS_PER_RUN = 25
@@ -124,12 +124,14 @@ class Numbered(gymnasium.Env[Any, Any]):
         return frame, float(self.number * is_over), is_over, False, {}
 
 
+def _is_third(summary: EpisodeSummary) -> bool:
+    return not summary.score % 3
+
+
 def play_until_killed(folder: Path, first: int, counts: Any, index: int) -> None:
     """Every third episode is kept, and the others leave a summary."""
     logging.disable()  # the note that recording carries on
-    env = wrap(
-        Numbered(first), folder, keep=lambda summary: not summary.score % 3, on_error="raise"
-    )
+    env = wrap(Numbered(first), folder, keep=_is_third, resume=True, on_error="raise")
     while True:
         env.reset()
         while not env.step(0)[2]:

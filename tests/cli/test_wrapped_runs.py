@@ -219,11 +219,9 @@ def test_monitor_results_have_only_whole_episodes_and_know_an_evaluation(sweep, 
 
 def test_each_monitor_of_an_export_names_its_own_env(tmp_path, cli, caplog):
     names, run = ["CartPole-v1", "Acrobot-v1"], tmp_path / "run"
-    envs = [wrap(gymnasium.make(name, max_episode_steps=3), run) for name in names]
-    for env in envs:
-        play(env, 0)
-    for env in envs:
-        env.close()
+    for rank, name in enumerate(names):
+        with wrap(gymnasium.make(name, max_episode_steps=3), run, rank=rank, resume=True) as env:
+            play(env, 0)
     cli("export", run, "--format", "monitor", "--out", tmp_path / "out")
     manifests = sorted((tmp_path / "out").glob("*.manifest.json"))
     assert [json.loads(path.read_text())["env_info"]["env_id"] for path in manifests] == names

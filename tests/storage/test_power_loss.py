@@ -148,7 +148,7 @@ def test_power_loss_under_wrap_leaves_true_summaries_counts_and_steps(tmp_path, 
             (folder / name).write_bytes(data)
         played = numbers(found := checked(folder))
         assert (played, len(found) >= safe) == (list(range(len(played))), True)
-        with wrap(Scripted(len(played)), folder, on_error="raise", **options) as env:
+        with wrap(Scripted(len(played)), folder, resume=True, on_error="raise", **options) as env:
             play(env, 1)
         played, found = range(len(played) + 1), checked(folder)
         *earlier, last = np.cumsum([*map(length_of, played)]).tolist()
@@ -172,7 +172,7 @@ def test_a_log_that_outlives_the_commit_with_the_outcomes_names_keeps_them(tmp_p
         (log,) = live.glob("*.log")
         (left / log.name).write_bytes(log.read_bytes())
     assert numbers(checked(left)) == [0, 1]
-    with wrap(Scripted(2), left, keep=[]) as env:
+    with wrap(Scripted(2), left, keep=[], resume=True) as env:
         play(env, 1)
     assert numbers(checked(left)) == [0, 1, 2]
 
