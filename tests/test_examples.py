@@ -40,7 +40,9 @@ def test_the_rnd_style_loop_under_mpirun(tmp_path):
     assert {s.rank for s in run.summaries} == {0, 1}
     assert run.first_in_room(2) is not None
     assert {
-        (e["obs"][0].item(), e.final_observation.item() in (5, 7, 11, 12, 15)) for e in run
+        (e["obs"][0].item(), e.final_observation.item() in (5, 7, 11, 12, 15))
+        for e in run
+        if not e.summary.cut_short
     } == {(0, True)}
 
 

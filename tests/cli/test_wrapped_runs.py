@@ -205,7 +205,7 @@ def test_a_merged_copy_knows_its_files(sweep, tmp_path, cli):
 
 def test_the_clock_carries_on_after_the_longest_source_of_a_merged_copy(sweep, tmp_path, cli):
     cli("copy", sweep / "1", sweep / "2", "--out", tmp_path)
-    with wrap(Toy(), tmp_path) as env:
+    with wrap(Toy(), tmp_path, resume=True) as env:
         play(env, 0)
     assert sorted(open_run(tmp_path).table()["job_step"])[-3:] == [38, 38, 41]
 

@@ -7,7 +7,7 @@ from support import add_episode
 
 
 def test_seventeen_alike_then_a_new_room(tmp_path):
-    with Recorder(tmp_path, 1) as recorder:
+    with Recorder(tmp_path, 1, keep=Novelty()) as recorder:
         for number in range(1, 19):
             add_episode(recorder, {"n": [number], "room": [int(number == 18)]})
     run = open_run(tmp_path)
@@ -34,7 +34,7 @@ def test_always_rooms_are_always_kept():
 
 def test_counts_and_steps_carry_on_after_a_resume(tmp_path):
     for _ in range(6):
-        with Recorder(tmp_path, 1, resume=True) as recorder:
+        with Recorder(tmp_path, 1, keep=Novelty(), resume=True) as recorder:
             add_episode(recorder, {"x": [0, 0]})
     run = open_run(tmp_path)
     assert [s.id for s in run.summaries] == ["0:0", "0:1", None, None, "0:2", None]

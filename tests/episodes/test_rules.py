@@ -51,13 +51,13 @@ def test_every_rule_of_a_list_sees_every_episode_and_reasons_are_joined(tmp_path
 
 def test_track_and_stats_add_their_rules_to_the_default(tmp_path):
     with Recorder(tmp_path, 1, track=["cell"], stats={"v": ("value", "mean")}) as recorder:
-        for n in range(1, 10):
-            value = math.inf if n > 5 else 0.0
-            add_episode(recorder, {"n": [n], "cell": [n == 3], "value": [value]})
+        for n in range(1, 26):  # no other rule keeps any of the 18th to the 25th
+            value = math.inf if n > 21 else 0.0
+            add_episode(recorder, {"n": [n], "cell": [n == 19], "value": [value]})
     run = open_run(tmp_path)
-    assert kept_numbers(tmp_path) == [1, 2, 3, 5, 6, 7]
-    assert run[2].summary.reason == "first visit to cell True"
-    assert run[5].summary.reason == "v is inf, non-finite episode 2"
+    assert kept_numbers(tmp_path)[-4:] == [17, 19, 22, 23]
+    assert run[-3].summary.reason == "first visit to cell True"
+    assert run[-1].summary.reason == "v is inf, non-finite episode 2"
 
 
 def test_a_failed_call_leaves_the_rules_as_they_were(tmp_path):
@@ -114,7 +114,7 @@ def test_a_score_on_the_edge_of_a_bucket_is_inside_it(score, width, bucket):
 @pytest.mark.parametrize(
     ("column", "options", "cure"),
     [
-        ("rewards", {}, "score_multiple="),
+        ("rewards", {"keep": Novelty()}, "score_multiple="),
         ("room", {}, "track="),
         ("cell", {"track": ["cell"]}, "coarser"),
         ("other", {}, None),

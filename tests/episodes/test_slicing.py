@@ -77,7 +77,7 @@ def test_the_slicer_equals_a_naive_one(seed, envs, blocks, layout, way, masked, 
                 start += size
         run = open_run(folder)
         for env in range(envs):
-            summaries, steps = [s for s in run.summaries if s.env == env], 0
+            summaries, steps = [s for s in run.summaries if s.env == env and not s.cut_short], 0
             for summary, rows in zip(summaries, naive(stream, done, mask, env), strict=True):
                 rooms = rows["room"].tolist()
                 assert (summary.length, summary.start_step) == (len(rooms), steps)
@@ -163,7 +163,7 @@ def test_cpu_tensors_are_accepted(tmp_path):
     with Recorder(tmp_path, 2, keep=keep_all) as recorder:
         buffers = {"rewards": torch.tensor([[1.0, 2], [3, 4]]), "room": torch.ones(2, 2)}
         recorder.record(buffers, starts=torch.tensor([[1.0, 1], [0, 1]]), layout="time_major")
-    (summary,) = open_run(tmp_path).summaries
+    (summary,) = [s for s in open_run(tmp_path).summaries if not s.cut_short]
     assert (summary.env, summary.score, summary.rooms) == (1, 2.0, {1})
 
 

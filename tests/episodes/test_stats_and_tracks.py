@@ -82,6 +82,7 @@ def test_stats_firsts_and_counts_equal_a_naive_computation(seed, envs, sessions,
         for blocks in sessions:
             shape = (sum(blocks), envs)
             stream, done = make_stream(random, shape), random.random(shape) < rate
+            done[-1:] = True  # so that the close cuts nothing short
             mask = random.random(shape) < (0.8 if masked else 2)
             running, start, seen = [[] for _ in range(envs)], 0, []
             options = {"stats": STATS, "track": ["cell", "events"], "resume": True}

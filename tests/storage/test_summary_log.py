@@ -21,7 +21,7 @@ def no_commit_by_the_clock(monkeypatch):
     monkeypatch.setattr(keeper, "SUMMARY_SECONDS", 1000)
 
 
-def play(recorder, calls, seed=0):
+def play(recorder, calls, seed=0, end_rate=0.4):
     random = np.random.default_rng(seed)
     for _ in range(calls):
         row = {
@@ -31,7 +31,7 @@ def play(recorder, calls, seed=0):
             "word": random.choice(["né", "a\nb"], 3),
             "room": random.integers(-2, 3, 3),
         }
-        envs = np.flatnonzero(random.random(3) < 0.4)
+        envs = np.flatnonzero(random.random(3) < end_rate)
         recorder.record_step(row, ends=[EpisodeEnd(env=env, seed=2**64 - 1) for env in envs])
 
 
@@ -46,6 +46,7 @@ def test_a_killed_recorder_reads_recovers_and_resumes_like_a_closed_one(tmp_path
     live = tmp_path / "live"
     with Recorder(live, 3, keep=lambda summary: summary.start_step < 2, **OPTIONS) as recorder:
         play(recorder, 40)
+        play(recorder, 1, end_rate=1)  # so that the close cuts nothing short
         killed = [shutil.copytree(live, tmp_path / name) for name in "ab"]
     expected = facts(live)
     assert os.listdir(live) == ["episodes_0.hdf5"]
