@@ -19,7 +19,7 @@ from support import keep_all, python, record_env, run
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    return record_env(tmp_path_factory.mktemp("run"), "CartPole-v1", 200).path
+    return record_env(tmp_path_factory.mktemp("run"), "CartPole-v1", 200, keep=keep_all).path
 
 
 def tree(folder):
