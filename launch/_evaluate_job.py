@@ -56,7 +56,7 @@ def run_evaluation(world: World, stop: StopRequest, argv: Sequence[str]) -> int:
     share = len(range(world.rank, arguments.episodes, world.size))
     with ExitStack() as cleanup:
         with world.fail_together():
-            player = cleanup.enter_context(closing(_Player(arguments, point, world.rank)))
+            player = cleanup.enter_context(closing(_Player(arguments, point, world)))
         if world.rank == 0:
             config = point.config
             print(
@@ -79,8 +79,8 @@ class _Player:
     With several envs, the last to be counted would be the short episodes, which biases the score.
     """
 
-    def __init__(self, arguments: Arguments, point: Checkpoint, rank: int) -> None:
-        self._rank = rank
+    def __init__(self, arguments: Arguments, point: Checkpoint, world: World) -> None:
+        self._world, rank = world, world.rank
         seed = arguments.seed
         with trusted_env(point, arguments.allow_import) as env:
             self._policy = SavedPolicy(point, env, stream(Use.EVALUATED_AGENT, seed, rank))
@@ -100,12 +100,12 @@ class _Player:
 
     def play(self, episodes: int, out: Path, stop: StopRequest) -> list[float]:
         """Record `episodes`, or those that end before a signal. Return their scores."""
-        recording = Recording(out, self._config, self._rank, self._metadata)
-        with recording.recorder as recorder:
-            while recorder.total_episodes < episodes and not stop.signal_name:
+        recording = Recording(out, self._config, self._world, self._metadata)
+        with closing(recording):
+            while recording.recorder.total_episodes < episodes and not stop.signal_name:
                 recording.record(self._env.collect(self._policy), {})
-        with open_run(rank_path(out, self._rank)) as run:
-            return [summary.score for summary in run.summaries]
+        with open_run(rank_path(out, self._world.rank)) as run:
+            return [summary.score for summary in run.summaries if not summary.cut_short]
 
     def close(self) -> None:
         self._env.close()

@@ -39,7 +39,7 @@ def run_job(world: World, stop: StopRequest, argv: Sequence[str]) -> int:
         job = Job(world, stop, folder, start, cleanup)
         signal_name = job.train()
         with world.fail_together(status=1):
-            job.recording.recorder.close()
+            job.recording.close()
     if world.rank == 0:
         print(next_steps(folder, world.size, signal_name), flush=True)
     return EXIT_STOPPED if signal_name else 0
@@ -128,7 +128,7 @@ class Job:
                 self._files.write(LAST, replace(start, arrays=arrays).to_bytes())
         with world.fail_together():
             self._files.check()  # the recorder would make the folder again
-            self.recording = Recording(self._folder, config, world.rank, self._metadata)
+            self.recording = Recording(self._folder, config, world, self._metadata)
             self._cleanup.callback(self._close_quietly)
             self._counts = Counts(config.num_envs, self.recording.rooms_found())
         with world.fail_together(status=1):
@@ -208,7 +208,7 @@ class Job:
     def _close_quietly(self) -> None:
         """Close the recorder after a failure, whose message a full disk must not hide."""
         with suppress(OSError):
-            self.recording.recorder.close()
+            self.recording.close()
 
 
 def _first_signal(names: Iterable[str | None]) -> str | None:
@@ -226,7 +226,7 @@ def _make_agent(
         raise InputError(
             f"env {config.env} has {type(observations).__name__} observations and "
             f"{type(actions).__name__} actions, expected Box, and Discrete or Box. "
-            "To record it, wrap it in RecordEpisodes in a loop of your own."
+            "To record it, use recorder.wrap in a loop of your own."
         )
     if config.policy == "random":
         return RandomAgent(actions, stream)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from launch.checkpoint import Checkpoint
+from launch.collectives import World
 from launch.config import Config
 from launch.rollout import Fault, Rollout
 from recorder import Best, EpisodeEnd, EpisodeSummary, NonFinite, Novelty, Recorder, open_run
@@ -27,14 +28,20 @@ BONUS_STATS = {
 class Recording:
     """This rank's recorder, with the columns and keep rules that the config asks for."""
 
-    def __init__(self, folder: Path, config: Config, rank: int, metadata: dict[str, Any]) -> None:
+    def __init__(
+        self, folder: Path, config: Config, world: World, metadata: dict[str, Any]
+    ) -> None:
         self._config = config
         self._faulty_seeds: set[int] = set()
+        self._no_rows: dict[str, Array] = {}
+        self._running: list[EpisodeEnd] = []
+        """How a close would end the running episodes, so that those replay too."""
         self.recorder = Recorder(
             folder,
             config.num_envs,
             keep=[*_rules(config), self._keep_faulty],
-            rank=rank,
+            rank=world.rank,
+            num_ranks=world.size,
             metadata=metadata,
             resume=True,  # the caller has refused a folder that must not be appended to
             compression=None if config.compression == "none" else config.compression,
@@ -42,20 +49,29 @@ class Recording:
             max_size=config.max_size or None,
             stats=BONUS_STATS if config.policy == "rnd" else None,
         )
-        self._path = rank_path(folder, rank)
+        self._path = rank_path(folder, world.rank)
 
     def record(self, rollout: Rollout, learned: dict[str, Array]) -> None:
         """Record a rollout, with the per-step numbers that the learner made of it."""
-        observations, ends = rollout.observations[:-1], rollout.ends
+        observations = rollout.observations[:-1]
         if self._config.record_observations:
             buffers = {"observations": observations}
         else:
             buffers = {OBSERVATION_DIGEST: _checksums(observations)}
-            ends = [_with_checksum(end) for end in ends]
         buffers |= {"actions": rollout.actions, "rewards": rollout.rewards}
         if rollout.rooms is not None:
             buffers["room"] = rollout.rooms
-        self.recorder.record(buffers | learned, layout="time_major", ends=ends)
+        buffers |= learned
+        self._no_rows, self._running = {name: rows[:0] for name, rows in buffers.items()}, []
+        self._record(buffers, rollout.ends)
+        self._running = rollout.running_ends()
+
+    def close(self) -> None:
+        """Judge the running episodes, and close the file."""
+        running, self._running = self._running, []
+        with self.recorder:
+            if running:
+                self._record(self._no_rows, running)
 
     def record_fault(self, rollout: Rollout, learned: dict[str, Array], fault: Fault) -> str:
         """Record the job's last rollout, and keep the episodes with `fault`, running or not.
@@ -63,7 +79,8 @@ class Recording:
         Return a message that says where the fault is.
         """
         self._faulty_seeds = set(rollout.seeds[fault.rows].tolist())
-        self.record(rollout.with_running_ended(self._faulty_seeds), learned)
+        cuts = [end for end in rollout.running_ends() if end.seed in self._faulty_seeds]
+        self.record(replace(rollout, ends=rollout.ends + cuts), learned)
         seeds = rollout.seeds[:, fault.env]
         with open_run(self._path) as run:
             summaries = (episode.summary for episode in reversed(run))
@@ -83,6 +100,11 @@ class Recording:
         """The rooms of the episodes that are in this rank's file already."""
         with open_run(self._path) as run:
             return set().union(*run.table()["rooms"])
+
+    def _record(self, buffers: dict[str, Array], ends: list[EpisodeEnd]) -> None:
+        if not self._config.record_observations:
+            ends = [_with_checksum(end) for end in ends]
+        self.recorder.record(buffers, layout="time_major", ends=ends)
 
     def _keep_faulty(self, summary: EpisodeSummary) -> str | bool:
         return summary.seed in self._faulty_seeds and Vital("the job diverged here")

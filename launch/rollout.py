@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
 from typing import Any
@@ -33,22 +33,22 @@ class Rollout:
     seeds: Array
     """The seed of each row's episode, which no other episode of the run has."""
 
-    def with_running_ended(self, seeds: set[int]) -> "Rollout":
-        """This rollout, with an end for each running episode that has one of `seeds`."""
-        cuts = [
+    def running_ends(self) -> list[EpisodeEnd]:
+        """An end for each running episode, with the last row of a block. It shares no memory."""
+        finals = self.observations[-1].copy()
+        return [
             EpisodeEnd(
                 env=env,
-                stop=len(self.dones),
                 terminated=False,
                 truncated=False,
-                final_observation=self.observations[-1, env],
-                rooms=[] if self.rooms is None else [self.last_rooms[env]],
+                cut_short=True,
+                final_observation=finals[env],
+                rooms=[] if self.rooms is None else [self.last_rooms[env].item()],
                 seed=seed,
             )
             for env, seed in enumerate(self.seeds[-1].tolist())
-            if seed in seeds and not self.dones[-1, env]
+            if not self.dones[-1, env]
         ]
-        return replace(self, ends=self.ends + cuts)
 
 
 class Lumps:

@@ -6,8 +6,6 @@ from recorder._envs.seeding import SeedEachEpisode
 from recorder._reading.episode import Episode
 from recorder._reading.follow import follow
 from recorder._reading.run import Run, open_run
-from recorder._recording.record_env import RecordEnv
-from recorder._recording.record_episodes import RecordEpisodes
 from recorder._recording.recorder import Recorder
 from recorder._recording.rules import Best, Every, FirstVisit, NonFinite, Novelty
 from recorder._recording.wrap import wrap
@@ -22,8 +20,6 @@ __all__ = [
     "FormatError",
     "NonFinite",
     "Novelty",
-    "RecordEnv",
-    "RecordEpisodes",
     "Recorder",
     "Run",
     "SeedEachEpisode",

@@ -116,6 +116,7 @@ def test_a_format_2_run_reads_whole_replays_and_resumes(tmp_path, cli):
         "episodes": [6, 4, 2],
         "id": ["0:0"] * 2 + ["0:1"],
         "step": [0, 1, 4],
+        "job_step": [0, 2, 8],
     }
     with Recorder(golden / "library", 1, rank=1, track=["cell"], resume=True) as resumed:
         add_episode(resumed, {"cell": [[2, 3]]})

@@ -17,6 +17,8 @@ class Place(NamedTuple):
 
     rank: int
     size: int
+    may_be_sweep: bool = False
+    """Whether only `srun` told it, whose tasks may each train an agent of their own."""
 
 
 def launcher_place() -> Place:
@@ -25,5 +27,6 @@ def launcher_place() -> Place:
     innermost = [_OF_TORCHRUN] if "TORCHELASTIC_RUN_ID" in os.environ else []
     for rank, size in (*innermost, *_VARIABLES):
         if rank in os.environ and size in os.environ:
-            return Place(int(os.environ[rank]), int(os.environ[size]))
+            tasks = int(os.environ[size])
+            return Place(int(os.environ[rank]), tasks, rank == "SLURM_PROCID" and tasks > 1)
     return Place(int(os.environ.get("PMIX_RANK", 0)), 0)

@@ -48,7 +48,7 @@ class Command:
         elif self.csv:
             _print_csv(listed, [JOB_STEP, *table.stats])
         else:
-            _print_plain(listed, [JOB_STEP] * table.has_clock + list(table.stats))
+            _print_plain(listed, [JOB_STEP] * table.has_steps + list(table.stats))
 
 
 def _with_extras(table: SummaryTable, rows: Array) -> Listed:

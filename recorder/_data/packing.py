@@ -1,6 +1,5 @@
 """Turn the rows of an episode into compressed HDF5 chunks as they arrive."""
 
-import copy
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -85,6 +84,11 @@ class Judged:
     visits: Visits
     """How many of them reached each tracked value."""
 
+    def clear(self) -> int:
+        """Leave nothing, and return how many episodes there were."""
+        count, self.summaries, self.episodes = len(self.summaries), [], {}
+        return count
+
     def drop(self, index: int) -> None:
         """Leave only the summary of an episode that the rules wanted."""
         self.summaries[index] = replace(self.summaries[index], reason=None)
@@ -108,12 +112,6 @@ class Packer:
         self._tail = np.empty((0, *row_shape), dtype)
         self._chunks: list[Chunk] = []
         self._checksum = EMPTY_CHECKSUM
-
-    def __copy__(self) -> "Packer":
-        """A packer to finish in the place of this one, which stays as it is."""
-        twin = object.__new__(Packer)
-        vars(twin).update(vars(self), _chunks=self._chunks.copy())
-        return twin
 
     def append(self, rows: Array) -> None:
         """Add `[n, ...]` rows of this packer's dtype. The caller may then reuse them."""
@@ -163,11 +161,6 @@ class EpisodePacker:
     def __init__(self, codec: Codec, store: ChunkStore, chunk_bytes: int = CHUNK_BYTES) -> None:
         self._codec, self._store, self._chunk_bytes = codec, store, chunk_bytes
         self._packers: dict[str, Packer] = {}
-
-    def __copy__(self) -> "EpisodePacker":
-        twin = EpisodePacker(self._codec, self._store, self._chunk_bytes)
-        twin._packers = {path: copy.copy(packer) for path, packer in self._packers.items()}
-        return twin
 
     def append(self, path: str, rows: Array, column: ColumnType) -> None:
         """Add rows to a column that now has the type `column`."""

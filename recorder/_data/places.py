@@ -24,11 +24,11 @@ Firsts = Mapping[str, Mapping[Any, int]]
 
 Visits = Mapping[str, Mapping[Any, int]]
 """By column and value, how many episodes reached it."""
-Fault = Callable[[Exception, str, int], None]
-"""Raises an error, or counts so many of what it costs."""
+Fault = Callable[[Exception, str, int], str]
+"""Raises an error, or counts so many of what it costs and returns its cause in one line."""
 
 
-def refuse(error: Exception, what: str, number: int) -> None:
+def refuse(error: Exception, what: str, number: int) -> str:
     """The `Fault` of a hook that forgives nothing."""
     raise error
 

@@ -2,8 +2,6 @@
 
 import errno
 import os
-import tempfile
-import weakref
 from pathlib import Path
 from typing import IO, ClassVar
 
@@ -58,17 +56,10 @@ class ChunkStore:
     """
 
     in_memory: ClassVar[int] = 0
-    _stores: ClassVar = weakref.WeakValueDictionary[tuple[int, Path], "ChunkStore"]()
 
-    @classmethod
-    def of(cls, directory: Path) -> "ChunkStore":
-        """The store that all writers of this process share in one folder. Each must close it."""
-        store = cls._stores.setdefault((os.getpid(), directory), cls(directory))
-        store.users += 1
-        return store
-
-    def __init__(self, directory: Path) -> None:
-        self.users, self._key = 0, (os.getpid(), directory)
+    def __init__(self, directory: Path, dir_fd: int | None = None) -> None:
+        """With `dir_fd`, that open folder is used, wherever `directory` has been moved."""
+        self._dir_fd = dir_fd
         self.free_slots: list[int] = []
         self.directory = directory
         self._file: IO[bytes] | None = None
@@ -108,17 +99,18 @@ class ChunkStore:
         return data
 
     def close(self) -> None:
-        """Delete the temporary file, if this was its last writer."""
-        self.users -= 1
-        if not self.users:
-            self._stores.pop(self._key, None)
-            self._unsynced = []
-            if self._file:
-                self._file.close()
+        """Delete the temporary file. The chunks in it cannot be loaded afterwards."""
+        self._unsynced, self._dir_fd = [], -1
+        if self._file:
+            self._file.close()
 
     def _fd(self) -> int:
         if self._file is None:
-            self._file = tempfile.TemporaryFile(dir=self.directory, buffering=0)  # noqa: SIM115
+            name = f".spill-{os.urandom(8).hex()}"
+            path = self.directory / name if self._dir_fd is None else name
+            fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._dir_fd)
+            self._file = os.fdopen(fd, "r+b", buffering=0)
+            os.unlink(path, dir_fd=self._dir_fd)
         return self._file.fileno()
 
     def _spill(self, chunk: Chunk, data: bytes) -> None:

@@ -31,6 +31,8 @@ class EpisodeEnd:
     """Joins the values of the `room` column. A room named only here counts from the last row."""
     seed: int | None = None
     info: Mapping[str, Any] | None = None
+    cut_short: bool = False
+    """Whether the caller has ended the episode, and not the env. Means leave it out."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -64,10 +66,7 @@ class EpisodeSummary:
     room_steps: Mapping[int, int] = field(default_factory=dict, compare=False, repr=False)
     """For each room, the step of the env at which the episode first stood in it."""
     job_step: int | None = field(default=None, compare=False, repr=False)
-    """The steps that the job had taken at the episode's end. None while it is judged.
-
-    `wrap` stores it. Under the other hooks it is the step of the env times the job's envs.
-    """
+    """The steps that the job had taken at the episode's end."""
     stats: Mapping[str, float] = field(default_factory=dict, compare=False, repr=False)
     """The recorder's `stats`, by name. One that is unknown for this episode is left out."""
     firsts: Mapping[str, Mapping[Any, int]] = field(default_factory=dict, compare=False, repr=False)
@@ -75,7 +74,7 @@ class EpisodeSummary:
     cut_short: bool | None = field(default=None, compare=False, repr=False)
     """Whether a reset, a close or an error ended the episode, and not the env."""
     job_start: int | None = field(default=None, compare=False, repr=False)
-    """The steps that the job had taken at the episode's start. Only `wrap` knows it."""
+    """The steps that the job had taken at the episode's start."""
 
 
 FIELDS = tuple(each.name for each in fields(EpisodeSummary) if each.compare)

@@ -20,22 +20,9 @@ from recorder._envs.recipe import GymnasiumRecipe
 from recorder._envs.spaces import AnySpace, SpaceColumns, describe_space
 from recorder._storage.json_values import exact_json
 
-_TRANSPARENT = (
-    "RecordEpisodeStatistics",
-    "RecordEpisodes",
-    "WrappedVectorEnv",
-    "RecordVideo",
-    "HumanRendering",
-)
+_TRANSPARENT = ("RecordEpisodeStatistics", "RecordVideo", "HumanRendering")
 """Wrappers that change nothing that an agent sees."""
-_NOT_REPLAYED = (
-    *_TRANSPARENT,
-    "RecordEnv",
-    "WrappedEnv",
-    "Monitor",
-    "RenderCollection",
-    "SeedEachEpisode",
-)
+_NOT_REPLAYED = (*_TRANSPARENT, "Monitor", "RenderCollection", "SeedEachEpisode")
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -112,7 +99,18 @@ def recipe_of(env: AnyEnv | str) -> GymnasiumRecipe:
             made = gymnasium.make(EnvChoice(id=env).spec().id)
             made.close()
         return recipe_of(made)
-    return _with_spec(_outline(env.observation_space, env.action_space, env.metadata), env.spec)
+    recipe = _with_spec(_outline(env.observation_space, env.action_space, env.metadata), env.spec)
+    is_limited = recipe.max_episode_steps is not None  # a spec is cached, and may be out of date
+    return replace(recipe, max_episode_steps=time_limit_of(env)) if is_limited else recipe
+
+
+def time_limit_of(env: Any) -> int | None:
+    """The steps after which the outermost `TimeLimit` ends an episode. Scripts may set that."""
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            return int(env._max_episode_steps)  # noqa: SLF001
+        env = env.env
+    return getattr(getattr(env, "spec", None), "max_episode_steps", None)
 
 
 def recipes_of(env: Any) -> list[GymnasiumRecipe]:

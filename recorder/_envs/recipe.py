@@ -23,7 +23,7 @@ from recorder._envs.catalog import AnyEnv, EnvChoice, atari_game, entry_point_na
 from recorder._envs.spaces import describe_space
 
 RND_GENERATOR = "rng_at_episode_start"
-_NO_RECIPE = "the run has no env recipe; launch.train, the wrappers and import --env store one"
+_NO_RECIPE = "the run has no env recipe; launch.train, wrap and import --env store one"
 SCRIPT_MODULES = ("__main__", "__mp_main__")  # the second is its name in a spawned worker
 _WRAPPER_MODULES = ("gymnasium.wrappers", "minigrid.wrappers")
 _ACT_OUTSIDE = ("RecordVideo", "HumanRendering")  # they would write files or open windows
@@ -87,9 +87,8 @@ class Recipe:
         """Raise CannotReplay unless an episode's seed and info say how it began."""
         if seed is None:
             raise CannotReplay(
-                "it has no seed, since autoreset passes none; record each single env with "
-                "recorder.wrap or recorder.RecordEnv, or use "
-                "make_vec(..., wrappers=[recorder.SeedEachEpisode])"
+                "it has no seed, since autoreset passes none; record the envs with recorder.wrap, "
+                "or put recorder.SeedEachEpisode around each and pass EpisodeEnd(seed=...)"
             )
 
     def doubt(self) -> str | None:

@@ -47,11 +47,17 @@ class Start(NamedTuple):
     state: EnvState | None = None
     infos: Mapping[str, Any] | None = None
     """By column, what the reset's info had for the wrapper's `info_keys`."""
+    job_step: int = 0
+    """The steps that the job had taken."""
 
     @property
     def lacks_generator(self) -> bool:
         """Whether the env had no generator before this unseeded reset."""
         return self.state == _NO_GENERATOR
+
+    def at(self, job_step: int) -> "Start":
+        """This start, at a step of the job."""
+        return Start(self.seed, self.room, self.options, self.state, self.infos, job_step)
 
     def with_reported(self, seed: int | None, room: int | None) -> "Start":
         """This start, with the seed and room of the reset's info, as far as they can be stored."""

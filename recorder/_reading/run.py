@@ -42,7 +42,7 @@ class Run(Sequence[Episode]):
     ...     recorder.record_step({"rewards": [1.0, 1.0, 1.0]}, ends=[True, True, True])
     >>> run = open_run("runs/walk")
     >>> run
-    <Run 'runs/walk': 2 of 3 episodes kept, 1 ranks>
+    <Run 'runs/walk': 3 of 3 episodes kept, 1 ranks>
     >>> run[1] == run["0:1"]  # rank 0's episode 1
     True
     >>> run.table()["id"].tolist()

@@ -1,14 +1,18 @@
 """`Recorder`: record the buffers of a training loop."""
 
+import atexit
 import os
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Literal, Self
 
 import gymnasium
+import numpy as np
 
-from recorder._base.errors import InputError, logger
+from recorder._base.arrays import Array
+from recorder._base.errors import InputError, logger, whole_number
+from recorder._base.launcher import launcher_place
 from recorder._data.schema import Schema
 from recorder._data.summary import KeepRule
 from recorder._envs.describe import recipe_of
@@ -17,14 +21,18 @@ from recorder._recording.buffers.blocks.block import (
     FIRST_ENV,
     LAYOUTS,
     Block,
+    Ends,
     check_rooms,
     make_block,
+    no_rows,
 )
-from recorder._recording.buffers.blocks.boundaries import find_ends
-from recorder._recording.buffers.blocks.slicer import Slicer
-from recorder._recording.judge import Judge
-from recorder._recording.keeper import Keeper, Options
+from recorder._recording.buffers.blocks.boundaries import find_ends, unfinished
+from recorder._recording.buffers.slicer import Slicer
+from recorder._recording.run_recorder import RunRecorder
+from recorder._recording.settings import Settings
 from recorder._storage.journal.interrupts import Uninterrupted
+
+_open = weakref.WeakSet["Recorder"]()
 
 
 class Recorder:
@@ -36,12 +44,12 @@ class Recorder:
         directory: The run folder. It is made if needed, and gets `episodes_{rank}.hdf5`.
         num_envs: The envs of this rank, over all its lumps.
         keep: From an `EpisodeSummary` to a bool, or to a reason; or a list of such rules.
-            By default `Novelty()`, with `FirstVisit()` for `track` and `NonFinite()` for `stats`.
+            The default is that of `wrap`.
         rank: By default the rank that mpirun, srun or torchrun gave this process, else 0.
         metadata: Stored in the file. Ranks with different `run_id`s are never read as one run.
         resume: Append to an existing file, after showing its summaries to `keep`.
         compression: "gzip", which any HDF5 reader knows; "zstd", which is smaller; or None.
-        keep_unfinished: Store the running episodes at `close()` instead of dropping them.
+        keep_unfinished: Keep every episode that is still running at `close()`.
         fsync: Wait for the disk at every commit. Without it, power loss costs at most what the
             last ten seconds of calls kept.
         stats: Numbers for every summary, such as `{"bonus": ("intrinsic_rewards", "sum")}`.
@@ -49,15 +57,17 @@ class Recorder:
         env: The id or an instance of the single env that the buffers come from. Episodes then
             replay if they have an `EpisodeEnd.seed`.
         num_ranks: How many ranks write into `directory`, or 0 if that is unknown. By default the
-            size of the launcher's job.
+            size of the job of mpirun or torchrun. Under srun alone, it must be given.
         max_size: The most that all ranks' files may take, in bytes or as a text such as "5GB".
-            Past half of it, ordinary episodes are thinned. By default there is no limit.
+            None is no limit. "auto" is 5 GB under the default rule, and else no limit.
 
     >>> with Recorder("runs/walk", num_envs=2) as recorder:
-    ...     recorder.record_step({"actions": [0, 1], "rewards": [0.5, 2.0]}, ends=[False, True])
+    ...     recorder.record_step({"actions": [0, 1], "rewards": [0.5, 2.0]}, ends=[True, True])
     >>> recorder.total_episodes, recorder.kept_episodes
-    (1, 1)
+    (2, 2)
     """
+
+    _judges_at_close = True
 
     def __init__(
         self,
@@ -75,38 +85,51 @@ class Recorder:
         track: Sequence[str] = (),
         env: gymnasium.Env[Any, Any] | str | None = None,
         num_ranks: int | None = None,
-        max_size: int | str | None = None,
+        max_size: int | str | None = "auto",
     ) -> None:
-        options = Options(
+        settings = Settings.checked(
+            directory,
             keep=keep,
+            max_size=max_size,
+            stats=stats,
+            track=track,
+            compression=compression,
+            fsync=fsync,
             rank=rank,
             metadata=metadata,
             resume=resume,
-            compression=compression,
-            keep_unfinished=keep_unfinished,
-            fsync=fsync,
-            stats=stats,
-            track=track,
-            num_ranks=num_ranks,
-            max_size=max_size,
         )
-        header, rules = options.header(num_envs), options.rules()
+        if (size := whole_number(num_envs, "num_envs")) < 1:
+            raise InputError(f"num_envs is {num_envs}, expected 1 or more.")
+        header = settings.header(
+            size, num_ranks=_count_ranks(settings.rank, num_ranks), first_envs=0
+        )
         recipe = None if env is None else _recipe(env)
-        self._keeper = Keeper(Path(directory).expanduser().absolute(), header, options)
-        self._slicer, self._judge = Slicer(self._keeper, range(header.num_envs)), Judge(rules)
-        self._keeper.serve(self, rules)
+        self._run, self._keeps_unfinished = RunRecorder(settings, header), keep_unfinished
+        seat = self._run.sit(size, settings.keep)
+        self._writer = seat.file.writer
+        self._slicer = Slicer(seat.file.setup, seat.envs, seat.start_steps, self._run.clock.now())
+        _open.add(self)
         if recipe:
-            self._keeper.describe(0, [recipe] * header.num_envs)
+            self._run.describe(seat, [recipe] * size)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy is closed."""
+        return {"_run": self._run}
+
+    def __del__(self) -> None:
+        if hasattr(self, "_slicer"):
+            _close_unasked(self)
 
     @property
     def total_episodes(self) -> int:
         """Episodes that this rank has finished, those before a resume included."""
-        return self._keeper.writer.total
+        return self._writer.total
 
     @property
     def kept_episodes(self) -> int:
         """How many of `total_episodes` were kept."""
-        return self._keeper.writer.kept
+        return self._writer.kept
 
     def record(
         self,
@@ -131,11 +154,13 @@ class Recorder:
         Raises:
             OSError: The disk is full or failing, or the file is no longer this recorder's. The
                 block is taken in all the same: do not repeat it. Its episodes wait in memory,
-                and the next call or `close()` stores them if it can.
+                and the next call or `close()` stores them if it can. The error of a keep rule
+                likewise comes after the block is taken in, and its episode is kept.
         """
         if not isinstance(layout, str) or layout not in LAYOUTS:
             expected = " or ".join(f"{name!r} for {axes}" for name, axes in LAYOUTS.items())
             raise InputError(f"layout is {layout!r}, expected {expected}.")
+        self._run.check_open()
         self._record(
             make_block(buffers, layout, first_env, len(self._slicer.envs)), ends, starts, mask
         )
@@ -144,11 +169,20 @@ class Recorder:
         self, row: Mapping[str, Any], *, ends: Any = None, first_env: int = 0, mask: Any = None
     ) -> None:
         """Record one step: `record` with `[envs, ...]` arrays, which have no time axis."""
+        self._run.check_open()
         self._record(make_block(row, None, first_env, len(self._slicer.envs)), ends, None, mask)
 
     def close(self) -> None:
-        """Store the last summaries and release the file. A second call does nothing."""
-        self._keeper.close()
+        """Judge the running episodes, and release the file. A second call does nothing."""
+        run = self._run
+        if run.file is None or run.pid != os.getpid():  # a forked child does not own the file
+            return
+        with Uninterrupted():
+            try:
+                if running := self._slicer.count_running():
+                    self._end_running(running)
+            finally:
+                run.close()
 
     def __enter__(self) -> Self:
         return self
@@ -157,7 +191,6 @@ class Recorder:
         self.close()
 
     def _record(self, block: Block, ends: Any, starts: Any, mask: Any) -> None:
-        self._keeper.check_open()
         is_first = not self._slicer.schema.types
         schema = Schema.of(block.columns) if is_first else self._slicer.schema
         valid = None if mask is None else block.flags(mask, "mask")
@@ -169,17 +202,63 @@ class Recorder:
                     "Scores are summed from 'rewards', not %r: rename that column.", name
                 )
         with Uninterrupted():  # so that Ctrl-C never leaves the caller in doubt about a block
-            self._slicer.take(block, valid, found, self._judge)
-            self._keeper.store()
+            self._take(block, valid, found)
+
+    def _take(self, block: Block, valid: Array | None, ends: Ends, unjudged: bool = False) -> None:
+        run = self._run
+        rows = np.full(block.steps, block.envs) if valid is None else valid.sum(axis=1)
+        if len(ends.envs):
+            stops = np.full(len(ends.envs), block.steps) if ends.stops is None else ends.stops
+            passed = np.concatenate([[0], rows.cumsum()])[stops]
+            ends = ends._replace(job_steps=run.clock.now() + passed * run.clock.weight)
+        finished = self._slicer.take(block, valid, ends)
+        run.clock.count(int(rows.sum()))
+        run.take(finished, unjudged=unjudged)
+        run.store()
+
+    def _end_running(self, count: int) -> None:
+        if not self.total_episodes:
+            logger.warning("No episode ever ended: if some did, pass `ends=` or `starts=`.")
+        if self._judges_at_close:
+            size = len(self._slicer.envs)
+            self._take(no_rows(size), None, unfinished(size), self._keeps_unfinished)
+        else:
+            logger.info("Dropped %d running episodes.", count)
 
 
-def parts_of(recorder: Recorder) -> tuple[Slicer, Judge]:
-    """A wrapper's way into a recorder: its slicer, and a judge that outlives a rule's error."""
-    if not isinstance(recorder, Recorder):
-        raise TypeError(f"recorder is {recorder!r}, expected Recorder(directory, num_envs).")
-    slicer, rules = recorder._slicer, recorder._judge.rules  # noqa: SLF001
-    slicer.keeper.has_wrapper = True
-    return slicer, Judge(rules, slicer.keeper.errors.append)
+class DroppingRecorder(Recorder):
+    """A recorder that drops the running episodes at its close, as RND's does."""
+
+    _judges_at_close = False
+
+
+def _count_ranks(rank: int, given: int | None) -> int:
+    """The `num_ranks` argument, or what the launcher says."""
+    place = launcher_place()
+    if given is None and place.may_be_sweep:
+        raise InputError(
+            f"srun has started {place.size} tasks, which may be one job or a sweep. Pass "
+            f"num_ranks={place.size} if they record one run, and else rank=0, num_ranks=1."
+        )
+    if given is None:
+        return place.size if rank == place.rank else 0
+    if (size := whole_number(given, "num_ranks")) and not rank < size < 10**9:
+        raise InputError(f"num_ranks is {size}, expected more than rank {rank}: pass rank= too.")
+    return size
+
+
+def _close_unasked(recorder: Recorder) -> None:
+    """Close at exit or on garbage collection, where nobody could catch an error."""
+    try:
+        recorder.close()
+    except Exception as error:
+        logger.error("Closing the recorder failed: %s", error)
+
+
+@atexit.register
+def _close_all() -> None:
+    for recorder in list(_open):
+        _close_unasked(recorder)
 
 
 def _recipe(env: object) -> Recipe:

@@ -3,10 +3,8 @@
 import heapq
 import math
 import operator
-import threading
 from collections.abc import Hashable, Iterable
 from fractions import Fraction
-from typing import Any
 
 from recorder._base.errors import InputError, whole_number
 from recorder._data.names import OUTCOME
@@ -25,23 +23,6 @@ _MANY_ROOMS = (
 _MANY_VALUES = (
     "Most episodes reach a value of a tracked column that none had before. Track coarser cells."
 )
-
-
-class _Rollback(threading.local):
-    """The calls that take back what our rules have counted, while a call can still be refused.
-
-    It belongs to the thread, because a user's own function may call one of our rules.
-    """
-
-    steps: list[tuple[Any, ...]] | None = None
-
-    def note(self, *step: Any) -> None:
-        """Remember a function and its arguments."""
-        if self.steps is not None:
-            self.steps.append(step)
-
-
-rollback = _Rollback()
 
 
 class Novelty:
@@ -92,7 +73,6 @@ class Novelty:
         score, rooms, seen = summary.score, frozenset(summary.rooms), self._seen
         bucket = _leading(score, self._digits) if self._digits else _bucket(score, self._width)
         same_score, same_rooms = seen.get(bucket, 0), seen.get(rooms, 0)
-        rollback.note(seen.update, ((bucket, same_score), (rooms, same_rooms)))
         is_unfinished = summary.cut_short and _is_unfinished(summary)
         self._has_ended |= not is_unfinished
         counts = not (is_unfinished and self._has_ended)
@@ -146,7 +126,6 @@ class Best:
             return False
         if _is_unfinished(summary) and (whole := self._heaps[False]) and merit <= max(whole[0], 0):
             return False
-        rollback.note(_take_back, best, merit, best[:1] if is_full else [])
         (heapq.heapreplace if is_full else heapq.heappush)(best, merit)
         word = "highest" if self._sign > 0 else "lowest"
         place = f"among the {self._count} {word}" if self._count > 1 else word
@@ -191,7 +170,6 @@ class FirstOutcome:
         names = (n for n, value in summary.stats.items() if value > 0 and n.startswith(OUTCOME))
         if not (new := {(name, summary.cut_short) for name in names} - self._seen):
             return False
-        rollback.note(self._seen.difference_update, new)
         self._seen |= new
         return Vital(f"first with {', '.join(sorted(name for name, _ in new)):.200}")
 
@@ -211,7 +189,6 @@ class NonFinite:
         if math.isfinite(summary.score) and all(map(math.isfinite, summary.stats.values())):
             return False
         earlier = self._seen
-        rollback.note(setattr, self, "_seen", earlier)
         self._seen += 1
         if not is_square(earlier):
             return False
@@ -235,7 +212,6 @@ class Every:
 
     def __call__(self, summary: EpisodeSummary) -> str | bool:
         """Count the episode; return why it is worth keeping, or False."""
-        rollback.note(setattr, self, "_seen", self._seen)
         self._seen += 1
         return self._seen % self._count == 0 and f"one in every {self._count}"
 
@@ -251,11 +227,6 @@ def _positive(count: int) -> int:
     if whole_number(count, "count") < 1:
         raise InputError(f"count is {count}, expected 1 or more.")
     return int(count)
-
-
-def _take_back(best: list[float], merit: float, ousted: list[float]) -> None:
-    best.remove(merit)
-    best[:] = sorted(best + ousted)
 
 
 def is_square(count: int) -> bool:

@@ -1,18 +1,15 @@
 """Share out `max_size`, so that it lasts for a run of unknown length."""
 
 import math
-import os
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from recorder._base.errors import InputError, parse_size
+from recorder._base.folder import OpenFolder
 from recorder._data.packing import Judged
 from recorder._data.summary import EpisodeSummary, KeepRule, Vital
-from recorder._recording.gaps import Gaps
-from recorder._recording.rules import Best, FirstVisit, NonFinite
+from recorder._recording.rules import Best, NonFinite
 from recorder._storage.file_format import EVALUATION
-from recorder._storage.header import NOT_RECORDED, SUMMARY_ONLY
+from recorder._storage.header import NOT_RECORDED, SUMMARY_ONLY, TRAINING_CLOCK, Header
 from recorder._storage.summaries.datasets import ROW
 
 MIN_SIZE = 10**6
@@ -36,42 +33,53 @@ def parse_max_size(value: Any) -> int | None:
     return size
 
 
+class Loss(NamedTuple):
+    """What a limit has cost, as in `Gap`."""
+
+    what: str
+    cause: str
+    number: int
+
+
 class SizeLimit:
     """Decides which judged episodes there is room for.
 
     Every process of a run measures the same folder, so they need not agree on anything.
     """
 
-    def __init__(self, folder: Path, size: int, gaps: Gaps, rank: int) -> None:
-        self.folder, self.size, self._gaps = folder, size, gaps
+    def __init__(self, folder: OpenFolder, header: Header, size: int, is_first: KeepRule) -> None:
+        self._folder, self.size, self._is_first = folder, size, is_first
+        self._other = ".." if header.clock == TRAINING_CLOCK else EVALUATION
         self.side_bytes = size // 100
         """How large this process may let its journal and its log grow."""
         self._used = self._room = self._waiting = self._swelling = 0
         """`_swelling` is the bytes of the journals that a reader has made outgrow their share."""
         self._credit = 0.0
         """The bytes of ordinary episodes that the steps so far have earned."""
-        self._deposit = rank * 0.618 % 1
+        self._deposit = header.rank * 0.618 % 1
         """The part of an episode that must be earned first. Ranks differ, so they take turns."""
         self._is_measured = False
         self._full_at = -math.inf
         """The room that was used up. Only more room ends the stop, or it would come in bursts."""
         self._best, self._broken, self._rooms = Best(10), NonFinite(), set[int]()
-        self.is_first: KeepRule = FirstVisit()
-        """`wrap` puts a rule here that knows the first visits of the other processes too."""
+
+    def resize(self, size: int) -> None:
+        """Hold the run to another size from now on."""
+        self.size = size
 
     def is_vital(self, summary: EpisodeSummary) -> bool:
         """Count an episode of the run, and say whether it comes before the ordinary ones."""
         has_new_room = not self._rooms.issuperset(summary.rooms)
         self._rooms.update(summary.rooms)
-        answers = self._best(summary), self._broken(summary), self.is_first(summary), has_new_room
+        answers = self._best(summary), self._broken(summary), self._is_first(summary), has_new_room
         return any(answers) or isinstance(summary.reason, Vital)
 
     def note_commit(self) -> None:
         """What was admitted is on the disk now."""
         self._waiting, self._is_measured = 0, False
 
-    def admit(self, judged: Judged) -> bool:
-        """Drop the episodes that there is no room for. False if not even their summaries fit."""
+    def admit(self, judged: Judged, job_step: int) -> list[Loss]:
+        """Take out of `judged` what there is no room for, and return what that costs."""
         if judged.episodes or not self._is_measured:
             self._measure()
         summary_bytes = sum(map(bytes_of, judged.summaries))
@@ -80,18 +88,19 @@ class SizeLimit:
             self._full_at = self._room
         if (is_full := self._room <= self._full_at) or excess > 0:
             cause = _FULL.format(self.size) if is_full else _SWOLLEN
-            self._gaps.note(NOT_RECORDED, cause, len(judged.summaries))
-            return False
+            return [Loss(NOT_RECORDED, cause, judged.clear())]
         self._waiting += summary_bytes
         if 2 * (used := self._used + self._waiting) > self.size:
             steps = sum(summary.length for summary in judged.summaries)
-            share = steps / max(self._gaps.clock(), steps)
+            share = steps / max(job_step, steps)
             self._credit += max(_ORDINARY * self._room - used, 0) * _PACE * share
+        losses = []
         for at, summary in enumerate(judged.summaries):
             is_vital = self.is_vital(summary)
             if at in judged.episodes and not self._fits(judged.episodes[at].nbytes, is_vital):
                 judged.drop(at)
-        return True
+                losses.append(Loss(SUMMARY_ONLY, _RESERVE_GONE if is_vital else _THINNED, 1))
+        return losses
 
     def _fits(self, size: int, is_vital: bool) -> bool:
         used = self._used + self._waiting
@@ -99,19 +108,13 @@ class SizeLimit:
         if fits and not is_vital and 2 * used > self.size:
             fits = self._credit > self._deposit * size
             self._credit -= size * fits
-        if not fits:
-            self._gaps.note(SUMMARY_ONLY, _RESERVE_GONE if is_vital else _THINNED)
         self._waiting += size * fits
         return fits
 
     def _measure(self) -> None:
-        used, journals = 0, list[int]()
-        for folder in (self.folder, self.folder / EVALUATION):
-            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
-                for entry in (each for each in entries if each.name.startswith("episodes_")):
-                    with suppress(FileNotFoundError):
-                        used += (size := entry.stat().st_size)
-                        journals += [size] * entry.name.endswith(".journal")
+        files = [*self._folder.sizes().items(), *self._folder.sizes(self._other).items()]
+        used = sum(size for name, size in files if name.startswith("episodes_"))
+        journals = [size for name, size in files if name.endswith(".journal")]
         self.side_bytes = self.size // (100 * max(len(journals), 1))
         share = _COMMIT_BYTES + 2 * self.side_bytes
         self._room = self.size - len(journals) * share

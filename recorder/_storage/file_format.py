@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 FORMAT = "episode-recorder"
-VERSION = 3
+VERSION = 4
 
 LIBVER = ("v110", "v110")
 """HDF5 1.10's structures have checksums, and cost a small episode a quarter of the older ones."""

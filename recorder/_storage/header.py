@@ -88,13 +88,22 @@ class Header:
     """The columns, or groups of columns, that were to be tracked."""
     job_envs: int = 0
     """In a copy, the envs of the job that the episodes came from. 0 if its ranks tell that."""
+    first_envs: int | None = None
+    """The envs that the file had before a `Recorder` first stored a `job_step` in it."""
     clock: str = ""
-    """Whose steps the stored `job_step` counts: `OWN_CLOCK` or `TRAINING_CLOCK`, if any."""
+    """Under `wrap`, whose steps `job_step` counts: `OWN_CLOCK` or `TRAINING_CLOCK`."""
     steps: int = 0
     """With a clock, the steps that the envs of this file have taken."""
     gaps: list[Gap] = field(default_factory=list)
     max_size: int = 0
     """The limit that `wrap` was last given, which evaluation envs take on. -1 if that was None."""
+
+    @property
+    def implied_envs(self) -> int:
+        """The envs by which an episode of this file that has no stored `job_step` gets one."""
+        if self.clock:
+            return 0
+        return self.num_envs if self.first_envs is None else self.first_envs
 
     def recipe(self, env: int, number: int) -> dict[str, Any]:
         """The description of the env that played kept episode `number`; empty if there is none."""
@@ -129,7 +138,7 @@ class Header:
         """Set the file's attributes, short of those that are as in the `stored` header."""
         same = {n for n, value in vars(self).items() if stored and getattr(stored, n) is value}
         plain = ["rank", "num_envs", "num_ranks", "start_time", "job_envs"]
-        plain += ["clock", "steps", "max_size"]
+        plain += ["first_envs", "clock", "steps", "max_size"]
         attributes = {name: getattr(self, name) for name in plain if name not in same}
         if "version" not in same:
             attributes |= {"format": FORMAT, "format_version": self.version}
@@ -143,7 +152,7 @@ class Header:
         if "gaps" not in same:
             attributes["gaps"] = json.dumps([gap._asdict() for gap in self.gaps])
         for name, value in attributes.items():
-            if value != "":
+            if value not in ("", None):
                 replace_attribute(file.id, name, value)
 
     @classmethod
@@ -173,6 +182,7 @@ class Header:
             stats=dict(keeping.get("stats", {})),
             track=list(keeping.get("track", [])),
             job_envs=int(optional("job_envs", 0)),
+            first_envs=optional("first_envs"),
             clock=optional("clock", b"").decode(),
             steps=int(optional("steps", 0)),
             max_size=int(optional("max_size", 0)),

@@ -1,13 +1,11 @@
 """The index of a run: the headers and summaries of all its ranks' files."""
 
 import copy
-import functools
 import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from glob import escape
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +26,6 @@ from recorder._storage.summaries.table import SummaryTable
 from recorder._storage.summaries.visits import FirstVisits
 
 _IF_A_SWEEP = " If each task records a run of its own, give its recorder rank=0, num_ranks=1."
-_PROBE_STEPS = 100
 _EPISODE_ID = re.compile(r"\s*(\d{1,9}):(\d{1,18})\s*")
 
 
@@ -41,18 +38,29 @@ class RunIndex:
         in_order = sorted(files, key=lambda file: file.header.rank)
         self.files = {file.header.rank: file for file in in_order}
         headers = [file.header for file in in_order]
-        self._is_whole_task = len(files) == 1 and _is_task_of_sweep(files[0].path, headers[0])
         self.has_clock = any(header.clock for header in headers)
-        """Whether `wrap` has recorded here, and so has stored the steps of the job."""
+        """Whether `wrap` has recorded here, and so has counted the steps of all processes."""
         headers = [header for header in headers if not header.clock] or headers
-        size = 1 if self._is_whole_task else max(header.num_ranks for header in headers)
-        unread = size - len(headers)
-        self.job_envs = sum(h.num_envs for h in headers) + max(unread, 0) * headers[0].num_envs
+        unread = max(max(header.num_ranks for header in headers) - len(headers), 0)
+        self.job_envs = sum(h.num_envs for h in headers) + unread * headers[0].num_envs
         """The envs of all ranks. One whose file is not read counts like the lowest."""
-        tables = [file.table.in_job_of(file.header.job_envs or self.job_envs) for file in in_order]
+        self.implied_envs = sum(h.implied_envs for h in headers) + unread * headers[0].implied_envs
+        """Those by which an episode that has no stored `job_step` gets one."""
+        self._num_ranks = len(headers)
+        tables = [self.table_of(file) for file in in_order]
         self.table = SummaryTable.join(tables)
         """Every finished episode, kept or not, by rank and then in the order judged."""
         self._first_visits: dict[str, FirstVisits] = {}
+
+    def table_of(self, file: RankFile) -> SummaryTable:
+        """The summaries of one of the files, by the steps of the whole job.
+
+        A `Recorder` that was not told the number of ranks has stored only its own steps.
+        """
+        header = file.header
+        table = file.table.in_job_of(header.job_envs or self.implied_envs)
+        is_settled = header.clock or header.num_ranks or header.job_envs or self._num_ranks == 1
+        return table if is_settled else table.times(self._num_ranks)
 
     @property
     def num_kept(self) -> int:
@@ -80,7 +88,7 @@ class RunIndex:
         if self.has_clock:
             return _count_busy_envs(list(self.files.values()))
         size = max(max(header.num_ranks, header.rank + 1) for header in headers)
-        return self.job_envs if size == len(headers) or self._is_whole_task else None
+        return self.job_envs if size == len(headers) else None
 
     def recipes(self) -> list[dict[str, Any]]:
         """The stored descriptions of the run's envs. One is empty for a rank that has none."""
@@ -159,7 +167,7 @@ class RunIndex:
 
     def missing_ranks(self) -> list[int]:
         """The ranks of the job for which the folder has no file, damaged or whole."""
-        if self._is_whole_task or not self.path.is_dir():
+        if not self.path.is_dir():
             return []
         size = max(file.header.num_ranks for file in self.files.values())
         may_skip_ranks = self.has_clock or "imported_from" in self.metadata
@@ -278,16 +286,10 @@ def read_files(path: Path) -> tuple[list[RankFile], list[Exception]]:
     return files, errors
 
 
-def _count_busy_envs(files: Sequence[RankFile]) -> int:
-    """The envs that `wrap` recorded, short of those that were only probed for a few steps."""
-    steps, has_ended = [], []
-    for file in files:
-        columns, size = file.table.columns, file.header.num_envs
-        recorded = np.bincount(columns["env"], columns["length"], size)[:size]
-        steps.append(recorded + max(file.header.steps - recorded.sum(), 0) / size)
-        has_ended.append(np.bincount(columns["env"], columns["cut_short"] != 1, size)[:size] > 0)
-    taken = np.concatenate(steps)
-    return int((np.concatenate(has_ended) | (taken >= min(_PROBE_STEPS, taken.max() / 2))).sum())
+def _count_busy_envs(files: Sequence[RankFile]) -> int | None:
+    """The envs under `wrap` that have a whole episode, which leaves out those only probed."""
+    tables = (file.table.columns for file in files)
+    return sum(len(set(each["env"][each["cut_short"] != 1].tolist())) for each in tables) or None
 
 
 def _check_one_run(files: Sequence[RankFile]) -> None:
@@ -308,39 +310,3 @@ def _check_one_run(files: Sequence[RankFile]) -> None:
             f"{other.path} and {file.path.name} are of different runs ({difference}): "
             "give each run its own folder."
         )
-
-
-def _is_task_of_sweep(path: Path, header: Header) -> bool:
-    """Whether a file is alone in its folder, and the folders beside it have all other ranks so.
-
-    `srun -n 8` tells each task that it is one of 8, whether or not they record one run.
-    """
-    folder = path.absolute().parent
-    if header.num_ranks < 2 or len(files_in(folder)) != 1:
-        return False
-    for beside in (folder.parent.glob("*"), folder.parent.parent.glob(f"*/{escape(folder.name)}")):
-        missing = set(range(header.num_ranks)) - {header.rank}
-        for files in map(files_in, beside):
-            if (
-                len(files) == 1
-                and files.keys() <= missing
-                and _is_other_task(files[min(files)], header)
-            ):
-                missing -= files.keys()
-            if not missing:
-                return True
-    return False
-
-
-def _is_other_task(path: Path, header: Header) -> bool:
-    with suppress(OSError, FormatError):
-        other = _header_of(path, path.stat().st_mtime_ns)
-        run_id = header.metadata.get("run_id")
-        is_one_run = run_id is not None and str(run_id) == str(other.metadata.get("run_id"))
-        return other.num_ranks == header.num_ranks and not is_one_run
-    return False
-
-
-@functools.lru_cache(maxsize=4096)  # each run of a sweep asks about all the others
-def _header_of(path: Path, modified: int) -> Header:
-    return read_header(path)

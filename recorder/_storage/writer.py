@@ -15,7 +15,7 @@ import numpy as np
 
 from recorder._base.arrays import joined
 from recorder._base.errors import InputError, logger
-from recorder._base.files import make_folder, sync_path, with_filename
+from recorder._base.files import make_folder, with_filename
 from recorder._data.packing import Judged
 from recorder._data.spill import ChunkStore
 from recorder._data.summary import Vital
@@ -48,8 +48,6 @@ from recorder._storage.summaries.datasets import (
 )
 from recorder._storage.summaries.log import LogWriter, Waiting
 from recorder._storage.summaries.tracks import update_track
-
-_FEWER_FILES = "Raise ulimit -n, or use recorder.wrap, whose envs share one file"
 
 
 class _Stored(NamedTuple):
@@ -98,8 +96,9 @@ class RankWriter:
             self._file = JournalledFile(claim, lambda file: self._read_earlier(file, path))
         except OSError as error:
             if error.errno == errno.EMFILE:
-                error.strerror = f"{error.strerror}. {_FEWER_FILES}"
+                error.strerror = f"{error.strerror}. Raise ulimit -n"
             raise with_filename(error, path) from None
+        self.folder = self._file.folder
         try:
             self.header = self._resumed(header)
             self._backlog = Backlog(self.earlier.table, list(self.header.stats))
@@ -112,7 +111,7 @@ class RankWriter:
         except BaseException:
             self._file.close()
             raise
-        self.store = ChunkStore.of(directory)
+        self.store = ChunkStore(directory, self.folder.fd)
 
     @property
     def total(self) -> int:
@@ -146,6 +145,14 @@ class RankWriter:
         if "stats" in changes:  # a reader of the log takes their names from the header
             self._backlog.stats, self.needs_commit = list(self.header.stats), True
 
+    def note_steps(self, steps: int) -> None:
+        """Say how many steps the envs of this file have taken, in all."""
+        self.steps = steps
+
+    def limit_sides(self, size: int) -> None:
+        """Let neither the journal nor the log grow much past `size` bytes."""
+        self.side_bytes = size
+
     def add(self, judged: Judged) -> None:
         """Queue finished episodes. An info is encoded now, since its owner may change it."""
         for at, episode in judged.episodes.items():
@@ -162,7 +169,7 @@ class RankWriter:
                 return
             self._log.waiting.append((self.total, b"", Judged([], {}, {})))
         try:
-            self._log.write(self._log_path, self.steps)
+            self._log.write(self._open_log, self.steps)
             self._logged_steps = self.steps
             self.needs_commit |= self._log_is_full()
         except OSError as error:
@@ -209,9 +216,9 @@ class RankWriter:
             self._pace.note_sync(self._file.sync_seconds)
             self._backlog.release(self._file.safe_note.total)
 
-    def find_file(self) -> Path | None:
-        """Where the file is now, even in a moved folder. None if it is lost to this writer."""
-        return self._file.find()
+    def is_lost(self) -> bool:
+        """Whether the file is gone from its folder, or has become another writer's."""
+        return self._file.is_lost()
 
     def close(self) -> None:
         """Commit and sync, and give up the file even if that fails."""
@@ -220,7 +227,7 @@ class RankWriter:
                 self.commit()
                 self._file.sync()
                 self.commit()  # again, if the sync found that a commit had been cut off the file
-                log_path(self._file.path).unlink(missing_ok=True)
+                self.folder.remove(log_path(self._file.path).name)
             finally:
                 self._log.close()
                 self.store.close()
@@ -235,8 +242,10 @@ class RankWriter:
     def _log_is_full(self) -> bool:
         return self._log.size > min(self.log_bytes, self.side_bytes)
 
-    def _log_path(self) -> Path:
-        return log_path(self._file.checked_path())
+    def _open_log(self, flags: int) -> int:
+        if self.is_lost():
+            raise FileNotFoundError(self._file.path)
+        return self.folder.open(log_path(self._file.path).name, flags)
 
     def _give_notice(self, records: list[Waiting]) -> None:
         """Tell the other processes before a commit, or they would keep the same visit meanwhile.
@@ -247,13 +256,13 @@ class RankWriter:
         if not any(s.firsts or s.rooms or isinstance(s.reason, Vital) for s in told):
             self._log.waiting = [(~record[0], *record[1:]) for record in records]
             with suppress(OSError):
-                self._log.write(self._log_path, self.steps)
+                self._log.write(self._open_log, self.steps)
 
     def _take_over_log(self) -> None:
         """Commit the summaries that a killed writer left in the log, and remove that."""
-        path = log_path(self._file.path)
-        if path.exists():
-            log = path.read_bytes()
+        name = log_path(self._file.path).name
+        if self.folder.identity(name):
+            log = self.folder.read(name)
             self._backlog.add(self.earlier.logged(log))
             self.earlier = self.earlier.with_log(log)
             self.steps = self.earlier.header.steps
@@ -262,8 +271,8 @@ class RankWriter:
                 stats=self.earlier.header.stats | self.header.stats,
             )
             self.commit()
-            path.unlink()
-            sync_path(path.parent)  # or power loss could bring it back beside later episodes
+            self.folder.remove(name)
+            self.folder.sync()  # or power loss could bring it back beside later episodes
 
     def _write(self, file: h5py.File, stored: _Stored, limit: int | None) -> _Stored:
         if stored.header is not self.header:
@@ -327,6 +336,7 @@ class RankWriter:
             stored,
             version=VERSION,
             num_envs=max(stored.num_envs, given.num_envs),
+            first_envs=stored.first_envs if given.first_envs is None else stored.implied_envs,
             max_size=given.max_size or stored.max_size,
             stats={**stored.stats, **given.stats},
             track=list(dict.fromkeys(stored.track + given.track)),

@@ -14,8 +14,9 @@ from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger
 from recorder._base.launcher import launcher_place
 from recorder._data.summary import EpisodeEnd, KeepRule
-from recorder._recording.recorder import Recorder
+from recorder._recording.recorder import DroppingRecorder, Recorder
 from recorder._recording.rules import Novelty
+from recorder._recording.run_recorder import TAKEN_IN
 
 Directory = str | os.PathLike[str] | None
 
@@ -118,8 +119,9 @@ class LumpRecorder:
         row = {"acs": self._actions[lump], "int_rew": int_rew, "ext_rew": ext_rew}
         try:
             self._recorder.record_step(row, ends=ends, first_env=first_env)
-        except OSError:  # a full disk, unlike a bad call, has taken the step in
-            self._actions[lump], self._running = actions, running
+        except Exception as error:
+            if TAKEN_IN in getattr(error, "__notes__", ()):  # unlike a bad call
+                self._actions[lump], self._running = actions, running
             raise
         self._actions[lump], self._running = actions, running
 
@@ -138,7 +140,8 @@ def _open(directory: Directory, num_envs: int, keep: KeepRule) -> Recorder:
     """The originals append to what the log folder has, so this resumes."""
     folder = directory or os.environ.get("OPENAI_LOGDIR") or _new_folder()
     logger.info("Recording to %s", folder)
-    return Recorder(folder, num_envs, keep=keep, resume=True)
+    ranks = launcher_place().size  # the originals take all tasks of srun for one job
+    return DroppingRecorder(folder, num_envs, keep=keep, resume=True, num_ranks=ranks)
 
 
 def _new_folder() -> Path:

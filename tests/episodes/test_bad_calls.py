@@ -73,13 +73,12 @@ def test_a_bad_call_changes_nothing(tmp_path, earlier, buffers, options, message
     assert found == [[0, 1, 2] * (earlier + 1), [3, 4, 5] * (earlier + 1)]
 
 
-def test_a_keep_rule_that_raises_changes_nothing(tmp_path):
-    answers = iter([lambda: True, lambda: 1 / 0, lambda: True, lambda: True])
+def test_a_keep_rule_that_raises_costs_no_episode(tmp_path):
+    answers = iter([lambda: True, lambda: 1 / 0])
     with Recorder(tmp_path, 2, keep=lambda summary: next(answers)()) as recorder:
-        with pytest.raises(ZeroDivisionError):
+        with pytest.raises(ZeroDivisionError, match="do not repeat the call"):
             recorder.record(GOOD, layout="env_major", ends=LAST)
-        recorder.record(GOOD, layout="env_major", ends=LAST)
-    assert [episode["obs"].tolist() for episode in open_run(tmp_path)] == A.tolist()
+        assert [episode["obs"].tolist() for episode in open_run(tmp_path)] == A.tolist()
 
 
 def test_a_room_must_be_whole(tmp_path):
@@ -120,10 +119,9 @@ def test_mistakes_that_are_no_errors_get_one_warning_each(tmp_path, caplog):
 
 
 def test_a_first_call_that_fails_fixes_no_columns_and_counts_no_visit(tmp_path):
-    novelty, answers = Novelty(), iter([1, 0, 1, 1])
-    with Recorder(tmp_path, 2, keep=lambda s: novelty(s) * (1 // next(answers))) as recorder:
-        with pytest.raises(ZeroDivisionError):
-            recorder.record(GOOD, layout="env_major", ends=LAST)
+    with Recorder(tmp_path, 2, keep=Novelty(), track=["other"]) as recorder:
+        with pytest.raises(ValueError, match="expected whole numbers"):
+            recorder.record(GOOD | {"other": A / 2}, layout="env_major", ends=LAST)
         recorder.record({"other": A}, layout="env_major", ends=LAST)
     run = open_run(tmp_path)
     assert [episode.columns for episode in run] == [("other",)] * 2

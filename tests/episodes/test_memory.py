@@ -39,6 +39,6 @@ def test_an_endless_episode_spills_to_disk_and_comes_back(tmp_path, traced, monk
                 recorder.record({"x": noise(number)[None]}, layout="env_major")
             assert traced() < 6 * 2**20
             add_episode(recorder, {"x": noise(30)})
-        assert recorder._keeper.writer.store._num_slots * 2**14 < 35 * 2**20
+        assert recorder._writer.store._num_slots * 2**14 < 35 * 2**20
     assert np.array_equal(open_run(tmp_path)[0]["x"], np.concatenate([*map(noise, range(31))]))
     assert [path.name for path in tmp_path.iterdir()] == ["episodes_0.hdf5"]

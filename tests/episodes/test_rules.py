@@ -60,7 +60,7 @@ def test_track_and_stats_add_their_rules_to_the_default(tmp_path):
     assert run[-1].summary.reason == "v is inf, non-finite episode 2"
 
 
-def test_a_failed_call_leaves_the_rules_as_they_were(tmp_path):
+def test_the_other_rules_count_an_episode_on_which_one_raises(tmp_path):
     rules = [Best(), NonFinite(), lambda summary: 1 / (summary.length - 2) * 0]
     with Recorder(tmp_path, 1, keep=rules) as recorder:
         add_episode(recorder, {"n": [0], "rewards": [1.0]})
@@ -68,15 +68,15 @@ def test_a_failed_call_leaves_the_rules_as_they_were(tmp_path):
             add_episode(recorder, {"n": [1, 1], "rewards": [math.inf, 0]})
         for n, reward in enumerate([0.5, 2.0, -math.inf], 2):
             add_episode(recorder, {"n": [n], "rewards": [reward]})
-    assert kept_numbers(tmp_path) == [0, 3, 4]
-    assert open_run(tmp_path)[2].summary.reason.endswith("episode 1")
+    assert kept_numbers(tmp_path) == [0, 1, 4]
+    assert open_run(tmp_path)[2].summary.reason.endswith("episode 2")
 
 
 @pytest.mark.slow
 def test_rules_and_counts_survive_a_kill(tmp_path):
     code = """
 import os, sys
-from recorder import Best, FirstVisit, NonFinite, Recorder
+from recorder import Best, FirstVisit, NonFinite, Novelty, Recorder
 from support import add_episode
 options = dict(stats={"v": ("v", "max")}, track=["cell"], resume=True)
 recorder = Recorder(sys.argv[1], 1, keep=[Best(2, by="v"), FirstVisit(), NonFinite()], **options)

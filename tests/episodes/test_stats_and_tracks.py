@@ -128,6 +128,7 @@ def test_over_ranks_the_earliest_step_is_first_and_counts_add_up(tmp_path):
         "episodes": [6, 6, 3],
         "id": ["0:0", "1:0", "1:0"],
         "step": [0, 0, 2],
+        "job_step": [0, 0, 4],
     }
     assert run.first("cell", np.array([1.0, 2.0])).id == run.first("cell", [1, 2]).id == "1:0"
     assert run.first("cell", (9, 9)) is None

@@ -90,11 +90,7 @@ def test_rewards_line_up_with_actions(play, mode):
 def test_a_reused_array(play, mode, cls, caplog):
     episode = play([partial(Toy, reuse=True)], mode, 3, cls=cls, copy=False)[0]
     assert flat(episode) == [0, 1, 2]
-    if mode is SAME:  # Gymnasium has overwritten it with the next episode's 10
-        assert episode.final_observation is None
-        assert "reuse" in caplog.text
-    else:
-        assert episode.final_observation.item() == 3
+    assert (episode.final_observation.item(), caplog.text) == (3, "")
 
 
 @each_mode

@@ -13,7 +13,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from recorder import Recorder, open_run, wrap
 from recorder._data import places, spill
-from recorder._recording import keeper, shared
+from recorder._recording import memory_limit, run_recorder
 from recorder._storage.journal import pace
 from recorder._storage.run_index import open_index
 from scripted import Scripted, checked, numbers
@@ -26,8 +26,8 @@ KINDS = ["single", AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP]
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
     """A fault is tried again at once, so that no test depends on the clock."""
-    monkeypatch.setattr(keeper, "SHARE", np.inf)
-    monkeypatch.setattr(shared, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(run_recorder, "SHARE", np.inf)
+    monkeypatch.setattr(run_recorder, "RETRY_SECONDS", 0)
 
 
 class Loop:
@@ -75,7 +75,7 @@ def test_episodes_wait_out_a_full_disk_and_a_notebook(tmp_path, caplog, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_disk_that_is_full_from_the_start_leaves_a_gap(tmp_path, kind):
     loop = Loop(kind, tmp_path)
-    with mock.patch("pathlib.Path.write_bytes", side_effect=FULL):
+    with mock.patch("os.pwrite", side_effect=FULL):
         loop.play(3)
     loop.play(4)
     loop.env.close()
@@ -149,9 +149,11 @@ def test_a_stat_or_a_tracked_column_that_cannot_work_costs_no_episode(tmp_path, 
 def test_a_step_that_cannot_be_stored_costs_the_rest_of_its_episode(tmp_path, kind):
     loop = Loop(kind, tmp_path)
     loop.play(4)
-    real = loop.env._columns.observations.copy
+    real = loop.env._recording._columns.observations.copy
     calls = itertools.count()
-    loop.env._columns.observations.copy = lambda x: 1 / 0 if next(calls) == 3 else real(x)
+    loop.env._recording._columns.observations.copy = lambda x: (
+        1 / 0 if next(calls) == 3 else real(x)
+    )
     loop.play(3)
     loop.env.close()
     run = checked(tmp_path)
@@ -220,7 +222,7 @@ def test_no_exception_at_any_call_reaches_the_loop_or_stores_a_wrong_value(
 
 
 def test_memory_is_bounded_while_the_disk_stays_full(tmp_path, monkeypatch):
-    monkeypatch.setattr(keeper, "WAITING_BYTES", 200_000)
+    monkeypatch.setattr(memory_limit, "WAITING_BYTES", 200_000)
     loop = Loop("single", tmp_path, noise=5000)
     loop.play(1)
     with mock.patch("os.pwrite", side_effect=FULL):
@@ -257,7 +259,7 @@ def test_tracking_stops_within_one_long_episode(tmp_path, monkeypatch, hook):
             env.unwrapped.t = 10
             for _ in range(3000):
                 env.step(1)
-            assert not env._episode._reached["x"]
+            assert not env._recording._buffer._reached["x"]
     else:
         with Recorder(tmp_path, 1, track=["x"]) as recorder:
             for start in range(0, 3000, 100):
@@ -268,7 +270,7 @@ def test_tracking_stops_within_one_long_episode(tmp_path, monkeypatch, hook):
 
 
 def test_a_run_that_is_full_stops_says_so_and_stays_within_its_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(keeper, "SUMMARY_SECONDS", 0)
+    monkeypatch.setattr(run_recorder, "SUMMARY_SECONDS", 0)
     for _ in range(2):
         with Recorder(tmp_path, 500, keep=keep_all, max_size=1e6, resume=True) as recorder:
             for call in range(40):
@@ -315,7 +317,7 @@ def test_a_cell_that_clears_its_folder_and_runs_again_begins_a_new_run(
 
 def test_a_run_that_has_stopped_does_not_go_on_in_bursts(tmp_path, monkeypatch):
     """The folder shrinks whenever the log is emptied."""
-    monkeypatch.setattr(keeper, "SUMMARY_SECONDS", np.inf)
+    monkeypatch.setattr(run_recorder, "SUMMARY_SECONDS", np.inf)
     envs = SyncVectorEnv([lambda: Toy(1)] * 30, autoreset_mode=AutoresetMode.SAME_STEP)
     envs = wrap(envs, tmp_path, max_size=1e6, keep=lambda summary: False)
     envs.reset()
@@ -340,7 +342,7 @@ def test_only_a_column_that_never_comes_leaves_a_gap(tmp_path):
 def test_recording_picks_up_after_a_reader_has_made_the_journal_fill_max_size(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(keeper, "SUMMARY_SECONDS", 0)
+    monkeypatch.setattr(run_recorder, "SUMMARY_SECONDS", 0)
     loop = Loop("single", tmp_path, max_size="1MB", keep=[])
     loop.play(1)
     with h5py.File(tmp_path / "episodes_0.hdf5"):

@@ -442,7 +442,6 @@ def test_a_curriculum_still_reaches_the_envs_of_a_vector_env(tmp_path, mode):
     with closing(wrap(gymnasium.make_vec("CartPole-v1", 2, mode), tmp_path)) as envs:
         envs.set_attr("gravity", [5.0, 6.0])
         assert envs.get_attr("gravity") == envs.call("gravity") == (5, 6)
-        assert not hasattr(envs, "step_async")  # it would step past the recorder
 
 
 def test_a_wrapper_that_hides_its_arguments_is_named_at_once_and_in_a_replay(tmp_path, cli, caplog):
@@ -503,17 +502,6 @@ def test_a_script_can_read_and_set_the_time_limit(tmp_path, cli):
             pass
     assert len(open_run(tmp_path)[0]) == 250
     cli("replay", tmp_path)
-
-
-@pytest.mark.parametrize("outcomes", [True, False])
-def test_outcomes_that_async_autoreset_may_have_overwritten_are_warned_of(
-    tmp_path, caplog, outcomes
-):
-    makers = [lambda: Toy(1, info=lambda t: {"won": False})]
-    envs = AsyncVectorEnv(makers, context="fork", autoreset_mode=AutoresetMode.SAME_STEP)
-    with closing(wrap(envs, tmp_path, outcomes=outcomes)) as envs:
-        envs.reset(), envs.step([0])
-    assert ("episodes their outcomes" in caplog.text) == outcomes
 
 
 def test_the_default_keeps_the_first_success_once_over_all_launches(tmp_path):

@@ -27,13 +27,16 @@ def record_tasks(monkeypatch, folders, **options):
 
 
 def test_one_job_in_several_folders_has_missing_ranks(tmp_path, monkeypatch, caplog):
-    record_tasks(monkeypatch, [tmp_path / name for name in "abc"], metadata={"run_id": "one"})
+    record_tasks(monkeypatch, [tmp_path / name for name in "abc"], num_ranks=3)
     open_run(tmp_path / "b")
     assert "missing rank 0, 2" in caplog.text
 
 
 def test_a_lone_file_is_told_how_to_say_that_it_is_whole(tmp_path, monkeypatch, caplog):
-    record_tasks(monkeypatch, [tmp_path / "x/y/z"])
+    with pytest.raises(ValueError, match=r"num_ranks=3 .* rank=0, num_ranks=1"):
+        record_tasks(monkeypatch, [tmp_path / "refused"])
+    assert not (tmp_path / "refused").exists()
+    record_tasks(monkeypatch, [tmp_path / "x/y/z"], num_ranks=3)
     open_run(tmp_path / "x/y/z")
     assert "rank=0, num_ranks=1" in caplog.text
     caplog.clear()

@@ -49,10 +49,10 @@ def test_own_columns_come_from_what_the_step_led_to(tmp_path, mode):
     assert run.first("cell", (3, 3)).env == 1
 
 
-def test_own_columns_are_absent_where_the_final_observation_is_lost(tmp_path):
+def test_own_columns_see_a_final_observation_that_the_env_reuses(tmp_path):
     inner = SyncVectorEnv([partial(Toy, reuse=True)], autoreset_mode="SameStep")
     episode = play(tmp_path, inner, 3, columns=lambda o, info: {"x": o[:, 0] * 1.0})[0]
-    np.testing.assert_equal([episode["x"], episode["_x"]], [[1, 2, np.nan], [1, 1, 0]])
+    assert episode["x"].tolist() == [1, 2, 3]
 
 
 def test_annotations_join_the_row_of_the_next_step(tmp_path):
@@ -177,11 +177,9 @@ class OneDict(Toy):
 def test_a_reused_info_dict_never_gives_the_next_episodes_values(tmp_path, cls, wrap, caplog):
     inner = cls([lambda: wrap(OneDict())], autoreset_mode="SameStep")
     episode = play(tmp_path, inner, 3, info_keys=["success"])[0]
-    is_lost = cls is AsyncVectorEnv and wrap is not SeedEachEpisode
-    assert episode["infos/_success"].tolist() == [True, True, not is_lost]
-    assert episode["infos/success"].tolist() == [False, False, not is_lost]
-    assert episode.summary.rooms == {0, 1, 2} | (set() if is_lost else {3})
-    assert ("reuse its info" in caplog.text) == is_lost
+    assert episode["infos/_success"].tolist() == [True, True, True]
+    assert episode["infos/success"].tolist() == [False, False, True]
+    assert (episode.summary.rooms, caplog.text) == ({0, 1, 2, 3}, "")
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])

@@ -46,9 +46,9 @@ class Fault:
         with ExitStack() as stack:
             for module, name in IO_CALLS:
 
-                def faulty(*arguments, real=getattr(module, name)):  # noqa: B008
+                def faulty(*arguments, real=getattr(module, name), **options):  # noqa: B008
                     self.strike()
-                    return real(*arguments)
+                    return real(*arguments, **options)
 
                 stack.enter_context(mock.patch.object(module, name, faulty))
             stack.enter_context(mock.patch("recorder._base.files._CANNOT_SYNC", ()))

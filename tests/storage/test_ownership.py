@@ -143,15 +143,12 @@ def test_h5py_in_mode_a_costs_no_episode(recorder, tmp_path, locking):
     assert count_numbered(open_run(tmp_path / "run")) == 4
 
 
-def test_a_moved_folder_is_an_error_until_it_is_back(recorder, tmp_path):
+def test_a_moved_folder_is_no_event(recorder, tmp_path):
     (tmp_path / "run").rename(tmp_path / "moved")
-    with pytest.raises(FileNotFoundError, match="was moved"):
-        add(recorder)
-    assert count_numbered(open_run(tmp_path / "moved")) == 2
-    assert not (tmp_path / "run").exists()
-    (tmp_path / "moved").rename(tmp_path / "run")
+    add(recorder)
     recorder.close()
-    assert count_numbered(open_run(tmp_path / "run")) == 3
+    assert count_numbered(open_run(tmp_path / "moved")) == 3
+    assert (os.listdir(tmp_path), os.listdir(tmp_path / "moved")) == (["moved"], [FILE])
 
 
 def test_a_deleted_folder_is_an_error_and_its_successor_is_left_alone(recorder, tmp_path):
@@ -160,7 +157,7 @@ def test_a_deleted_folder_is_an_error_and_its_successor_is_left_alone(recorder, 
         add(recorder)
     with Recorder(tmp_path / "run", 1):
         before = contents(tmp_path / "run")
-        with pytest.raises(FileNotFoundError, match="was replaced"):
+        with pytest.raises(FileNotFoundError, match="was deleted"):
             recorder.close()
         assert contents(tmp_path / "run") == before
 
@@ -178,11 +175,11 @@ def test_a_writer_opens_each_file_once_as_smb_demands(recorder, tmp_path, monkey
     recorder.close()
     opened, real = [], os.open
     monkeypatch.setattr(
-        os, "open", lambda path, *rest: opened.append(str(path)) or real(path, *rest)
+        os, "open", lambda path, *rest, **at: opened.append(str(path)) or real(path, *rest, **at)
     )
     with Recorder(tmp_path / "run", 1, keep=keep_all, resume=True) as resumed:
         add(resumed)
-    assert sorted(os.path.basename(path) for path in opened) == [FILE, JOURNAL, "run"]
+    assert sorted(os.path.basename(path) for path in opened) == [".", FILE, JOURNAL, "run"]
 
 
 def test_a_live_reader_needs_no_locks(tmp_path, local_locks):

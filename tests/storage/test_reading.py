@@ -1,5 +1,4 @@
 import json
-import logging
 import shutil
 import zlib
 
@@ -165,17 +164,17 @@ def test_an_existing_file_is_refused_untouched(tmp_path):
 
 @pytest.mark.parametrize("keep_unfinished", [False, True])
 def test_running_episodes_at_close(tmp_path, caplog, keep_unfinished):
-    caplog.set_level(logging.INFO)
-    with Recorder(tmp_path, 3, keep_unfinished=keep_unfinished) as recorder:
+    with Recorder(tmp_path, 3, keep=[], keep_unfinished=keep_unfinished) as recorder:
         recorder.record_step({"x": [1, 2, 3]}, mask=[True, True, False])
     found = [(s.env, s.terminated, s.truncated) for s in open_run(tmp_path).summaries]
-    assert found == ([(0, False, False), (1, False, False)] if keep_unfinished else [])
-    assert ("Dropped 2 running" in caplog.text) != keep_unfinished
+    assert found == [(0, False, False), (1, False, False)]
+    assert len(open_run(tmp_path)) == 2 * keep_unfinished
+    assert "No episode ever ended" in caplog.text
 
 
 def newer(path):
     with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 4
+        file.attrs["format_version"] = 99
 
 
 @pytest.mark.parametrize(
@@ -186,7 +185,7 @@ def newer(path):
         (lambda path: path.write_bytes(b""), "not a recorder file"),
         (lambda path: path.write_bytes(path.read_bytes()[:9000]), "damaged"),
         (lambda path: h5py.File(path, "w").close(), "not a recorder file"),
-        (newer, "version 4 is newer"),
+        (newer, "version 99 is newer"),
     ],
 )
 def test_a_bad_file_gets_one_line_with_its_name(tmp_path, cli, spoil, message):

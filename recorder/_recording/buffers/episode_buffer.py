@@ -1,40 +1,32 @@
 """The running episode of a single env: a list of rows, which is compressed when it grows long."""
 
 import functools
-import itertools
 import operator
 import time
 import weakref
 from collections import defaultdict
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from recorder._base.arrays import to_array
-from recorder._base.errors import InputError, WarnOnce
-from recorder._data.names import ROOM, Flat, dtypes_path, under
+from recorder._base.errors import InputError
+from recorder._data.names import ROOM
 from recorder._data.packing import (
     CHUNK_BYTES,
     RAW_BYTES,
+    Details,
     EpisodePacker,
     PackedEpisode,
     rows_that_fit,
 )
 from recorder._data.places import Reached, as_place
-from recorder._data.schema import ColumnType, Schema
 from recorder._data.summary import new_summary
-from recorder._envs.recipe import Recipe
 from recorder._envs.start import Start
-from recorder._recording.buffers.blocks import schema_drift
-from recorder._recording.buffers.blocks.block import Block
+from recorder._recording.buffers.finished import NOTHING, Finished, Setup
+from recorder._recording.buffers.row_types import Row, RowTypes
 from recorder._recording.buffers.totals.stats import RunningStat
-from recorder._recording.envs.columns import WrapperColumns
-from recorder._recording.judge import Judge
-from recorder._recording.keeper import Keeper
 from recorder._storage.journal.interrupts import Uninterrupted
-
-Row = dict[str, Any]
-"""Arrays or numpy scalars, by column."""
 
 _ARRAY_BYTES = 200
 """About what Python needs for each array of a row, beside its values."""
@@ -49,228 +41,180 @@ class EpisodeBuffer:
     The rows of an episode that is short and dropped are never stacked into arrays at all.
     """
 
-    def __init__(self, keeper: Keeper, columns: WrapperColumns, env: int) -> None:
-        """`env` is the number of this env in the file."""
-        self.keeper, self.columns, self.env = keeper, columns, env
-        self.length = 0
-        self._start_step = int(keeper.steps_of(range(env, env + 1))[0])
-        self._schema = Schema({}, ())
-        """The columns as they are stored, with their masks."""
-        self._types: dict[str, ColumnType] = {}
-        """The columns as the env last gave them."""
-        self._tracked: list[str] = []
-        self._places: list[str] = []
-        """The tracked columns, and `room`."""
-        self._spoiled: set[str] = set()
-        """The optional columns that have changed between text and numbers in this episode."""
-        self._is_plain = False
-        """Whether a float reward, and values that are as their spaces declare, need no check."""
-        self._most_rows, self._warn = 1, WarnOnce()
-        self._blank_stats = {n: RunningStat.blank(s.how, 1) for n, s in keeper.stats.items()}
-        self.begin({}, Start())
-        keeper.sources.append(self)
-        keeper.expected |= columns.expected
-        keeper.has_wrapper = True
+    def __init__(self, setup: Setup, env: int, start_step: int) -> None:
+        """`env` is the number of this env in its rank, which has recorded `start_step` rows."""
+        self._setup, self._env, self.start_step = setup, env, start_step
+        self._types, self._most_rows = RowTypes(setup.measures), 1
+        self.length, self._score = 0, 0.0
+        self.observation: Row = {}
+        """Our copy of what the env last returned."""
+        self._rows, self._reached = _Rows(setup, ()), defaultdict[str, Reached](dict)
         _buffers.add(self)
 
-    def count_running(self) -> int:
-        """1 in the middle of an episode, and else 0."""
-        return min(self.length, 1)
+    def forget_columns(self) -> None:
+        """Expect another env's columns from the next episode on."""
+        self._types.forget()
 
-    def describe(self, recipe: Recipe) -> None:
-        """Say what plays from the next episode on. Only tracked columns must keep their shapes."""
-        self.keeper.describe(self.env, [recipe])
-        self._schema, self._is_plain = Schema({}, ()), False
-        self._types = {path: self._types[path] for path in self._tracked}
+    def begin(self, observation: Row, tuples: tuple[str, ...]) -> None:
+        """Begin an episode at our copy of its first observation. `tuples` is as in `Flat`."""
+        self.observation, self._score = observation, 0.0
+        self._rows, self._reached = _Rows(self._setup, tuples), defaultdict(dict)
 
-    def begin(self, observation: Row, start: Start) -> None:
-        """Begin an episode at our own copy of its first observation."""
-        self._observation, self._start, self._score = observation, start, 0.0
-        self._rows: list[Row] = []
-        self._packer: EpisodePacker | None = None
-        self._packed = 0
-        self._reached: dict[str, Reached] = defaultdict(dict)
-        self._stats = self._blank_stats
+    def add(self, row: Row, optional: Row | None, following: Row, is_as_declared: bool) -> None:
+        """Add the row of one step. If this raises, the episode stays as it was before the step.
 
-    def add(self, action: Row, observation: Any, reward: Any, info: Any) -> None:
-        """Add the row of one step. If this raises, the episode stays as it was before the step."""
-        columns = self.columns
-        following = columns.observations.copy(observation)
-        is_usual = columns.observations.is_as_declared and columns.actions.is_as_declared
-        if is_usual and self._is_plain and isinstance(reward, float):
-            row = {**self._observation, **action, "rewards": reward}
+        Args:
+            row: The observation and the action as they are stored, and the env's own reward.
+            optional: The columns that an env may leave out.
+            following: Our copy of the observation that the step led to.
+            is_as_declared: Whether all values so far had their spaces' dtypes and shapes.
+        """
+        reward, types = row["rewards"], self._types
+        if is_as_declared and types.takes_floats and isinstance(reward, float):
             score = self._score + float(reward)
-            if info or columns.maker or columns.annotations or self._places:
-                self._add_more(row, columns.optional(observation, info))
+            if optional or types.places:
+                row |= optional or {}
+                self._check(row, optional or {})
         else:
-            row = {}
-            required = columns.stored(self._observation) | action
-            required["rewards"] = to_array(reward).copy()
-            self._add_more(row, required | columns.optional(observation, info))
+            row["rewards"] = to_array(reward).copy()
+            row |= optional or {}
+            self._check(row, row)
             rewards = map(float, row["rewards"].ravel().tolist())
             score = functools.reduce(operator.add, rewards, self._score)
-        self._rows.append(row)
+        listed = self._rows.listed
+        listed.append(row)
         # No signal handler runs within one assignment, and only this makes the row count.
-        self._observation, self._score, self.length = following, score, self.length + 1
-        if len(self._rows) >= self._most_rows:
+        self.observation, self._score, self.length = following, score, self.length + 1
+        if len(listed) >= self._most_rows:
             with Uninterrupted():
-                stats = self._stats_with_rows()
-                self._compress()
-                self._stats = stats
+                self._rows.compress(types)
                 self._limit_places()
 
-    def end(self, judge: Judge, terminated: bool, truncated: bool, *, cut_short: bool) -> None:
-        """End the episode at its last observation, and queue it. Signals must be held back."""
-        try:
-            if self.length:
-                self._judge(judge, terminated, truncated, cut_short)
-        finally:
-            self._start_step, self.length = self._start_step + self.length, 0
-            self._rows, self._packer = [], None
-            self._spoiled.clear()
-
-    def finish(self, judge: Judge) -> None:
-        """End the running episode, as neither terminated nor truncated."""
-        self.end(judge, terminated=False, truncated=False, cut_short=True)
-
-    def _add_more(self, row: Row, more: Row) -> None:
-        """Add columns that may have other types than before to a row, and note its places."""
-        row |= more
-        for path, array in more.items():
-            if self._types.get(path) != (array.dtype, array.shape) or self._spoiled:
-                self._admit(row)
-                break
-        try:
-            for path in self._places:
-                place = as_place(path, row[path], self.keeper.gaps.fault) if path in row else None
-                if place is not None:
-                    self._reached[path].setdefault(place, self._start_step + self.length)
-        except InputError as error:
-            raise InputError(f"At step {self.length}, {error}") from None
-
-    def _judge(self, judge: Judge, terminated: bool, truncated: bool, cut_short: bool) -> None:
-        keeper, start, reached = self.keeper, self._start, self._reached
+    def finish(
+        self,
+        start: Start,
+        job_step: int,
+        outcomes: Mapping[str, float] | None,
+        details: Callable[[], Details],
+        *,
+        terminated: bool,
+        truncated: bool,
+        cut_short: bool,
+    ) -> Finished:
+        """End the episode. Signals must be held back. `details` is called only if it is kept."""
+        rows, reached, types = self._rows, self._reached, self._types
+        first, length = self.start_step, self.length
+        if not length:
+            return NOTHING
+        self.start_step, self.length, self._rows = first + length, 0, _Rows(self._setup, ())
+        types.end_episode()
         if cut_short:  # an error may have come in the middle of `add`
-            del self._rows[self.length - self._packed :]
-            stop = self._start_step + self.length
+            rows.cut_to(length)
             for path, steps in reached.items():
-                reached[path] = {value: at for value, at in steps.items() if at < stop}
-        rooms, stats = reached.get(ROOM, {}), {}
+                reached[path] = {value: at for value, at in steps.items() if at < first + length}
+        rooms = reached.get(ROOM, {})
         if start.room is not None:
-            rooms = rooms | {start.room: self._start_step}
-        for name, stat in self._stats_with_rows().items() if self._stats else ():
-            if (value := stat.results(_ONLY_EPISODE)[0]) is not None:
-                stats[name] = value
-        firsts, visits = keeper.tracker.visits_of(reached, self._tracked)
+            rooms = rooms | {start.room: first}
+        stats = rows.stats() if self._setup.measures.stats else {}
+        stats.update(outcomes or ())
+        firsts, visits = self._setup.measures.tracker.visits_of(reached, types.tracked)
         summary = new_summary(
-            rank=keeper.writer.header.rank,
-            env=self.env,
-            length=self.length,
+            rank=self._setup.rank,
+            env=self._env,
+            length=length,
             score=self._score,
             rooms=frozenset(rooms),
-            start_step=self._start_step,
+            start_step=first,
             end_time=time.time(),
             terminated=terminated,
             truncated=truncated,
             seed=start.seed,
             room_steps=rooms,
+            job_step=job_step,
             stats=stats,
             firsts=firsts,
             cut_short=cut_short,
+            job_start=min(start.job_step, job_step),
         )
-        keeper.add(judge([summary], visits, self._pack))
 
-    def _pack(self, _: int) -> PackedEpisode:
-        details = self.columns.details(self._observation, self._start, {})
-        return self._compress().finish(self._schema, self.length, details)
+        def pack(_: int) -> PackedEpisode:
+            return rows.compress(types).finish(types.schema, length, details())
 
-    def _admit(self, row: Row) -> None:
-        """Check a row whose columns differ from the last. An optional one that is unfit goes."""
-        types, row["rewards"] = dict(self._types), np.asarray(row["rewards"])
-        if "rewards" in types:
-            row["rewards"] = schema_drift.reshaped(row["rewards"], types["rewards"].shape)
-        for path, array in list(row.items()):
-            known = types.get(path)
-            why = schema_drift.misfit(path, array.dtype, array.shape, types)
-            if path.partition("/")[0] in schema_drift.REQUIRED:
-                if why := why or schema_drift.not_numbers(path, array):
-                    raise InputError(f"{path} cannot be stored at step {self.length}: {why}.")
-            elif why or path in self._spoiled:
-                schema_drift.warn_absent(self._warn, path, str(why))
-                if known and known.shape == array.shape:  # text and numbers, so trust neither
-                    self._spoiled.add(path)
-                del row[path]
-            elif known and schema_drift.rounds(array.dtype, known.dtype):
-                cast, fits = schema_drift.as_integers(path, array[None], known.dtype, self._warn)
-                row[path] = cast[0, ...]
-                if not fits[0]:
-                    del row[path]
-            if path in row:
-                types[path] = ColumnType(row[path].dtype, row[path].shape)
-        if types.keys() != self._types.keys():
-            self.keeper.check_columns(Schema(types, ()).types)
-            self._tracked = self.keeper.tracker.paths(types)
-            self._places = list(dict.fromkeys([*self._tracked, *under(types, ROOM)]))
-        self._types.update(types)
-        needs_array = "rewards" in self._tracked or types["rewards"].shape
-        self._is_plain = self.columns.stores_observations and not needs_array
-        row_bytes = sum(column.nbytes + _ARRAY_BYTES for column in types.values())
-        self._most_rows = rows_that_fit(min(CHUNK_BYTES, _share()), row_bytes)
+        return Finished([summary], visits, pack)
 
-    def _stats_with_rows(self) -> dict[str, RunningStat]:
-        stats = self._stats.copy()
-        for name, stat in self._stats.items():
-            column = self.keeper.stats[name].column
-            if rows := [row[column] for row in self._rows if column in row]:
-                stats[name] = stat.plus(np.zeros(len(rows), np.intp), np.array(rows))
-        return stats
+    def _check(self, row: Row, doubtful: Row) -> None:
+        """Check those values of a row that may have other types than before. Note its places."""
+        types = self._types
+        if not types.fits(doubtful):
+            types.admit(row, self.length)
+            row_bytes = sum(column.nbytes + _ARRAY_BYTES for column in types.given.values())
+            self._most_rows = rows_that_fit(min(CHUNK_BYTES, _share()), row_bytes)
+        fault = self._setup.measures.fault
+        try:
+            for path in types.places:
+                place = as_place(path, row[path], fault) if path in row else None
+                if place is not None:
+                    self._reached[path].setdefault(place, self.start_step + self.length)
+        except InputError as error:
+            raise InputError(f"At step {self.length}, {error}") from None
 
     def _limit_places(self) -> None:
-        for path in self._tracked:
+        tracker = self._setup.measures.tracker
+        for path in self._types.tracked:
             count = len(self._reached[path])
-            self.keeper.tracker.check_running(path, count, count)
-            if path in self.keeper.tracker.stopped and path != ROOM:
-                self._places = [each for each in self._places if each != path]
+            tracker.check_running(path, count, count)
+            if path in tracker.stopped and path != ROOM:
+                self._types.stop_placing(path)
                 del self._reached[path]
 
-    def _compress(self) -> EpisodePacker:
+
+class _Rows:
+    """The rows of one episode: the latest in a list, and the earlier ones compressed."""
+
+    def __init__(self, setup: Setup, tuples: tuple[str, ...]) -> None:
+        self.listed: list[Row] = []
+        self._setup, self._tuples, self._num_packed = setup, tuples, 0
+        self._packer: EpisodePacker | None = None
+        self._stats: dict[str, RunningStat] = {}
+        """Those of the compressed rows."""
+
+    def cut_to(self, length: int) -> None:
+        """Drop the rows past so many."""
+        del self.listed[length - self._num_packed :]
+
+    def stats(self) -> dict[str, float]:
+        """The stats that are known, over all rows."""
+        results = {name: stat.results(_ONLY_EPISODE)[0] for name, stat in self._sum_up().items()}
+        return {name: value for name, value in results.items() if value is not None}
+
+    def compress(self, types: RowTypes) -> EpisodePacker:
         """Move the rows from the list into the episode's packer, and return that."""
         if self._packer is None:
-            chunk_bytes = min(CHUNK_BYTES, _share() // len(self._types))
-            self._packer = EpisodePacker(self.keeper.codec, self.keeper.writer.store, chunk_bytes)
-        if self._rows:
-            block, self._schema = schema_drift.agree(
-                _stacked(self._rows, self.columns.tuples),
-                None,
-                self._schema,
-                is_running=self._packed > 0,
-                warn=self._warn,
-            )
+            chunk_bytes = min(CHUNK_BYTES, _share() // len(types.given))
+            self._packer = EpisodePacker(self._setup.codec, self._setup.store, chunk_bytes)
+        if self.listed:
+            stats = self._sum_up()
+            block = types.stack(self.listed, self._tuples, is_running=self._num_packed > 0)
             for path, rows in block.columns.leaves.items():
-                self._packer.append(path, rows[:, 0], self._schema.types[path])
-            self._rows, self._packed = [], self.length
+                self._packer.append(path, rows[:, 0], types.schema.types[path])
+            self._num_packed += len(self.listed)
+            self.listed, self._stats = [], stats
         return self._packer
+
+    def _sum_up(self) -> dict[str, RunningStat]:
+        stats = {}
+        for name, (column, how) in self._setup.measures.stats.items():
+            stats[name] = self._stats.get(name) or _blank(how)
+            if rows := [row[column] for row in self.listed if column in row]:
+                stats[name] = stats[name].plus(np.zeros(len(rows), np.intp), np.array(rows))
+        return stats
+
+
+@functools.cache
+def _blank(how: str) -> RunningStat:
+    return RunningStat.blank(how, 1)
 
 
 def _share() -> int:
     """The bytes that one env may hold as a list of rows, and again in its packer."""
     return RAW_BYTES // (2 * len(_buffers))
-
-
-def _stacked(rows: list[Row], tuples: tuple[str, ...]) -> Block:
-    """The rows as a block of one env."""
-    leaves, given = {}, {}
-    for path in dict.fromkeys(itertools.chain.from_iterable(rows)):
-        present = [row[path] for row in rows if path in row]
-        leaves[path] = values = np.array(present)[:, None]
-        role = path.partition("/")[0]
-        if role not in schema_drift.REQUIRED:
-            given[path] = np.array([[path in row] for row in rows])
-            blank = schema_drift.absent(values.dtype)
-            leaves[path] = np.full((len(rows), *values.shape[1:]), blank, values.dtype)
-            leaves[path][given[path][:, 0]] = values
-        elif role == "actions" and schema_drift.family(values.dtype) == "number":
-            dtypes = [[array.dtype.str] for array in present]
-            if dtypes.count(dtypes[0]) < len(dtypes):
-                leaves[dtypes_path(path)] = np.array(dtypes, "S4")
-    return Block(Flat(leaves, tuples), len(rows), 1, 0, None, given)

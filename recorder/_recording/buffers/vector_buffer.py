@@ -1,50 +1,47 @@
-"""The running episodes of one vector env: its last observations, and how each episode began."""
+"""The running episodes of one vector env."""
 
-import functools
+import bisect
+import itertools
 import operator
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
-from recorder._data.names import ROOM, Flat
+from recorder._data.names import Flat
 from recorder._data.packing import CHUNK_BYTES, Details, PackedEpisode, rows_that_fit
 from recorder._data.summary import new_summary
 from recorder._envs.start import Start
 from recorder._recording.buffers.blocks import schema_drift
 from recorder._recording.buffers.blocks.block import NO_ENDS, Block, Ends, no_rows
-from recorder._recording.buffers.blocks.slicer import Slicer
-from recorder._recording.envs.atari_quirks import Dialect
-from recorder._recording.envs.columns import WrapperColumns, row_of
-from recorder._recording.envs.infos import Sparse, reported
-from recorder._recording.judge import Judge
+from recorder._recording.buffers.finished import NOTHING, Finished, Setup
+from recorder._recording.buffers.slicer import PackRows, Slicer
 from recorder._storage.journal.interrupts import Uninterrupted
 
-Finals = Callable[[int], dict[str, Array]]
-"""From an env to its final observation by column, which is empty if it is unknown."""
+Sparse = dict[str, tuple[Array, Array]]
+"""By path, a batch of values and the flags that say which of them were really given."""
 
 _FEW_ENVS = 512
 """With more envs than this, numpy sums up their episodes sooner than Python does."""
-_UNKNOWN = Start()
 
 
-@dataclass(slots=True)
-class Step:
-    """What one step of a vector env adds to the observations that it began with."""
+class Endings(NamedTuple):
+    """The episodes that end at one step of a vector env. Each list has an item for each."""
 
-    arrays: dict[str, Array]
-    """Our copies of the actions and the rewards."""
-    sparse: Sparse
-    idle: list[int]
-    """The envs for which the step is no transition, or is not recorded."""
-    ended: list[int]
-    terminated: Array
-    truncated: Array
-    finals: Finals
+    envs: list[int]
+    terminated: list[bool]
+    truncated: list[bool]
+    cut_short: list[bool]
+    starts: list[Start]
+    job_step: int
+    outcomes: list[dict[str, float]] | None
+    score: float | None
+    """What overrides each episode's score."""
+    details: Callable[[int], Details]
+    """Takes an index into `envs`. It is called only for the episodes that are kept."""
 
 
 class VectorBuffer:
@@ -55,18 +52,16 @@ class VectorBuffer:
     """
 
     def __init__(
-        self, slicer: Slicer, envs: range, columns: WrapperColumns, dialect: Dialect
+        self, setup: Setup, envs: range, start_steps: Array, tuples: tuple[str, ...]
     ) -> None:
-        """`envs` has the numbers of these envs among those of the slicer."""
-        self.slicer, self.envs, self.is_closed = slicer, envs, False
-        self.observations: dict[str, Array] = {}
-        """Our copy of what the envs last returned. It is empty while that is in doubt."""
-        self.trusts_seeds = True
-        """Whether the `seed` of a reset's info is that reset's, and no level's number or such."""
-        self._columns, self._dialect = columns, dialect
-        self._starts = [_UNKNOWN] * len(envs)
-        keeper = slicer.keeper
-        self._may_wait = len(envs) <= _FEW_ENVS and not (keeper.stats or keeper.tracker.names)
+        """`Slicer` explains the arguments, and `tuples` is as in `Flat`."""
+        self._slicer, self._rank, self._tuples = (
+            Slicer(setup, envs, start_steps),
+            setup.rank,
+            tuples,
+        )
+        measures = setup.measures
+        self._may_wait = len(envs) <= _FEW_ENVS and not (measures.stats or measures.tracker.names)
         self._types: list[Any] = []
         """The dtype and shape of each array of a step that may wait."""
         self._most_rows = 0
@@ -78,72 +73,39 @@ class VectorBuffer:
         self._start_steps: list[int] = []
         self._steps: list[int] = []
         """Each env's count of recorded rows, less the length of `_rows`."""
-        keeper.sources.insert(keeper.sources.index(slicer), self)
-        keeper.expected |= columns.expected
 
-    def count_running(self) -> int:
-        """0, since the slicer counts these episodes once it has the waiting steps."""
-        self._hand_over()
-        return 0
+    def add(
+        self, row: dict[str, Array], sparse: Sparse, idle: list[int], endings: Endings | None
+    ) -> Finished:
+        """Take in one step. If it is refused, the episodes stay as they were before it.
 
-    def begin(self, envs: list[int], info: Mapping[str, Any], noted: Mapping[int, Start]) -> None:
-        """These envs were reset. Their `info` may add a seed and a room to what is `noted`."""
-        for env in envs:
-            self._starts[env] = noted.get(env, _UNKNOWN)
-        if envs and (ROOM in info or "seed" in info):
-            seeds = reported(info if self.trusts_seeds else {}, "seed", envs)
-            rooms = reported(info, ROOM, envs)
-            for env, seed, room in zip(envs, seeds, rooms, strict=True):
-                self._starts[env] = self._starts[env].with_reported(seed, room)
-            self._may_wait &= ROOM not in info
-        if envs and not (infos := self._columns.infos).keys.isdisjoint(info):
-            for env, row in zip(envs, infos.of_resets(info, envs, len(self.envs)), strict=True):
-                self._starts[env] = self._starts[env]._replace(infos=row)
-
-    def add(self, step: Step, judge: Judge) -> None:
-        """Take in one step. If it is refused, the episodes stay as they were before it."""
-        before, self.observations = self.observations, {}
-        if not before and len(step.idle) == len(self.envs):  # after a step that was lost
-            return
-        row = self._columns.stored(before, len(self.envs)) | step.arrays
+        `idle` has the envs for which the step is no transition, or is not recorded. Signals must
+        be held back if there are `endings`.
+        """
         types = [(array.dtype, array.shape) for array in row.values()]
-        if self._may_wait and types == self._types and not step.sparse:
-            self._wait(row, step, judge)
-            return
-        try:
-            self._hand_over()
-            self._check(row)
-            leaves, given = {path: batch[None] for path, batch in row.items()}, {}
-            for path, (values, flags) in step.sparse.items():
-                leaves[path], given[path] = values[None], flags[None]
-            ends = self._ends_of(step.ended, step.finals, step.terminated, step.truncated)
-            self._take(leaves, given, [step.idle], ends, judge)
-        except Exception:
-            self.observations = before
-            raise
-        schema = self.slicer.schema
-        is_plain = (
-            not (schema.large or schema.has_rooms or self._dialect.score)
-            and row["rewards"].ndim == 1
-        )
+        may_wait = self._may_wait and types == self._types and not sparse
+        if may_wait and not (endings and _needs_slicer(endings)):
+            return self._wait(row, idle, endings)
+        self._hand_over()
+        self._check(row)
+        leaves, given = {path: batch[None] for path, batch in row.items()}, {}
+        for path, (values, flags) in sparse.items():
+            leaves[path], given[path] = values[None], flags[None]
+        finished = self._slicer.take(*self._block(leaves, given, [idle]), _as_ends(endings))
+        schema = self._slicer.schema
+        is_plain = not (schema.large or schema.has_rooms) and row["rewards"].ndim == 1
         self._types = types if is_plain else []
         self._most_rows = rows_that_fit(CHUNK_BYTES, sum(a.nbytes for a in row.values()))
+        return finished
 
-    def cut_short(self, envs: Sequence[int], judge: Judge, terminated: Array | None = None) -> None:
-        """End the episodes of `envs` at their last observations. Most count as truncated."""
-        if terminated is None:
-            terminated = self._dialect.in_doubt
-        flags = np.zeros(len(self.envs), bool) if terminated is None else terminated
-        self._end(envs, judge, flags, ~flags)
-
-    def finish(self, judge: Judge) -> None:
-        """End every running episode, as neither terminated nor truncated."""
-        neither = np.zeros(len(self.envs), bool)
-        self._end(range(len(self.envs)), judge, neither, neither)
+    def finish(self, endings: Endings) -> Finished:
+        """End some episodes between two steps. Signals must be held back."""
+        self._hand_over()
+        return self._slicer.take(no_rows(len(self._slicer.envs)), None, _as_ends(endings))
 
     def _check(self, row: dict[str, Array]) -> None:
         """Refuse a step that does not fit the columns. Its rewards take the shape of theirs."""
-        types, size = self.slicer.schema.types, len(self.envs)
+        types, size = self._slicer.schema.types, len(self._slicer.envs)
         if "rewards" in types:
             row["rewards"] = schema_drift.reshaped(row["rewards"], (size, *types["rewards"].shape))
         for path, batch in row.items():
@@ -153,114 +115,102 @@ class VectorBuffer:
             if why := why or schema_drift.misfit(path, batch.dtype, batch.shape[1:], types):
                 raise InputError(f"{path} cannot be stored: {why}.")
 
-    def _wait(self, row: dict[str, Array], step: Step, judge: Judge) -> None:
-        """Add a step to the list, and judge the episodes that end with it."""
-        if not (self._rows or self._ends):
-            totals, span = self.slicer.totals, slice(self.envs.start, self.envs.stop)
-            self._scores, self._steps = (
-                totals.scores.values[span].tolist(),
-                totals.steps[span].tolist(),
-            )
-            self._start_steps = totals.start_steps[span].tolist()
+    def _wait(self, row: dict[str, Array], idle: list[int], endings: Endings | None) -> Finished:
+        """Add a step to the list, and return the episodes that end with it."""
+        if len(self._rows) >= self._most_rows:
+            self._hand_over()
+        if not self._rows:
+            totals = self._slicer.totals
+            self._scores, self._steps = totals.scores.values.tolist(), totals.steps.tolist()
+            self._start_steps = totals.start_steps.tolist()
         scores = list(map(operator.add, self._scores, row["rewards"].tolist()))
-        for env in step.idle:
+        for env in idle:
             scores[env] = self._scores[env]
             self._steps[env] -= 1
         self._scores = scores
-        if not step.ended:
-            self._rows.append((row, step.idle))
-        else:
-            with Uninterrupted():
-                self._rows.append((row, step.idle))
-                self._judge(step, judge)
-        if len(self._rows) >= self._most_rows:
-            self._hand_over()
+        self._rows.append((row, idle))
+        return self._end_waiting(endings) if endings else NOTHING
 
-    def _judge(self, step: Step, judge: Judge) -> None:
-        now, rank, first_env = (
-            time.time(),
-            self.slicer.keeper.writer.header.rank,
-            self.slicer.envs[self.envs.start],
-        )
-        summaries = [
-            new_summary(
-                rank=rank,
+    def _end_waiting(self, endings: Endings) -> Finished:
+        now, stop, first_env = time.time(), len(self._rows), self._slicer.envs.start
+        summaries = []
+        for at, env in enumerate(endings.envs):
+            start, steps = endings.starts[at], self._steps[env] + stop
+            summary = new_summary(
+                rank=self._rank,
                 env=first_env + env,
-                length=self._steps[env] + len(self._rows) - self._start_steps[env],
+                length=steps - self._start_steps[env],
                 score=self._scores[env],
                 start_step=self._start_steps[env],
                 end_time=now,
-                terminated=step.terminated.item(env),
-                truncated=step.truncated.item(env),
-                seed=self._starts[env].seed,
+                terminated=endings.terminated[at],
+                truncated=endings.truncated[at],
+                seed=start.seed,
+                job_step=endings.job_step,
+                stats=endings.outcomes[at] if endings.outcomes else {},
                 cut_short=False,
+                job_start=min(start.job_step, endings.job_step),
             )
-            for env in step.ended
-        ]
+            summaries.append(summary)
+            self._ends.append((env, stop))
+            self._scores[env], self._start_steps[env] = 0.0, steps
+        handed: list[tuple[list[tuple[int, int]], PackRows]] = []
 
         def pack(at: int) -> PackedEpisode:
-            self._hand_over()
-            env, length = step.ended[at], summaries[at].length
-            return self.slicer.pack_running(self.envs, env, length, self._details(env, step.finals))
+            if not handed:
+                handed.append((sorted(self._ends), self._give_rows()))
+            ends, pack_rows = handed[0]
+            index = bisect.bisect_left(ends, (endings.envs[at], stop))
+            return pack_rows(index, summaries[at].length, endings.details(at))
 
-        self.slicer.keeper.add(judge(summaries, {}, pack))
-        for env, summary in zip(step.ended, summaries, strict=True):
-            self._ends.append((env, len(self._rows)))
-            self._scores[env], self._start_steps[env] = 0.0, summary.start_step + summary.length
+        return Finished(summaries, {}, pack)
 
     def _hand_over(self) -> None:
-        """Give the slicer the waiting steps, whose ended episodes have been judged already."""
-        if not (self._rows or self._ends):
-            return
-        rows = [row for row, _ in self._rows]
-        leaves = {path: np.array([row[path] for row in rows]) for path in (rows or [{}])[0]}
-        envs, stops = np.array(sorted(self._ends), np.intp).reshape(-1, 2).T
-        with Uninterrupted():
-            self._take(leaves, {}, [idle for _, idle in self._rows], Ends(envs, stops), None)
-            self._steps = [steps + len(rows) for steps in self._steps]
-            self._rows, self._ends = [], []
+        if self._rows:
+            self._give_rows()
 
-    def _take(
-        self, leaves: Any, given: Any, idle: list[list[int]], ends: Ends, judge: Judge | None
-    ) -> None:
-        valid = np.ones((len(idle), len(self.envs)), bool)
+    def _give_rows(self) -> PackRows:
+        """Give the slicer the waiting steps, whose ended episodes have their summaries already."""
+        rows = [row for row, _ in self._rows]
+        leaves = {path: np.array([row[path] for row in rows]) for path in rows[0]}
+        envs, stops = np.array(sorted(self._ends), np.intp).reshape(-1, 2).T
+        block, valid = self._block(leaves, {}, [idle for _, idle in self._rows])
+        with Uninterrupted():
+            pack_rows = self._slicer.take_rows(block, valid, Ends(envs, stops))
+            self._rows, self._ends = [], []
+        return pack_rows
+
+    def _block(self, leaves: Any, given: Any, idle: list[list[int]]) -> tuple[Block, Array | None]:
+        """Some steps as a block, and the flags of its transitions unless all rows are such."""
+        size = len(self._slicer.envs)
+        valid = np.ones((len(idle), size), bool)
         for flags, envs in zip(valid, idle, strict=True):
             flags.put(envs, False)
-        columns = Flat(leaves, self._columns.tuples)
-        block = Block(columns, len(idle), len(self.envs), self.envs.start, None, given)
-        self.slicer.take(block, valid if any(idle) else None, ends, judge)
+        block = Block(Flat(leaves, self._tuples), len(idle), size, 0, None, given)
+        return block, valid if any(idle) else None
 
-    def _end(self, envs: Sequence[int], judge: Judge, terminated: Array, truncated: Array) -> None:
-        self._hand_over()
-        finals = functools.partial(row_of, self.observations)
-        ends = self._ends_of(list(envs), finals, terminated, truncated)
-        ends = ends._replace(fields={**ends.fields, "cut_short": (~terminated[ends.envs]).tolist()})
-        self.slicer.take(no_rows(self.envs), None, ends, judge)
 
-    def _ends_of(
-        self, envs: list[int], finals: Finals, terminated: Array, truncated: Array
-    ) -> Ends:
-        """The ends of the episodes of `envs`. The flags are those of all envs."""
-        if not envs:
-            return NO_ENDS
-        starts, score, chosen = (
-            [self._starts[env] for env in envs],
-            self._dialect.score,
-            np.array(envs),
-        )
-        rooms = [start.room for start in starts]
-        return Ends(
-            chosen,
-            fields={
-                "terminated": terminated[chosen].tolist(),
-                "truncated": truncated[chosen].tolist(),
-                "cut_short": [False] * len(envs),
-                "seed": [start.seed for start in starts],
-            },
-            scores=None if score is None else [score] * len(envs),
-            reset_rooms=rooms if rooms.count(None) < len(rooms) else None,
-            details=lambda at: self._details(envs[at], finals),
-        )
+def _needs_slicer(endings: Endings) -> bool:
+    return endings.score is not None or any(start.room is not None for start in endings.starts)
 
-    def _details(self, env: int, finals: Finals) -> Details:
-        return self._columns.details(finals(env), self._starts[env], self._dialect.info())
+
+def _as_ends(endings: Endings | None) -> Ends:
+    if not endings:
+        return NO_ENDS
+    starts, now = endings.starts, endings.job_step
+    rooms = [start.room for start in starts]
+    return Ends(
+        np.array(endings.envs, np.intp),
+        fields={
+            "terminated": endings.terminated,
+            "truncated": endings.truncated,
+            "cut_short": endings.cut_short,
+            "seed": [start.seed for start in starts],
+            "job_step": itertools.repeat(now),
+            "job_start": [min(start.job_step, now) for start in starts],
+        },
+        scores=None if endings.score is None else [endings.score] * len(starts),
+        reset_rooms=rooms if rooms.count(None) < len(rooms) else None,
+        outcomes=endings.outcomes,
+        details=endings.details,
+    )

@@ -1,4 +1,4 @@
-"""What both wrappers record of a step, and what they say about the env beneath them."""
+"""What `wrap` records of a step, and what it says about the env beneath it."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +12,7 @@ from recorder._data import names
 from recorder._data.codecs import DIGEST_DTYPES, observation_digest
 from recorder._data.names import Flat, check_storable, flatten
 from recorder._data.packing import Details
-from recorder._data.places import Fault, refuse
+from recorder._data.places import Fault
 from recorder._envs.describe import inner_layers, layers
 from recorder._envs.recipe import Recipe
 from recorder._envs.spaces import PLAIN_TYPES, AnySpace, SpaceColumns
@@ -30,10 +30,6 @@ _FIXED_SHAPES = (
     "or a Dict or Tuple of them. Wrap the env, for example with TransformObservation."
 )
 _PREPROCESSING = re.compile(r"(Clip|Normalize|Transform)Reward|EpisodicLife")
-LOST_STEP = (
-    "A step ended in an error, so the episodes that were running lack it. They are stored as "
-    "truncated before that step, and recording goes on with the next episode of each env."
-)
 
 
 class WrapperColumns:
@@ -55,8 +51,6 @@ class WrapperColumns:
             )
         self.infos = InfoColumns(info_keys)
         self.maker = maker
-        self.fault: Fault = refuse
-        """Gets the errors of `maker`."""
         self.annotations: dict[str, Array] = {}
         """What `annotate` has given for the next step."""
         self.expected = {path for paths in self.infos.paths.values() for path in paths}
@@ -65,11 +59,8 @@ class WrapperColumns:
         self._after_action: dict[str, bool] = {}
         """For each of the user's own columns, whether it is made of what an action led to."""
         self.stores_observations = stores_observations
-        self._warn = WarnOnce()
+        self.warn = WarnOnce()
         self.use_spaces(observation_space, action_space)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"fault": refuse}
 
     def use_spaces(self, observation_space: AnySpace, action_space: AnySpace) -> None:
         """Expect values of these spaces from now on."""
@@ -80,13 +71,13 @@ class WrapperColumns:
             parts = "; ".join(f"{path}, as {why}" for path, why in left_out.items())
             if not (self.observations.dtypes or self.actions.dtypes):
                 raise TypeError(f"Nothing but rewards could be recorded: {parts}. {_FIXED_SHAPES}")
-            self._warn(parts, f"These are left out of the recording: {parts}. {_FIXED_SHAPES}")
+            self.warn(parts, f"These are left out of the recording: {parts}. {_FIXED_SHAPES}")
 
     def warn_if_lost(self, recipes: Sequence[Recipe]) -> None:
         """Warn if the observations are not stored, although no replay can bring them back."""
         for recipe in () if self.stores_observations else recipes:
             if why := recipe.missing or recipe.doubt():
-                self._warn(
+                self.warn(
                     "lost",
                     "With observations=False, only a replay can show these episodes, and they "
                     f"{'cannot' if recipe.missing else 'may not'} be replayed: {why}. "
@@ -102,21 +93,30 @@ class WrapperColumns:
         digests = (self._digest(row_of(observations, env)) for env in range(envs))
         return {names.OBSERVATION_DIGEST: np.fromiter(digests, np.uint32, envs)}
 
-    def optional(self, observation: Any, info: Any) -> dict[str, Array]:
+    def annotate(self, given: Mapping[str, Any], envs: int | None) -> None:
+        """Add to the annotations of the next step: a batch for so many `envs`, or else one row."""
+        self.annotations |= self.own(given, "annotate", envs)
+
+    def take_annotations(self) -> dict[str, Array]:
+        """The annotations, which no later step then gets."""
+        taken, self.annotations = self.annotations, {}
+        return taken
+
+    def optional(self, observation: Any, info: Any, fault: Fault) -> dict[str, Array]:
         """The columns of a single env's step from its info, from `columns` and from `annotate`."""
         row = self.infos.pick_row(info) if info else {}
         if self.maker:
-            row |= self.made(observation, info)
-        if self.annotations:
-            row, self.annotations = row | self.annotations, {}
-        return row
+            row |= self.made(observation, info, fault)
+        return row | self.take_annotations() if self.annotations else row
 
-    def made(self, observation: Any, info: Any, envs: int | None = None) -> dict[str, Array]:
+    def made(
+        self, observation: Any, info: Any, fault: Fault, envs: int | None = None
+    ) -> dict[str, Array]:
         """What the user's `columns` function makes of a step, checked and copied."""
         try:
             return self.own(self.maker(observation, info), "columns", envs) if self.maker else {}
         except Exception as error:
-            self.fault(error, "steps lack the values of `columns`", envs or 1)
+            fault(error, "steps lack the values of `columns`", envs or 1)
             return {}
 
     def own(self, given: Any, label: str, envs: int | None = None) -> dict[str, Array]:
@@ -159,7 +159,7 @@ class WrapperColumns:
         dtypes = self.observations.dtypes
         for path, leaf in leaves.items():
             if cast_changes(leaf, dtypes[path]):
-                self._warn(
+                self.warn(
                     path,
                     f"{path} has {leaf.dtype} values that its space's {dtypes[path]} cannot hold. "
                     "With observations=False, checksums and exports have them cut to that dtype: "
@@ -217,6 +217,15 @@ def _with_vectors(value: Any, envs: int | None) -> Any:
     return np.stack(parts, axis=1) if envs and parts and parts[0].ndim else parts
 
 
+def warn_of_lost_step(warn: WarnOnce) -> None:
+    """Say what a step that ended in an error has cost."""
+    warn(
+        "lost step",
+        "A step ended in an error, so the episodes that were running lack it. They are stored as "
+        "truncated before that step, and recording goes on with the next episode of each env.",
+    )
+
+
 def warn_of_preprocessing(env: Any) -> None:
     """Look through a single or a vector env for the wrappers that trainers commonly add."""
     names = [type(layer).__name__ for layer in layers(env) if layer is not env.unwrapped]
@@ -226,6 +235,6 @@ def warn_of_preprocessing(env: Any) -> None:
     if found := dict.fromkeys(filter(_PREPROCESSING.search, names)):
         logger.warning(
             "The env is wrapped in %s, so the recorded scores or episodes are not the game's own. "
-            "For those, put recorder.wrap or RecordEnv directly around gymnasium.make(...).",
+            "For those, put recorder.wrap directly around gymnasium.make(...).",
             " and ".join(found),
         )

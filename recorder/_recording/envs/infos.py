@@ -12,12 +12,10 @@ from recorder._base.errors import InputError, WarnOnce
 from recorder._data.names import INFOS, ROOM, check_name, check_storable
 from recorder._data.schema import ColumnType
 from recorder._recording.buffers.blocks.schema_drift import absent, misfit, warn_absent
+from recorder._recording.buffers.vector_buffer import Sparse
 
 FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation", "terminal_observation")
 """Gymnasium's name; that of ManiSkill and older Gymnasiums; and that of Stable-Baselines3."""
-
-Sparse = dict[str, tuple[Array, Array]]
-"""By path, a batch of values and the flags that say which of them were really given."""
 
 
 class InfoColumns:
@@ -137,6 +135,27 @@ def batched(infos: Any) -> Mapping[str, Any]:
             batch[key] = np.fromiter(items, object, len(items))
         batch[f"_{key}"] = np.array([item is not None for item in items])
     return batch
+
+
+def stacked(infos: Sequence[Any]) -> dict[str, Any]:
+    """`batched`, with numbers in arrays whose dtype holds those of every env.
+
+    >>> stacked([{"x": 0}, {"x": 4.5}, None])["x"]
+    array([0. , 4.5, 0. ])
+    """
+    return _with_arrays(batched(infos))
+
+
+def _with_arrays(level: Mapping[str, Any]) -> dict[str, Any]:
+    dense = dict(level)
+    for key in _without_masks(level):
+        if isinstance(level[key], Mapping):
+            dense[key] = _with_arrays(level[key])
+            continue
+        with suppress(TypeError, ValueError):
+            if (array := _dense(level[key], level[f"_{key}"])).dtype.kind in "biufc":
+                dense[key] = array
+    return dense
 
 
 def reported(info: Mapping[str, Any], key: str, envs: list[int]) -> list[int | None]:

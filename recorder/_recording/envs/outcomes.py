@@ -9,7 +9,6 @@ import numpy as np
 from recorder._base.arrays import is_tensor, to_array
 from recorder._data.names import MAX_NAME_BYTES, OUTCOME
 
-MAX_OUTCOMES = 64
 _MAX_DEPTH = 4
 _MAX_COPIED = 100
 TRAINERS_KEYS = ("episode", "TimeLimit.truncated", "terminal_observation")

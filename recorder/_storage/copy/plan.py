@@ -40,6 +40,8 @@ def parts_of(
     parts, offset, selects = [], 0, chosen is not None and not every_summary
     for run in runs:
         for file in run.files.values():
+            if selects or len(runs) > 1:
+                file = replace(file, table=run.table_of(file))
             rows = file.table.kept
             if chosen is not None:
                 rows = rows[np.isin(rows + offset, chosen)]
@@ -47,7 +49,7 @@ def parts_of(
             entries = entries_of(file, set(rows.tolist()))
             part = Part(file.header, entries, counts_of(file.table), len(file.table))
             if not selects or (part := _selected(file, rows)).size:
-                parts.append((part, file.header.job_envs or run.job_envs))
+                parts.append((part, file.header.job_envs or run.implied_envs or run.job_envs))
     if not selects and len(runs) == 1:
         return [part for part, _ in parts]
     run_id = uuid.uuid4().hex
@@ -102,7 +104,7 @@ def _reached(episode: StoredEpisode, column: str) -> dict[Any, int]:
     if column not in episode:
         return dict(episode.summary.firsts.get(column, {}))
     given = episode.given(column)  # a fraction stays uncounted, as it did when it was recorded
-    values, known = as_places(column, episode.read(column), given, lambda *fault: None)
+    values, known = as_places(column, episode.read(column), given, lambda *fault: "")
     rows = np.flatnonzero(known)[::-1]  # backwards, so that the first visit is the one that stays
     steps = dict(
         zip(as_python(values[rows]), (episode.summary.start_step + rows).tolist(), strict=True)

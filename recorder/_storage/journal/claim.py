@@ -3,11 +3,12 @@
 import errno
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from recorder._base.errors import logger
-from recorder._base.files import read_at, size_of, sync, sync_path, write_at, write_atomically
+from recorder._base.files import read_at, size_of, sync, write_at, write_atomically
+from recorder._base.folder import OpenFolder
 from recorder._storage.file_format import journal_path
 from recorder._storage.journal import locks
 from recorder._storage.journal.pages import PAGE, ForeignWrite
@@ -15,9 +16,9 @@ from recorder._storage.journal.stamps import FileStart, new_stamp
 
 
 class Claim:
-    """The open descriptors of one rank file and of its journal.
+    """The open descriptors of one rank file, of its journal and of their folder.
 
-    The lock on the journal keeps a second writer out. All I/O goes through these two descriptors,
+    The lock on the journal keeps a second writer out. All I/O goes through these descriptors,
     since SMB refuses any other on a locked file.
     """
 
@@ -29,24 +30,36 @@ class Claim:
         With `if_free`, a journal counts as a live writer's unless a lock that works says otherwise
         and we are to `resume`. Making a file is atomic over all hosts, also where locks are not.
         """
-        self.path, self._journal_path = path, journal_path(path)
-        had_journal = self._journal_path.exists()
-        if if_free and not (resume and had_journal):
-            self.journal = locks.claim(self._journal_path, path, flags=os.O_EXCL)
-        else:
-            self.journal = locks.claim(self._journal_path, path, needs_lock=if_free)
-        self.fd = -1
-        self._is_shared = False
+        self.path, self._journal_name = path, journal_path(path).name
+        self.folder = folder = OpenFolder(path.parent)
+        self.fd, self._is_shared = -1, False
         try:
-            if create and not (resume and path.exists()):
+            had_journal = bool(folder.identity(self._journal_name))
+            flags = os.O_EXCL if if_free and not (resume and had_journal) else 0
+            self.journal = locks.claim(
+                folder, self._journal_name, path, flags=flags, needs_lock=if_free and not flags
+            )
+        except BaseException:
+            folder.close()
+            raise
+        self._journal_identity = None
+        try:
+            self._journal_identity = folder.identity(self._journal_name)
+            if create and not (resume and folder.identity(path.name)):
                 self._create(create())
-            self.fd = locks.open_for_writing(path)
+            self.fd = locks.open_for_writing(folder, path.name)
+            # Both are taken by name: on a mounted bucket, `fstat` lags behind a rename.
+            self._identity = folder.identity(path.name)
             if not had_journal:
                 self._refuse_writer_without_journal()
-            sync_path(path.parent)
+            folder.sync()
         except BaseException:
             self.release()
             raise
+
+    def has_file(self) -> bool:
+        """Whether the file is still at its name."""
+        return self.folder.identity(self.path.name) == self._identity
 
     def check(self) -> FileStart:
         """Raise unless both files are still at their names, and no other program has them.
@@ -54,22 +67,14 @@ class Claim:
         From now until `unlock`, HDF5 refuses to open the file for writing. It would cut off the
         bytes of the commits that are not yet applied.
         """
-        if not locks.is_at(self.fd, self.path):
+        if not self.has_file():
             raise self._gone()
-        if not locks.is_at(self.journal, self._journal_path):
+        if not self._has_journal():
             self._restore_journal()
         self._is_shared = self._is_shared or locks.try_lock(self.fd, exclusive=False)
         if not self._is_shared or (start := FileStart.read(self.fd)).is_open_for_writing:
             raise locks.open_elsewhere(self.path)
         return start
-
-    def follow(self) -> bool:
-        """Take the new path of a moved folder, which Linux tells. False if the file is gone."""
-        with suppress(OSError):
-            path = Path(os.readlink(f"/proc/self/fd/{self.fd}"))
-            if path.name == self.path.name and locks.is_at(self.journal, journal_path(path)):
-                self.path, self._journal_path = path, journal_path(path)
-        return locks.is_at(self.fd, self.path)
 
     def lock_out_readers(self, seconds: float) -> bool:
         """Keep readers out for a moment. False if one stays for longer than `seconds`."""
@@ -94,50 +99,56 @@ class Claim:
 
     def replace_journal(self, data: bytes) -> None:
         """Put a new journal in the place of the old one, at one instant."""
-        fresh = _scratch(self._journal_path)
-        other = locks.claim(fresh, self.path)
+        fresh = _scratch(self._journal_name)
+        other = locks.claim(self.folder, fresh, self.path)
         try:
             os.ftruncate(other, 0)
             write_at(other, data, 0)
             sync(other)
-            os.rename(fresh, self._journal_path)
-            other, self.journal = self.journal, other
+            identity = self.folder.identity(fresh)
+            self.folder.rename(fresh, self._journal_name)
+            other, self.journal, self._journal_identity = self.journal, other, identity
         finally:
             locks.release(other)
-        sync_path(self.path.parent)
+        self.folder.sync()
 
     def set_aside(self, journal: bytes) -> Path:
         """Keep a copy of a journal that cannot be applied whole, and return its path."""
-        copy = Path(f"{self._journal_path}.unapplied-{os.urandom(4).hex()}")
+        copy = Path(f"{journal_path(self.path)}.unapplied-{os.urandom(4).hex()}")
         write_atomically(copy, journal)
         return copy
 
     def release(self, *, tidy: bool = True) -> None:
         """Close both files. With `tidy`, remove the journal if it is empty and still ours."""
-        try:
-            if tidy and locks.is_at(self.journal, self._journal_path):
-                _scratch(self._journal_path).unlink(missing_ok=True)
+        with ExitStack() as closing:
+            closing.callback(self.folder.close)
+            for fd in (self.fd, self.journal):
+                if fd >= 0:
+                    closing.callback(locks.release, fd)
+            if tidy and self._has_journal():
+                self.folder.remove(_scratch(self._journal_name))
                 if not size_of(self.journal):
-                    self._journal_path.unlink(missing_ok=True)
-        finally:
-            try:
-                locks.release(self.journal)
-            finally:
-                if self.fd >= 0:
-                    locks.release(self.fd)
+                    self.folder.remove(self._journal_name)
+
+    def _has_journal(self) -> bool:
+        return self.folder.identity(self._journal_name) == self._journal_identity
 
     def _create(self, image: bytes) -> None:
         """Start under another name, so that no reader sees half a file."""
-        fresh = _scratch(self.path)
+        folder, fresh = self.folder, _scratch(self.path.name)
         data = new_stamp() + image[PAGE:]
         try:
-            fresh.write_bytes(data + bytes(-len(data) % PAGE))
-            sync_path(fresh)
-            if self.path.exists():
+            fd = folder.open(fresh, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+            try:
+                write_at(fd, data + bytes(-len(data) % PAGE), 0)
+                sync(fd)
+            finally:
+                os.close(fd)
+            if folder.identity(self.path.name):
                 raise FileExistsError(f"{self.path} has just been made by another recorder.")
-            os.rename(fresh, self.path)
+            folder.rename(fresh, self.path.name)
         finally:
-            fresh.unlink(missing_ok=True)
+            folder.remove(fresh)
 
     def _refuse_writer_without_journal(self) -> None:
         """Notice a writer whose journal was deleted: it has bytes past HDF5's end, and a lock."""
@@ -148,19 +159,21 @@ class Claim:
 
     def _restore_journal(self) -> None:
         """Write a deleted journal again, from the descriptor that still has its bytes."""
-        if self._journal_path.exists():
+        if self.folder.identity(self._journal_name):
             raise ForeignWrite
         self.replace_journal(self.read_journal())
-        logger.warning("%s was deleted while recording, and is made again.", self._journal_path)
+        logger.warning(
+            "%s was deleted while recording, and is made again.", journal_path(self.path)
+        )
 
     def _gone(self) -> OSError:
-        if self.path.exists():
+        if self.folder.identity(self.path.name):
             what = "was replaced by another file"
         else:
-            what = "was moved" if os.fstat(self.fd).st_nlink else "was deleted"
-        return OSError(errno.ENOENT, f"The file or its folder {what} while recording")
+            what = "was moved out of its folder" if os.fstat(self.fd).st_nlink else "was deleted"
+        return OSError(errno.ENOENT, f"The file {what} while recording")
 
 
-def _scratch(path: Path) -> Path:
+def _scratch(name: str) -> str:
     """A name that only the holder of the writer's lock uses, so a leftover is simply reused."""
-    return path.with_name(f".{path.name}.new")
+    return f".{name}.new"

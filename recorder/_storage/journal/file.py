@@ -4,14 +4,13 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Generic, TypeVar
 
 import h5py
 
 from recorder._base.errors import FormatError, logger
 from recorder._base.files import fingerprint, size_of, sync, with_filename, write_at
-from recorder._storage.journal import locks, records
+from recorder._storage.journal import records
 from recorder._storage.journal.claim import Claim
 from recorder._storage.journal.interrupts import InsideHDF5, Uninterrupted
 from recorder._storage.journal.pages import PAGE, ForeignWrite, PagedFile, allow_overwriting, append
@@ -36,7 +35,7 @@ class JournalledFile(Generic[Note]):
 
     def __init__(self, claim: Claim, first_note: Callable[[h5py.File], Note]) -> None:
         """Take over the file, and apply what a killed writer left. `first_note` may refuse it."""
-        self._claim, self.path = claim, claim.path
+        self._claim, self.path, self.folder = claim, claim.path, claim.folder
         self._token = self._safe_token = self._applied_token = b""
         """Those of the last commit, the last that is synced, and the last that is applied."""
         self._notes: dict[bytes, Note] = {}
@@ -74,18 +73,9 @@ class JournalledFile(Generic[Note]):
         """Whether every commit would survive power loss."""
         return self._token == self._safe_token
 
-    def checked_path(self) -> Path:
-        """The file's path, or an error if the file is no longer there or no longer ours."""
-        if self._is_ousted or not locks.is_at(self._claim.fd, self.path):
-            raise FileNotFoundError(self.path)
-        return self.path
-
-    def find(self) -> Path | None:
-        """The file's path, which follows a moved folder. None if the file is gone or another's."""
-        if self._is_ousted or not self._claim.follow():
-            return None
-        self.path = self._claim.path
-        return self.path
+    def is_lost(self) -> bool:
+        """Whether the file is gone from its folder, or has become another writer's."""
+        return self._is_ousted or not self._claim.has_file()
 
     def commit(self, write: Callable[[h5py.File, Note], Note]) -> None:
         """Call `write` with the open file and its note. It returns the note of the new commit."""
@@ -128,7 +118,7 @@ class JournalledFile(Generic[Note]):
         try:
             return self.sync(_CLOSE_WAIT_SECONDS)
         except OSError:
-            with suppress(OSError):  # a folder that was moved still has our last commits
+            with suppress(OSError):  # a file that was moved still has our last commits
                 sync(self._claim.fd)
                 sync(self._claim.journal)
             raise

@@ -6,6 +6,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from recorder._base.folder import OpenFolder
+
 _writer_descriptors: set[int] = set()
 
 
@@ -34,9 +36,9 @@ def unlock(fd: int) -> None:
         fcntl.flock(fd, fcntl.LOCK_UN)
 
 
-def open_for_writing(path: Path, flags: int = 0) -> int:
+def open_for_writing(folder: OpenFolder, name: str, flags: int = 0) -> int:
     """A descriptor that a forked child does not keep, and so none of its locks either."""
-    fd = os.open(path, os.O_RDWR | flags, 0o666)
+    fd = folder.open(name, os.O_RDWR | flags)
     _writer_descriptors.add(fd)
     return fd
 
@@ -47,15 +49,18 @@ def release(fd: int) -> None:
     os.close(fd)
 
 
-def claim(path: Path, guarded: Path, *, flags: int = 0, needs_lock: bool = False) -> int:
-    """Open or create `path` and lock it, as the one writer of `guarded`."""
+def claim(
+    folder: OpenFolder, name: str, guarded: Path, *, flags: int = 0, needs_lock: bool = False
+) -> int:
+    """Open or create the file `name` and lock it, as the one writer of `guarded`."""
     while True:
-        fd = open_for_writing(path, os.O_CREAT | flags)
+        fd = open_for_writing(folder, name, os.O_CREAT | flags)
         try:
             if not try_lock(fd, exclusive=True, strict=needs_lock):
                 raise another_writer(guarded)
             # The last writer may have removed or replaced the file between our open and our lock.
-            if is_at(fd, path):
+            status = os.fstat(fd)
+            if folder.identity(name) == (status.st_dev, status.st_ino):
                 return fd
         except BaseException:
             release(fd)
@@ -63,20 +68,12 @@ def claim(path: Path, guarded: Path, *, flags: int = 0, needs_lock: bool = False
         release(fd)
 
 
-def is_at(fd: int, path: Path) -> bool:
-    """Whether `path` still names the open file."""
-    try:
-        return os.path.samestat(os.fstat(fd), os.stat(path))
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-
-
 def another_writer(path: Path) -> BlockingIOError:
     """The error for a file that a second recorder has."""
     return BlockingIOError(
         f"{path} is being written by another recorder: "
         "stop that job, or use another folder or rank. In a notebook, first call close() on the "
-        "earlier Recorder or RecordEnv, or `del` the variables that hold it."
+        "earlier Recorder, or `del` the variables that hold it."
     )
 
 

@@ -8,9 +8,7 @@ import json
 import os
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from isal import isal_zlib
 
@@ -66,17 +64,17 @@ def read_records(data: bytes, header: Header) -> Iterator[tuple[Record, int]]:
 class LogWriter:
     """Appends records to one log."""
 
-    _open: ClassVar[dict["LogWriter", int]] = {}
-    """Only the log that was written last stays open, since a process may have hundreds."""
-
     def __init__(self, header: Header) -> None:
         self.size = 0
         """The next write empties the log first if this is 0."""
         self.waiting: list[Waiting] = []
-        self._seed = _seed(header)
+        self._seed, self._fd = _seed(header), -1
 
-    def write(self, find_path: Callable[[], Path], steps: int) -> None:
-        """Append the waiting records. If this fails, they are gone from the log for good."""
+    def write(self, open_log: Callable[[int], int], steps: int) -> None:
+        """Append the waiting records. If this fails, they are gone from the log for good.
+
+        `open_log` takes the flags of `os.open`.
+        """
         waiting, self.waiting, parts = self.waiting, [], []
         for first_row, rows, judged in waiting:
             text = _as_text(judged)
@@ -85,22 +83,19 @@ class LogWriter:
         data = b"".join(parts)
         if not self.size:
             self.close()
-        if (fd := self._open.pop(self, None)) is None:
-            with suppress(KeyError):
-                os.close(self._open.popitem()[1])
-            flags = os.O_WRONLY | os.O_CREAT | (0 if self.size else os.O_TRUNC)
-            fd = os.open(find_path(), flags, 0o666)
+        if self._fd < 0:
+            self._fd = open_log(os.O_WRONLY | os.O_CREAT | (0 if self.size else os.O_TRUNC))
         try:
-            write_at(fd, data, self.size)
+            write_at(self._fd, data, self.size)
         except BaseException:
-            os.close(fd)
+            self.close()
             raise
-        self._open[self] = fd
         self.size += len(data)
 
     def close(self) -> None:
         """Give up the log's file descriptor, if it has one."""
-        if (fd := self._open.pop(self, None)) is not None:
+        fd, self._fd = self._fd, -1
+        if fd >= 0:
             os.close(fd)
 
 

@@ -39,6 +39,8 @@ class SummaryTable:
     tracks: dict[str, Track]
     has_steps: bool = True
     """False for an import. Its `job_steps` give an order, but are not the job's."""
+    shares_filter: bool = False
+    """Whether `wrap` has recorded any of the rows, with one filter for all ranks."""
 
     @classmethod
     def read(cls, file: h5py.File, header: Header) -> Self:
@@ -53,9 +55,11 @@ class SummaryTable:
     def of(cls, header: Header, columns: dict[str, Array], entries: Array, reasons: Array) -> Self:
         """Some rows of the file that has this header, without stats and tracks."""
         ranks = np.full(len(columns["number"]), header.rank, np.int32)
-        job_envs = header.job_envs or header.num_envs * max(header.num_ranks, 1)
+        job_envs = header.job_envs or header.implied_envs * max(header.num_ranks, 1)
         has_steps = "imported_from" not in header.metadata
-        table = cls({**columns, "rank": ranks}, entries, reasons, {}, {}, has_steps)
+        table = cls(
+            {**columns, "rank": ranks}, entries, reasons, {}, {}, has_steps, bool(header.clock)
+        )
         return table.in_job_of(job_envs)
 
     @classmethod
@@ -73,12 +77,19 @@ class SummaryTable:
             join_stats([(len(table), table.stats) for table in tables]),
             {column: Track.join(parts) for column, parts in tracks.items()},
             all(table.has_steps for table in tables),
+            any(table.shares_filter for table in tables),
         )
 
     def in_job_of(self, envs: int) -> Self:
         """This table, as a part of a job that has so many envs."""
         job_envs = np.broadcast_to(np.int64(envs), len(self))
         return replace(self, columns={**self.columns, "job_envs": job_envs})
+
+    def times(self, ranks: int) -> Self:
+        """This table of one rank's own steps, as a part of a job that has so many ranks."""
+        steps = {name: self.columns[name] for name in ("job_start", JOB_STEP)}
+        scaled = {name: np.where(own < 0, own, own * ranks) for name, own in steps.items()}
+        return replace(self, columns=self.columns | scaled)
 
     def __len__(self) -> int:
         return len(self.columns["number"])
@@ -125,7 +136,7 @@ class SummaryTable:
             fields = self._fields(np.arange(start, min(start + _BATCH, len(self))))
             ends = zip(fields.pop("reason"), fields["terminated"], fields["truncated"], strict=True)
             was_judged = [end != (UNFINISHED, False, False) for end in ends]
-            del fields["id"], fields[JOB_STEP], fields["job_start"]
+            del fields["id"]
             yield from itertools.compress(make_summaries(len(was_judged), **fields), was_judged)
 
     def table(self, rows: Array) -> dict[str, Array]:
@@ -134,15 +145,11 @@ class SummaryTable:
         One that holds a None is an object array, as pandas would make it.
         """
         facts = {**self._facts(rows), "rooms": self._room_sets(rows)}
-        later = {JOB_STEP: self._known_steps(rows)}
-        if self.has_clock:
-            later["cut_short"] = _flags(self.columns["cut_short"][rows])
+        later = {
+            JOB_STEP: self._known_steps(rows),
+            "cut_short": _flags(self.columns["cut_short"][rows]),
+        }
         return {name: facts[name] for name in FIELDS} | later | self._stats(rows)
-
-    @cached
-    def has_clock(self) -> bool:
-        """Whether any episode has a stored `job_step`."""
-        return bool(self.columns[JOB_STEP].max(initial=-1) >= 0)
 
     @cached
     def job_steps(self) -> Array:

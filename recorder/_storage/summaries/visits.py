@@ -36,14 +36,12 @@ class FirstVisits:
             track, numbers = table.tracks.get(column, NO_TRACK), dict[Any, int]()
             groups = np.array([numbers.setdefault(v, len(numbers)) for v in track.values], np.int64)
             values, rows, steps, counts = list(numbers), track.rows, track.steps, track.episodes
-        order = np.argsort(steps, kind="stable")
-        if table.has_clock and column == ROOM:
-            order = np.lexsort((steps, table.job_steps_at(rows, steps)))
-        elif table.has_clock:  # a file knows only the first to end, which the run's filter has kept
+        order = np.lexsort((steps, table.job_steps_at(rows, steps)))
+        if table.shares_filter and column != ROOM:
+            # A file knows only the first to end, which the run's filter has kept.
             order = np.lexsort((steps, ~table.is_kept(rows), table.job_steps[rows]))
         first = order[np.sort(np.unique(groups[order], return_index=True)[1])]
-        if table.has_clock:
-            first = first[table.job_steps_at(rows[first], steps[first]).argsort(kind="stable")]
+        first = first[table.job_steps_at(rows[first], steps[first]).argsort(kind="stable")]
         rows, steps, found = rows[first], steps[first], groups[first]
         episodes = np.bincount(groups, counts).astype(np.int64)[found]
         values = [values[index] for index in found.tolist()]
@@ -66,7 +64,7 @@ class FirstVisits:
             "episodes": self.episodes.copy(),
             "id": table.table(rows)["id"][inverse],
             "step": self.steps.copy(),
-            **({"job_step": self.job_steps.copy()} if table.has_clock else {}),
+            "job_step": self.job_steps.copy() if table.has_steps else np.full(len(inverse), None),
         }
 
     @cached

@@ -135,13 +135,16 @@ class Ends(NamedTuple):
     """Rooms that count from the last row, unless the `room` column has them earlier."""
     reset_rooms: Sequence[int | None] | None = None
     """The room in which each episode began."""
+    outcomes: Sequence[Mapping[str, float]] | None = None
+    job_steps: Array | None = None
+    """The job's step at each end, and so at the start of the env's next episode."""
     details: Callable[[int], Details] = lambda index: Details()
     """Takes the index of an end. It is called only for the episodes that are kept."""
 
 
-def no_rows(envs: range) -> Block:
+def no_rows(envs: int) -> Block:
     """A block that only ends episodes, between two steps."""
-    return Block(Flat({}), 0, len(envs), envs.start, None)
+    return Block(Flat({}), 0, envs, 0, None)
 
 
 NO_ENDS = Ends(np.zeros(0, np.intp))

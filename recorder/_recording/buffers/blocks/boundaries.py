@@ -1,5 +1,6 @@
 """Bring the three ways of giving episode boundaries into one checked form."""
 
+import itertools
 import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from recorder._data.schema import Schema
 from recorder._data.summary import EpisodeEnd
 from recorder._recording.buffers.blocks.block import NO_ENDS, Block, Ends
 
+_WHOLE = {"cut_short": itertools.repeat(False)}
+
 
 class _CheckedEnd(NamedTuple):
     """An `EpisodeEnd` whose values are known to be good."""
@@ -22,6 +25,7 @@ class _CheckedEnd(NamedTuple):
     stop: int
     terminated: bool | None
     truncated: bool | None
+    cut_short: bool
     seed: int | None
     score: float | None
     rooms: tuple[int, ...]
@@ -43,23 +47,29 @@ def find_ends(block: Block, schema: Schema, ends: Any, starts: Any) -> Ends:
     return _from_flags(block.flags(ends, "ends"), offset=1)
 
 
+def unfinished(num_envs: int) -> Ends:
+    """The ends that a close gives all envs: neither terminated nor truncated."""
+    neither = dict.fromkeys(("terminated", "truncated"), itertools.repeat(False))
+    return Ends(np.arange(num_envs), None, neither | {"cut_short": itertools.repeat(True)})
+
+
 def _from_flags(flags: Array, offset: int) -> Ends:
     places = np.flatnonzero(flags.T)
     if len(flags) == offset == 1:
-        return Ends(places)
+        return Ends(places, fields=_WHOLE)
     envs, rows = np.divmod(places, max(len(flags), 1))
-    return Ends(envs, rows + offset)
+    return Ends(envs, rows + offset, _WHOLE)
 
 
 def _from_list(ends: list[_CheckedEnd]) -> Ends:
     if not ends:
         return NO_ENDS
     ends.sort(key=operator.attrgetter("env", "stop"))
-    envs, stops, terminated, truncated, seeds, scores, rooms, details = zip(*ends, strict=True)
+    envs, stops, terminated, truncated, cut, seeds, scores, rooms, details = zip(*ends, strict=True)
     return Ends(
         np.array(envs),
         np.array(stops),
-        {"terminated": terminated, "truncated": truncated, "seed": seeds},
+        {"terminated": terminated, "truncated": truncated, "cut_short": cut, "seed": seeds},
         scores,
         last_rooms=rooms if any(rooms) else None,
         details=details.__getitem__,
@@ -97,6 +107,7 @@ def _checked(end: EpisodeEnd, block: Block, schema: Schema) -> _CheckedEnd:
         stop,
         None if end.terminated is None else bool(end.terminated),
         None if end.truncated is None else bool(end.truncated),
+        bool(end.cut_short),
         seed,
         score,
         _rooms(end.rooms),

@@ -1,8 +1,8 @@
 """Hold the rows of the running episodes until it is known which of them are kept."""
 
-import copy
 import weakref
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from recorder._recording.buffers.blocks.block import Block, Ends
 from recorder._recording.buffers.blocks.step_buffer import Piece, StepBuffer
 from recorder._storage.journal.interrupts import Uninterrupted
 
-_live: dict[int, int] = {}
+_live = weakref.WeakKeyDictionary["HeldRows", int]()
 """The number of envs of each `HeldRows` in this process. All of them share its memory equally."""
 
 
@@ -34,10 +34,9 @@ class HeldRows:
         self._older = defaultdict[int, list[Piece]](list)
         """By env, the rows that have left a step buffer."""
         self._packers: dict[int, EpisodePacker] = {}
-        _live[id(self)] = num_envs
-        weakref.finalize(self, _live.pop, id(self)).atexit = False
+        _live[self] = num_envs
 
-    def stage(self, block: Block, valid: Array | None, schema: Schema) -> StepBuffer:
+    def stage(self, block: Block, valid: Array | None, schema: Schema) -> None:
         """Copy a block's small columns into a step buffer, past the rows that count so far."""
         buffer = self._buffers.get((block.first_env, block.envs))
         if schema is not self._schema:
@@ -51,49 +50,56 @@ class HeldRows:
             is_env_major = block.layout == "env_major"
             if not (buffer and buffer.suits(sum(_live.values()))):
                 buffer = StepBuffer(schema, block.envs, sum(_live.values()), env_major=is_env_major)
-            buffer.starts[:] = buffer.position = 0
+            buffer.clear()
             buffer.make_room(block.steps)
             self._buffers[block.first_env, block.envs] = buffer
         if block.steps:
             buffer.write(block.columns.leaves, block.steps, valid)
-        return buffer
 
-    def episode(self, block: Block, valid: Array | None, ends: Ends, at: int) -> EpisodePacker:
-        """All rows of the episode that has the end number `at` in the staged block."""
+    def advance(
+        self, block: Block, valid: Array | None, ends: Ends
+    ) -> Callable[[int], EpisodePacker]:
+        """Let the staged block count, and compress its large columns.
+
+        Until the next block is staged, the result gives all rows of the episode of each end.
+        """
         buffer, types = self._buffers[block.first_env, block.envs], self._schema.types
-        index = int(ends.envs[at])
-        env, stop = block.first_env + index, block.steps if ends.stops is None else ends.stops[at]
-        packer = EpisodePacker(self._codec, self._store)
-        if at and ends.stops is not None and ends.envs[at - 1] == index:  # all in this block
-            start = ends.stops[at - 1]
-            buffer_start = buffer.position + start
-        else:
-            start, buffer_start = 0, buffer.starts[index]
-            packer = copy.copy(self._packers.get(env, packer))
-            for rows in map(Piece.load, self._older.get(env, ())):
-                for path in rows.dtype.names or ():
-                    packer.append(path, rows[path], types[path])
-        for path in self._schema.small:
-            rows = buffer.rows(path, index, buffer_start, buffer.position + stop)
-            packer.append(path, rows, types[path])
-        self._append_large(packer, block, valid, index, slice(start, stop))
-        return packer
+        position, carried = buffer.position, buffer.starts.take(ends.envs)
+        buffer.advance(block.steps, ends.envs, block.steps if ends.stops is None else ends.stops)
+        ended = (ends.envs + block.first_env).tolist() if self._packers or self._older else ()
+        packers = {env: self._packers.pop(env) for env in ended if env in self._packers}
+        older = {env: self._older.pop(env) for env in ended if env in self._older}
 
-    def advance(self, block: Block, valid: Array | None, ends: Ends) -> None:
-        """Forget the episodes that end in the staged block, and compress its large columns."""
-        buffer = self._buffers[block.first_env, block.envs]
-        stops = block.steps if ends.stops is None else ends.stops
-        buffer.starts[ends.envs] = buffer.position + stops
-        for env in (ends.envs + block.first_env).tolist() if self._packers or self._older else ():
-            self._packers.pop(env, None)
-            self._older.pop(env, None)
+        def rows_of(at: int) -> EpisodePacker:
+            index = int(ends.envs[at])
+            env, stop = (
+                block.first_env + index,
+                block.steps if ends.stops is None else ends.stops[at],
+            )
+            packer = EpisodePacker(self._codec, self._store)
+            if at and ends.stops is not None and ends.envs[at - 1] == index:  # all in this block
+                start = ends.stops[at - 1]
+                buffer_start = position + start
+            else:
+                start, buffer_start, packer = 0, carried[at], packers.get(env, packer)
+                for rows in map(Piece.load, older.get(env, ())):
+                    for path in rows.dtype.names or ():
+                        packer.append(path, rows[path], types[path])
+            for path in self._schema.small:
+                packer.append(
+                    path, buffer.rows(path, index, buffer_start, position + stop), types[path]
+                )
+            self._append_large(packer, block, valid, index, slice(start, stop))
+            return packer
+
         if large := len(self._schema.large):
             chunk_bytes = min(CHUNK_BYTES, RAW_BYTES // (sum(_live.values()) * large))
-            for index, start in enumerate(np.maximum(buffer.starts - buffer.position, 0).tolist()):
+            for index, start in enumerate(np.maximum(buffer.starts - position, 0).tolist()):
                 if (env := block.first_env + index) not in self._packers:
                     self._packers[env] = EpisodePacker(self._codec, self._store, chunk_bytes)
                 rows = slice(start, block.steps)
                 self._append_large(self._packers[env], block, valid, index, rows)
+        return rows_of
 
     def _append_large(
         self, packer: EpisodePacker, block: Block, valid: Array | None, index: int, span: slice

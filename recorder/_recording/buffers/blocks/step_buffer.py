@@ -83,7 +83,7 @@ class StepBuffer:
         return True
 
     def write(self, columns: Mapping[str, Array], steps: int, mask: Array | None) -> None:
-        """Copy a block in at `position`. It counts only once the caller moves `position`."""
+        """Copy a block in at `position`. It counts only after `advance`."""
         rows = slice(self.position, self.position + steps)
         for path, column in self._columns.items():
             column[rows] = columns[path]
@@ -91,6 +91,15 @@ class StepBuffer:
             self._mask = np.ones((self._capacity, len(self.starts)), bool)
         if self._mask is not None:
             self._mask[rows] = True if mask is None else mask
+
+    def advance(self, steps: int, ended: Array, stops: Array | int) -> None:
+        """Let the written steps count. The `ended` envs begin anew at their `stops` among those."""
+        self.starts[ended] = self.position + stops
+        self.position += steps
+
+    def clear(self) -> None:
+        """Forget all rows."""
+        self.starts[:] = self.position = 0
 
     def rows(self, path: str, env: int, start: int, stop: int) -> Array:
         """One env's transitions between two positions."""

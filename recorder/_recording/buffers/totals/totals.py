@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from recorder._base.arrays import Array
 from recorder._data.names import ROOM
 from recorder._data.places import Reached
@@ -15,9 +17,9 @@ from recorder._data.schema import Schema
 from recorder._data.summary import EpisodeSummary, by_episode, make_summaries
 from recorder._recording.buffers.blocks.block import Ends
 from recorder._recording.buffers.blocks.segments import Segments
+from recorder._recording.buffers.finished import Setup
 from recorder._recording.buffers.totals.stats import RunningStat
 from recorder._recording.buffers.totals.tracking import Moves, RunningPlaces
-from recorder._recording.keeper import Keeper
 
 
 class Totals:
@@ -26,13 +28,14 @@ class Totals:
     `after` gives new totals and leaves these as they are, so a block can still be refused.
     """
 
-    def __init__(self, keeper: Keeper, envs: range) -> None:
-        self._keeper, self._envs = keeper, envs
-        self.steps = self.start_steps = keeper.steps_of(envs)
+    def __init__(self, setup: Setup, envs: range, start_steps: Array, job_step: int) -> None:
+        self._setup, self._first_env, size = setup, envs.start, len(envs)
+        self.steps = self.start_steps = start_steps
         """The rows that each env has recorded, and had when its running episode began."""
-        self.scores = RunningStat.blank("sum", len(envs))
-        self._stats = {n: RunningStat.blank(s.how, len(envs)) for n, s in keeper.stats.items()}
-        self._rooms = RunningPlaces(ROOM, len(envs), None, keeper.gaps.fault)
+        self._job_starts = np.full(size, job_step)
+        self.scores = RunningStat.blank("sum", size)
+        self._stats = {n: RunningStat.blank(s.how, size) for n, s in setup.measures.stats.items()}
+        self._rooms = RunningPlaces(ROOM, size, None, setup.measures.fault)
         self._tracked: dict[str, RunningPlaces] = {}
         self._schema: Schema | None = None
         self.ended: list[EpisodeSummary] = []
@@ -45,7 +48,6 @@ class Totals:
     def after(self, segments: Segments, schema: Schema, *, summarises: bool) -> "Totals":
         """The totals after a block. They count once `apply_moves` has been called."""
         totals = copy.copy(self)
-        totals.ended, totals.visits, totals.moves = [], {}, []
         Totals._add(totals, segments, schema, summarises)
         return totals
 
@@ -56,6 +58,7 @@ class Totals:
 
     def _add(self, segments: Segments, schema: Schema, summarises: bool) -> None:
         before, ends = self.steps, segments.ends
+        self.ended, self.visits, self.moves = [], {}, []
         self.steps, end_steps = segments.steps_after(before)
         start_steps = segments.spread(self.start_steps, end_steps)
         self.start_steps = segments.carry(self.start_steps, start_steps)
@@ -64,34 +67,43 @@ class Totals:
         stats, firsts = self._add_stats(segments), self._track(segments, before, schema)
         if not (sums and summarises):
             return
+        fields = dict(ends.fields)
+        if ends.job_steps is not None:
+            job_starts = segments.spread(self._job_starts, ends.job_steps)
+            self._job_starts = segments.carry(self._job_starts, job_starts)
+            fields["job_start"] = job_starts.take(segments.ended).tolist()
+            fields["job_step"] = ends.job_steps.tolist()
+        for own, outcomes in zip(stats, ends.outcomes or (), strict=False):
+            own.update(outcomes)
         first, last = start_steps.take(segments.ended).tolist(), end_steps.tolist()
         scores = zip(sums, ends.scores or itertools.repeat(None), strict=False)
         self.ended = make_summaries(
             len(sums),
-            rank=itertools.repeat(self._keeper.writer.header.rank),
-            env=(ends.envs + segments.span.start + self._envs.start).tolist(),
+            rank=itertools.repeat(self._setup.rank),
+            env=(ends.envs + segments.span.start + self._first_env).tolist(),
             length=map(operator.sub, last, first),
             score=[total if score is None else score for total, score in scores],
             start_step=first,
             end_time=itertools.repeat(time.time()),
             room_steps=_room_steps(rooms, ends, first, last),
-            stats=stats,
+            stats=stats or ends.outcomes,
             firsts=firsts,
-            **ends.fields,
+            **fields,
         )
 
     def _add_stats(self, segments: Segments) -> list[dict[str, float]]:
-        pairs = {n: s.after(segments, self._keeper.stats[n].column) for n, s in self._stats.items()}
+        wanted = self._setup.measures.stats
+        pairs = {n: stat.after(segments, wanted[n].column) for n, stat in self._stats.items()}
         self._stats = {name: stat for name, (stat, _) in pairs.items()}
         return by_episode({name: results for name, (_, results) in pairs.items()})
 
     def _track(self, segments: Segments, before: Array, schema: Schema) -> list[Any]:
         """The `firsts` of each ended episode; none if no episode has any."""
-        tracker, size = self._keeper.tracker, len(self._envs)
-        if schema is not self._schema:
+        measures = self._setup.measures
+        tracker, size = measures.tracker, len(self.steps)
+        if tracker.names and schema is not self._schema:
             paths = [path for path in tracker.paths(schema.types) if path not in self._tracked]
-            fault = self._keeper.gaps.fault
-            added = {path: RunningPlaces(path, size, tracker.ids[path], fault) for path in paths}
+            added = {p: RunningPlaces(p, size, tracker.ids[p], measures.fault) for p in paths}
             self._schema, self._tracked = schema, self._tracked | added
         for path, places in self._tracked.items():
             tracker.check_running(path, places.longest, places.total)

@@ -21,11 +21,11 @@ from recorder._data.places import (
     Visits,
     as_places,
     as_python,
+    refuse,
 )
 from recorder._data.schema import ColumnType
 from recorder._recording.buffers.blocks.segments import Segments
 from recorder._recording.buffers.totals.value_ids import ValueIds, VisitLog
-from recorder._recording.gaps import Gaps
 
 
 def parse_track(given: Any) -> list[str]:
@@ -41,8 +41,12 @@ def parse_track(given: Any) -> list[str]:
 class Tracker:
     """The values that the finished episodes of one file have reached in its tracked columns."""
 
-    def __init__(self, names: list[str], seen: Mapping[str, Iterable[Any]], gaps: Gaps) -> None:
-        self.names, self._gaps, self._unfit = names, gaps, set[str]()
+    def __init__(
+        self, names: list[str], seen: Mapping[str, Iterable[Any]], fault: Fault = refuse
+    ) -> None:
+        self.names, self._fault, self._unfit = names, fault, set[str]()
+        self.overflows: list[str] = []
+        """For each column of which running episodes held too many values, a sentence."""
         self.ids = defaultdict(lambda: ValueIds(()), {p: ValueIds(v) for p, v in seen.items()})
         self.stopped = {
             path for path, ids in self.ids.items() if len(ids.values) >= places.MAX_VALUES
@@ -61,7 +65,7 @@ class Tracker:
                     f"track names {path!r}, which has {dtype} rows of shape {shape}, expected up "
                     f"to {MAX_COMPONENTS} whole numbers or texts: track a coarser column."
                 )
-                self._gaps.fault(error, "tracked column was given up")
+                self._fault(error, "tracked column was given up", 1)
                 self._unfit.add(path)
         return [path for path in paths if path not in self._unfit]
 
@@ -97,7 +101,7 @@ class Tracker:
             cause = (
                 f"running episodes held {total:,} distinct values of {path!r}. Track coarser cells."
             )
-            self._gaps.note("tracked column was given up", cause)
+            self.overflows.append(cause)
 
 
 class Moves(NamedTuple):

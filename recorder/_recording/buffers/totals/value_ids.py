@@ -42,7 +42,8 @@ class ValueIds:
         if rows.dtype.kind == "U" or not len(rows):
             return self._look_up_slowly(rows)
         components = rows.astype(np.int64, copy=False).reshape(len(rows), -1).T
-        if self._components is None or self._components.shape[1] <= len(self.values):
+        known = (0, 0) if self._components is None else self._components.shape
+        if self._components is None or known[0] != len(components) or known[1] <= len(self.values):
             self._cache = np.full(2**_CACHE_BITS, -1, np.int32)
             self._components = np.zeros((len(components), 2 * len(self.values) + 1), np.int64)
         hashes = components[0].view(np.uint64) * _MIXER

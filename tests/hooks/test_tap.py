@@ -1,4 +1,4 @@
-"""A same-step autoreset overwrites what an env reuses. Those values are left out, and no others."""
+"""Autoreset and batching overwrite or cast what an env gave. The recording has the env's own."""
 
 from contextlib import closing
 from functools import partial
@@ -7,12 +7,13 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from recorder import open_run, wrap
 from support import keep_all
 
 each_class = pytest.mark.parametrize("cls", [SyncVectorEnv, AsyncVectorEnv])
+each_mode = pytest.mark.parametrize("mode", list(AutoresetMode))
 NUMBER, ARRAY = spaces.Discrete(9), spaces.Box(0, 9, (1,), np.int64)
 TABLE = np.arange(9).reshape(9, 1)
 
@@ -59,10 +60,12 @@ def played(folder, cls, *arguments, **options):
         (ARRAY, lambda env: env.array if env.t else env.array.copy()),
     ],
 )
-def test_a_final_observation_with_a_reused_part_is_left_out(tmp_path, caplog, cls, space, observe):
+def test_a_final_observation_with_a_reused_part_is_exact(tmp_path, caplog, cls, space, observe):
     run = played(tmp_path, cls, space, observe)
-    assert [episode.final_observation for episode in run] == [None, None]
-    assert "reuse an array or a dict" in caplog.text
+    finals = [spaces.flatten(space, episode.final_observation).tolist() for episode in run]
+    env = Counting(space, observe)
+    env.reset(), env.step(0), env.step(0)
+    assert (finals, caplog.text) == ([spaces.flatten(space, env.step(0)[0]).tolist()] * 2, "")
 
 
 @each_class
@@ -92,35 +95,68 @@ def test_a_reused_part_of_an_info_gives_no_wrong_outcome(tmp_path, caplog, cls, 
         items = env.numbers if is_reused else dict(env.numbers)
         return {"t": env.t, "items": items, "level": {"size": 5}}
 
-    is_lost = is_reused and cls is AsyncVectorEnv
     right = {"final.t": 3, "final.items.x": 3, "final.level.size": 5}
     stats = [summary.stats for summary in played(tmp_path, cls, tell=tell).summaries]
-    if is_lost:
-        del right["final.items.x"]
-    assert stats == [right] * 2
-    assert ("these keys: items." in caplog.text) == is_lost
+    assert (stats, caplog.text) == ([right] * 2, "")
 
 
-def test_a_reused_info_is_found_although_a_wrapper_adds_to_the_resets(tmp_path, caplog):
-    def tell(env):
-        return env.numbers if env.t else {**env.numbers, "level": 1}
-
-    assert [s.stats for s in played(tmp_path, AsyncVectorEnv, tell=tell).summaries] == [{}, {}]
-    assert "these keys: x." in caplog.text
-
-
-def test_a_reused_info_is_found_although_its_batches_differ_in_dtype(tmp_path):
-    def tell(env):
-        env.numbers["x"] = 1.5 * env.t or 0
-        return env.numbers
-
-    inner = AsyncVectorEnv([partial(Counting, tell=tell)] * 2, autoreset_mode="SameStep")
-    with closing(wrap(inner, tmp_path)) as envs:
-        envs.reset(), envs.step([0, 0])
-        envs.reset(options={"reset_mask": np.array([True, False])})
-        for _ in range(6):
+@each_class
+@each_mode
+def test_a_last_info_is_not_cast_to_the_type_of_the_first_envs(tmp_path, cls, mode):
+    makers = [partial(Counting, tell=lambda env, x=x: {"x": x}) for x in (0, 4.5)]
+    options = {"info_keys": ["x"], "columns": lambda observation, info: {"y": info["x"]}}
+    with closing(wrap(cls(makers, autoreset_mode=mode), tmp_path, **options)) as envs:
+        envs.reset()
+        for _ in range(3):
             envs.step([0, 0])
-    assert [s.stats for s in open_run(tmp_path).summaries if s.terminated] == [{}] * 4
+    found = [(e.summary.stats["final.x"], e["infos/x"][-1], e["y"][-1]) for e in open_run(tmp_path)]
+    assert found == [(0, 0, 0), (4.5, 4.5, 4.5)]
+
+
+def play_on(envs, steps):
+    """All that a trainer sees of some steps, in which it resets the envs that wait for that."""
+    seen = [envs.reset(seed=0)]
+    envs.action_space.seed(0)
+    for _ in range(steps):
+        seen.append(envs.step(envs.action_space.sample()))
+        done = seen[-1][2] | seen[-1][3]
+        if done.any() and envs.autoreset_mode is AutoresetMode.DISABLED:
+            seen.append(envs.reset(options={"reset_mask": done}))
+    envs.close()
+    return repr(seen)
+
+
+@each_class
+@each_mode
+def test_the_trainer_sees_no_tap(tmp_path, cls, mode):
+    def make():
+        maker = partial(Counting, ARRAY, lambda env: env.array, lambda env: env.numbers)
+        return cls([maker] * 2, autoreset_mode=mode)
+
+    assert play_on(wrap(make(), tmp_path), 8) == play_on(make(), 8)
+
+
+@each_class
+@each_mode
+@pytest.mark.parametrize("name", ["Taxi", "ALE/Pong-v5"])
+def test_every_episode_replays(tmp_path, cli, cls, mode, name):
+    pytest.importorskip("ale_py")
+    env_id = name if "/" in name else next(i for i in gymnasium.registry if i.startswith(name))
+    maker = partial(gymnasium.make, env_id, max_episode_steps=4)
+    play_on(wrap(cls([maker] * 2, autoreset_mode=mode), tmp_path, keep=keep_all), 14)
+    count = len(open_run(tmp_path))
+    assert count >= 6
+    assert cli("replay", tmp_path).out.startswith(f"{count} of {count} ")
+
+
+@each_class
+def test_what_a_tap_cannot_read_is_a_gap(tmp_path, cli, cls):
+    class Unreadable(Counting):
+        np_random = property(lambda self: 1 / 0)
+
+    with closing(wrap(cls([Unreadable]), tmp_path)) as envs:
+        envs.reset(), envs.step([0])
+    assert "ZeroDivisionError" in cli("show", tmp_path).out
 
 
 @each_class

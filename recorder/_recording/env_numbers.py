@@ -1,0 +1,36 @@
+"""Give each env of a process its number in the file."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from recorder._base.arrays import Array
+from recorder._data.summary import EpisodeSummary
+
+
+class EnvNumbers:
+    """The numbers that open envs have, and the rows that have been recorded under each number."""
+
+    def __init__(self, steps: Iterable[int]) -> None:
+        """`steps` has the rows of each env that the file had before."""
+        self._steps, self._taken = dict(enumerate(steps)), bytearray()
+
+    def take(self, count: int) -> tuple[range, Array]:
+        """The lowest free numbers for so many envs, and the rows recorded under each."""
+        first = (self._taken + bytes(count)).find(bytes(count))
+        self._taken[first : first + count] = b"\1" * count
+        envs = range(first, first + count)
+        return envs, np.array([self._steps.get(env, 0) for env in envs], np.int64)
+
+    def give_back(self, envs: range) -> None:
+        """These envs are closed."""
+        self._taken[envs.start : envs.stop] = bytes(len(envs))
+
+    def are_all_free(self) -> bool:
+        """Whether every env is closed."""
+        return 1 not in self._taken
+
+    def count_rows(self, summaries: Iterable[EpisodeSummary]) -> None:
+        """Note how far the envs of these episodes have come."""
+        for summary in summaries:
+            self._steps[summary.env] = summary.start_step + summary.length

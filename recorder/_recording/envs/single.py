@@ -1,0 +1,191 @@
+"""Record a single env, beneath anybody's preprocessing."""
+
+import functools
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from gymnasium.error import ResetNeeded
+
+from recorder._envs.describe import layers, recipe_of, time_limit_of
+from recorder._envs.recipe import SCRIPT_MODULES
+from recorder._envs.start import Start
+from recorder._recording.buffers.episode_buffer import EpisodeBuffer
+from recorder._recording.buffers.finished import Finished
+from recorder._recording.buffers.row_types import Row
+from recorder._recording.envs.columns import as_flag, warn_of_lost_step, warn_of_preprocessing
+from recorder._recording.envs.outcomes import TRAINERS_KEYS, copy_of, outcomes_in
+from recorder._recording.envs.recording import NO_RESET, EnvOptions, Recording, warn_of_script_class
+from recorder._recording.envs.resets import start_after, start_before
+from recorder._recording.gaps import MISSED
+from recorder._recording.run_recorder import RunRecorder, Seat
+from recorder._storage.journal.interrupts import Uninterrupted
+
+# Where the env stands. It stays STEPPING if an error or Ctrl-C comes before a row is stored.
+NEW, RECORDING, STEPPING, ENDED, IDLE = range(5)
+
+_AFTER_THE_END = (
+    "Steps between the end of an episode and the next reset() are not recorded. "
+    "If the env resets itself, put the recorder beneath the wrapper that does so."
+)
+
+
+class SingleRecording(Recording):
+    """It notes the env's generator before each reset, so episodes replay without reseeding."""
+
+    _buffer: EpisodeBuffer
+
+    def __init__(self, env: Any, options: EnvOptions) -> None:
+        super().__init__(options, (env.observation_space, env.action_space), None)
+        self._state, self._start = NEW, Start()
+        self._described: Any = None
+        """The spaces and the time limit that the file says the env has."""
+        self._infos: tuple[Any, Any] = (None, None)
+        """The last step's info, and our copy of the env's own part of it."""
+        warn_of_preprocessing(env)
+        for layer in layers(env) if env.unwrapped.spec else ():  # `env.spec` would cache too early
+            if type(layer).__module__ in SCRIPT_MODULES:
+                warn_of_script_class(type(layer).__name__)
+        self._find_recorder()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_state": IDLE, "_infos": (None, None)}
+
+    def before_reset(self, env: Any, arguments: Mapping[str, Any]) -> Start | None:
+        run = self._find_recorder()
+        if self._state == STEPPING:  # they were for the step that was lost
+            self._columns.take_annotations()
+        self._state = IDLE
+        if not (seat := self._find_seat(run)):
+            return None
+        self._cause = NO_RESET
+        if self._buffer.length:
+            self._end(run, seat, terminated=False, truncated=True, cut_short=True)
+            self._state = IDLE
+        return start_before(env, arguments)
+
+    def after_reset(self, env: Any, before: Start, result: Any) -> None:
+        run, seat, columns, (observation, info) = self._run, self._seat, self._columns, result
+        if not (run and seat):
+            return
+        start = start_after(env, before, info)
+        if info and columns.infos.keys:
+            start = start._replace(infos=columns.infos.of_reset(info))
+        # A reset is when a new configuration takes effect.
+        if (
+            now := (env.observation_space, env.action_space, time_limit_of(env))
+        ) != self._described:
+            recipe = recipe_of(env)
+            columns.use_spaces(*now[:2])
+            columns.warn_if_lost([recipe])
+            run.describe(seat, [recipe])
+            self._buffer.forget_columns()
+            self._described = now
+        self._buffer.begin(columns.observations.copy(observation), columns.tuples)
+        self._start, self._state = start, RECORDING
+
+    def before_step(self, action: Any) -> Row | None:
+        if self._state == RECORDING:
+            taken = self._columns.actions.copy(action)
+            self._state = STEPPING
+            return taken
+        run, seat, columns = self._run, self._seat, self._columns
+        if self._state == NEW:
+            raise ResetNeeded("Call reset() before step(): the recorder saw no first frame.")
+        if run and seat and seat.file is run.file and self._state == STEPPING:
+            warn_of_lost_step(columns.warn)
+            self._end(run, seat, terminated=False, truncated=True, cut_short=True)
+        elif seat and self._state == ENDED:
+            columns.warn("ended", _AFTER_THE_END)
+        self._state = IDLE
+        columns.take_annotations()
+        return None
+
+    def after_step(self, taken: Row | None, result: Any) -> None:
+        if (run := self._run) is None:
+            return
+        seat = self._seat
+        if taken is None or seat is None or seat.file is not run.file:
+            if seat and seat.file is not run.file:
+                self._cause, self._state = run.gaps.last_cause or "The file was closed.", IDLE
+            run.clock.count(1)
+            run.miss(self._cause, 1)
+            return
+        if not self._buffer.length:  # an evaluation env may have been idle for long
+            self._start = self._start.at(run.clock.now() if run.clock.weight else run.listen())
+        run.clock.count(1)
+        try:
+            terminated, truncated = self._add_row(run, taken, *result)
+        except Exception as error:
+            self._infos = None, None
+            run.fault(error, MISSED)
+            raise
+        if terminated or truncated:
+            self._end(run, seat, terminated=terminated, truncated=truncated, cut_short=False)
+        else:
+            self._state = RECORDING
+            if time.monotonic() >= run.due_at:
+                run.store()
+
+    def _add_row(
+        self,
+        run: RunRecorder,
+        action: Row,
+        observation: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any,
+        info: Any,
+    ) -> tuple[bool, bool]:
+        """Add the row of a step to the buffer, and return its flags."""
+        buffer, columns = self._buffer, self._columns
+        if type(terminated) is not bool or type(truncated) is not bool:
+            terminated = as_flag(terminated, "terminated", buffer.length)
+            truncated = as_flag(truncated, "truncated", buffer.length)
+        following, optional = columns.observations.copy(observation), None
+        if info or columns.maker or columns.annotations:
+            optional = columns.optional(observation, info, run.fault)
+        stores = columns.stores_observations
+        seen = buffer.observation if stores else columns.stored(buffer.observation)
+        is_plain = stores and columns.observations.is_as_declared and columns.actions.is_as_declared
+        buffer.add({**seen, **action, "rewards": reward}, optional, following, is_plain)
+        self._infos = info, self._own_part(info) if info and self._options.outcomes else None
+        return terminated, truncated
+
+    def _own_part(self, info: Any) -> Any:
+        """The env's own part of a step's info, which stays as it is until the episode is judged."""
+        if info is self._infos[0]:
+            info = {key: value for key, value in info.items() if key not in TRAINERS_KEYS}
+        return copy_of(info)
+
+    def _end(self, run: RunRecorder, seat: Seat, **flags: bool) -> None:
+        with Uninterrupted():
+            self._state = ENDED
+            run.take(self._finish(run, seat, {}, **flags))
+            run.store()
+
+    def _finish(self, run: RunRecorder, seat: Seat, info: Any, **flags: bool) -> Finished:
+        buffer, start, outcomes = self._buffer, self._start, None
+        if (last_info := self._infos[1]) and buffer.length:
+            (outcomes,) = seat.file.setup.measures.outcomes(outcomes_in(last_info, None), 1)
+        details = functools.partial(self._columns.details, buffer.observation, start, info)
+        return buffer.finish(start, run.listen(), outcomes, details, **flags)
+
+    def _sit(self, run: RunRecorder, seat: Seat) -> None:
+        self._buffer = EpisodeBuffer(seat.file.setup, seat.envs.start, seat.start_steps.item())
+        self._described = None
+
+    def _lose_track(self) -> None:
+        if self._state != NEW:
+            self._state = STEPPING if self._state in (RECORDING, STEPPING) else IDLE
+
+    def _fatal_actions(self, taken: Row) -> dict[int, Row]:
+        return {0: taken}
+
+    def _cut_short(
+        self, run: RunRecorder, seat: Seat, infos: Mapping[int, Any], *, truncated: bool
+    ) -> Finished:
+        self._state = IDLE
+        self._columns.take_annotations()
+        flags = {"terminated": False, "truncated": truncated, "cut_short": True}
+        return self._finish(run, seat, infos.get(0, {}), **flags)

@@ -1,0 +1,154 @@
+"""A tap on each single env of a Sync or Async env. It sees what batching and autoreset hide.
+
+Gymnasium casts each info to the first env's types, and resets an env before it copies what the
+last step gave. A tap takes the place of `step` and `reset` on the env object itself: a worker's
+env cannot be replaced, and a new layer in `envs.envs` would hide the user's attributes.
+"""
+
+import copy
+import functools
+import weakref
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+
+from recorder._base.arrays import snapshot
+from recorder._envs.describe import ask_each
+from recorder._envs.start import Start
+from recorder._recording.envs.resets import start_after, start_before
+from recorder._storage.journal.interrupts import is_from_handler
+
+_KEY = "recorder_note"
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """What one env did in one call of its vector env."""
+
+    start: Start | None = None
+    """How its new episode began, if it was reset."""
+    last: tuple[Any, Any] | None = None
+    """Copies of the observation and the info with which its episode ended, if it did."""
+    fault: str | None = None
+    """Why the tap could not note all that."""
+
+
+class Tap:
+    """Notes the resets and the last steps of one env."""
+
+    def __init__(self, env: Any, *, is_same_step: bool, is_in_worker: bool) -> None:
+        self._env, self._step, self._reset = env, _own(env, "step"), _own(env, "reset")
+        self._is_same_step, self._is_in_worker = is_same_step, is_in_worker
+        self.note, self.has_raised = Note(), False
+
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        """Step the env."""
+        try:
+            result = self._step(*args, **kwargs)
+        except Exception:
+            self.has_raised = True
+            raise
+        try:
+            if not (result[2] or result[3]):
+                return result
+            observation = copy.deepcopy(result[0]) if self._is_same_step else None
+            self.note = Note(last=(observation, snapshot(result[4], as_numpy=False)))
+        except Exception as error:
+            self.note = Note(fault=_as_fault(error))
+        return result if self._is_same_step else self._with_note(result)
+
+    def reset(self, *args: Any, **kwargs: Any) -> Any:
+        """Reset the env."""
+        last, fault, start = self.note.last, self.note.fault, None
+        self.has_raised = False
+        try:
+            start = start_before(self._env, dict(zip(("seed",), args, strict=False), **kwargs))
+        except Exception as error:
+            fault = _as_fault(error)
+        try:
+            result = self._reset(*args, **kwargs)
+        except Exception:
+            self.has_raised = True
+            raise
+        try:
+            start = start and start_after(self._env, start, result[1])
+        except Exception as error:
+            start, fault = None, _as_fault(error)
+        self.note = Note(start, last if self._is_same_step else None, fault)
+        return self._with_note(result)
+
+    def take_note(self) -> Note:
+        """The note of the last reset or end."""
+        note, self.note = self.note, Note()
+        return note
+
+    def _with_note(self, result: Any) -> Any:
+        """A worker sends its note in the info, out of which `Taps` takes it again."""
+        if not self._is_in_worker:
+            return result
+        return *result[:-1], {**result[-1], _KEY: self.take_note()}
+
+
+class Taps:
+    """The taps of one vector env. One that is neither Sync nor Async has none."""
+
+    def __init__(self, base: Any, *, is_same_step: bool) -> None:
+        self._near: list[Tap] = []
+        self._sent: dict[int, Note] = {}
+        self.has_failed = False
+        if not isinstance(base, SyncVectorEnv | AsyncVectorEnv):
+            return
+        is_async = isinstance(base, AsyncVectorEnv)
+        for name in ("step_wait", "reset_wait") if is_async else ():
+            # Beneath every vector wrapper, so that none of those sees a note either.
+            setattr(base, name, functools.partial(self._wait, weakref.ref(base), name))
+        taps = ask_each(base, functools.partial(_install, is_same_step, is_async))
+        self.has_failed = not all(taps)
+        self._near = [] if is_async or self.has_failed else taps
+
+    def notes(self, envs: Iterable[int]) -> dict[int, Note]:
+        """The notes of these envs about the last call."""
+        if self._near:
+            return {env: self._near[env].take_note() for env in envs}
+        return {env: self._sent[env] for env in envs if env in self._sent} if self._sent else {}
+
+    def raisers(self) -> list[int]:
+        """The envs that have raised since their last reset, as far as that is known."""
+        return [env for env, tap in enumerate(self._near) if tap.has_raised]
+
+    def _wait(self, find_base: Callable[[], Any], name: str, *args: Any, **kwargs: Any) -> Any:
+        base, self._sent = find_base(), {}
+        result = getattr(type(base), name)(base, *args, **kwargs)
+        if _KEY in (info := result[-1]):
+            notes, given = info.pop(_KEY), info.pop(f"_{_KEY}")
+            self._sent = {env: notes[env] for env in given.nonzero()[0].tolist()}
+        return result
+
+
+def _as_fault(error: Exception) -> str:
+    """An error of the tap's as text. What the program's own signal handler has raised goes on."""
+    if is_from_handler(error):
+        raise error
+    return repr(error)
+
+
+def _own(env: Any, name: str) -> Callable[..., Any]:
+    """A method of `env`, in a form that a pickle does not mistake for the tap's."""
+    method: Callable[..., Any] = getattr(env, name)
+    is_of_class = getattr(method, "__func__", None) is getattr(type(env), name)
+    return functools.partial(getattr(type(env), name), env) if is_of_class else method
+
+
+def _install(is_same_step: bool, is_in_worker: bool, env: Any) -> Any:
+    """The tap of an env; in a worker only True. None if the env does not take one."""
+    tap = getattr(env.step, "__self__", None)
+    if not isinstance(tap, Tap):
+        tap = Tap(env, is_same_step=is_same_step, is_in_worker=is_in_worker)
+        try:
+            for method in (tap.step, tap.reset):
+                object.__setattr__(env, method.__name__, method)
+        except AttributeError:
+            return None
+    return is_in_worker or tap
