@@ -47,6 +47,10 @@ class NotFound(KeyError):
         return str(self.args[0])  # KeyError would put it in quotes
 
 
+class EpisodeGone(NotFound):
+    """An episode was given up for `max_size` after its run had been opened."""
+
+
 class MissingExtra(ModuleNotFoundError):
     """An optional package is not installed. The message has the command that installs it."""
 

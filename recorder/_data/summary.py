@@ -7,6 +7,10 @@ from typing import Any
 
 UNFINISHED = "unfinished"
 """The `reason` of a running episode that `keep_unfinished` stored."""
+NON_FINITE, CRASHED, LAST_MOMENTS = "non-finite episode", "the env raised an error", "last moments"
+"""What the `reason` of a broken episode has: a NaN, an error of the env, the process's end."""
+FILMED = "filmed"
+"""What the `reason` of an episode has that is kept for its film."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -75,6 +79,8 @@ class EpisodeSummary:
     """Whether a reset, a close or an error ended the episode, and not the env."""
     job_start: int | None = field(default=None, compare=False, repr=False)
     """The steps that the job had taken at the episode's start."""
+    weight: int = field(default=1, compare=False, repr=False)
+    """How many episodes this summary stands for, once `max_size` has thinned them to a sample."""
 
 
 FIELDS = tuple(each.name for each in fields(EpisodeSummary) if each.compare)

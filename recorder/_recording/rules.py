@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from recorder._base.errors import InputError, whole_number
 from recorder._data.names import OUTCOME
-from recorder._data.summary import EpisodeSummary, Reason, Vital, format_rooms
+from recorder._data.summary import NON_FINITE, EpisodeSummary, Reason, Vital, format_rooms
 
 _NAMED_VALUES = 3
 _DIGITS = 15
@@ -196,7 +196,7 @@ class NonFinite:
         broken = [
             f"{name} is {value}" for name, value in numbers.items() if not math.isfinite(value)
         ]
-        return Vital(f"{', '.join(broken)}, non-finite episode {self._seen}")
+        return Vital(f"{', '.join(broken)}, {NON_FINITE} {self._seen}")
 
 
 class Every:

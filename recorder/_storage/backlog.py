@@ -10,7 +10,7 @@ from recorder._base.arrays import Array
 from recorder._data.packing import Judged, PackedEpisode
 from recorder._data.places import add_visits
 from recorder._data.summary import EpisodeSummary
-from recorder._storage.file_format import REASONS, ROOM_ENTRIES, SUMMARIES
+from recorder._storage.file_format import REASONS, ROOM_ENTRIES, SUMMARIES, WEIGHT
 from recorder._storage.header import Header
 from recorder._storage.summaries.datasets import ROW, encode_stats, encode_summaries, pack_rows
 from recorder._storage.summaries.table import SummaryTable
@@ -33,7 +33,7 @@ class Batch(NamedTuple):
 
 def extended(table: SummaryTable, batch: Batch, header: Header) -> SummaryTable:
     """The table of one file, as it would be with a batch of dropped episodes appended."""
-    columns = {name: batch.rows[f"{SUMMARIES}/{name}"] for name in ROW.names or ()}
+    columns = {name: batch.rows[f"{SUMMARIES}/{name}"] for name in (*(ROW.names or ()), WEIGHT)}
     new = SummaryTable.of(header, columns, batch.rows[ROOM_ENTRIES], batch.rows[REASONS])
     tracks = {c: table.tracks.get(c, NO_TRACK).updated(each) for c, each in batch.tracks.items()}
     joined = SummaryTable.join([table, replace(new, stats=batch.stats)])
@@ -61,7 +61,7 @@ class Backlog:
             self.close_batch()
         rows, first = pack_rows(judged.summaries), self.total - self._start
         for at, summary in enumerate(judged.summaries, first):
-            if summary.room_steps or summary.stats or summary.firsts:
+            if summary.room_steps or summary.stats or summary.firsts or summary.weight > 1:
                 self._detailed[at] = summary
         for at, episode in judged.episodes.items():
             self._kept[first + at] = judged.summaries[at], episode
@@ -75,7 +75,7 @@ class Backlog:
         """Turn the episodes that are in no batch into one."""
         if size := self.total - self._start:
             kept, detailed = list(self._kept.values()), self._detailed
-            rows = encode_summaries(self._rows, detailed.values(), (each for each, _ in kept))
+            rows = encode_summaries(self._rows, detailed, (each for each, _ in kept))
             rows[f"{SUMMARIES}/number"][list(self._kept)] = range(self.kept - len(kept), self.kept)
             stats = encode_stats(size, detailed, self.stats)
             self._batches[self._start] = Batch(size, kept, rows, stats, self._track_updates())

@@ -28,6 +28,8 @@ SUMMARY_COLUMNS = {
 }
 OPTIONAL_COLUMNS = {"job_step": "<i8", "job_start": "<i8", "cut_short": "i1"}
 """More columns of the summaries. -1 is unknown, and a file that knows no row lacks the dataset."""
+WEIGHT = "weight"
+"""One more column, which a file lacks while each summary stands only for itself."""
 ROOM_ENTRIES = "room_entries"
 REASONS = "reasons"
 SUMMARY_DATASETS = {

@@ -4,7 +4,7 @@ import importlib.metadata
 import json
 import platform
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -57,6 +57,64 @@ class Gap(NamedTuple):
         return f"{span}, {self.number:,} {self.what}: {self.cause}"
 
 
+class Launch(NamedTuple):
+    """One start of the user's program, as far as one file has taken part in it."""
+
+    id: str
+    time: float
+    step: int
+    """The job's step at which it began."""
+    metadata: dict[str, Any]
+    others: dict[str, list[Any]]
+    """For each key of `metadata` in which its envs differed, the other values."""
+    envs: int
+    """The most envs that it had open at once."""
+
+    def with_metadata(self, given: Iterable[Mapping[str, Any]]) -> "Launch":
+        """This launch, with the metadata of more of its envs."""
+        metadata, others = dict(self.metadata), {k: list(v) for k, v in self.others.items()}
+        known = {_as_text(k, v) for k in metadata for v in (metadata[k], *others.get(k, ()))}
+        for key, value in (item for each in given for item in each.items()):
+            if key not in metadata:
+                metadata[key] = value
+            elif _as_text(key, value) not in known:
+                others.setdefault(key, []).append(value)
+            known.add(_as_text(key, value))
+        return self._replace(metadata=metadata, others=others)
+
+    @staticmethod
+    def joined(parts: Sequence["Launch"]) -> "Launch":
+        """One launch, from the parts that its files have of it."""
+        more = [{k: v} for part in parts[1:] for k, values in part.others.items() for v in values]
+        launch = parts[0].with_metadata([part.metadata for part in parts[1:]] + more)
+        time, step = min(part.time for part in parts), min(part.step for part in parts)
+        return launch._replace(time=time, step=step, envs=sum(part.envs for part in parts))
+
+
+def _as_text(key: str, value: Any) -> str:
+    return json_values.exact_json({key: value}) or key
+
+
+class Thinned(NamedTuple):
+    """What rewrites have taken out of a file, so that totals stay exact."""
+
+    given_up: int = 0
+    """The kept episodes that have become dropped ones."""
+    summaries: int = 0
+    """The summaries for which others now stand."""
+    steps: int = 0
+    """The lengths of those."""
+    rooms: Sequence[tuple[int, int]] = ()
+    """Each room, with how many of those entered it."""
+
+
+class OlderPart(NamedTuple):
+    """The start of a file that a format before 4 has stored. No rewrite takes from it."""
+
+    summaries: int = 0
+    bytes: int = 0
+
+
 @cache
 def library_versions() -> dict[str, str]:
     """The installed versions of all that can change an episode or its replay."""
@@ -97,6 +155,9 @@ class Header:
     gaps: list[Gap] = field(default_factory=list)
     max_size: int = 0
     """The limit that `wrap` was last given, which evaluation envs take on. -1 if that was None."""
+    launches: list[Launch] = field(default_factory=list)
+    thinned: Thinned = field(default_factory=Thinned)
+    older: OlderPart = field(default_factory=OlderPart)
 
     @property
     def implied_envs(self) -> int:
@@ -151,6 +212,12 @@ class Header:
             attributes["keeping"] = json.dumps({"stats": self.stats, "track": self.track})
         if "gaps" not in same:
             attributes["gaps"] = json.dumps([gap._asdict() for gap in self.gaps])
+        if self.launches and "launches" not in same:
+            launches = {str(at): each._asdict() for at, each in enumerate(self.launches)}
+            attributes["launches"] = encoder.dumps(launches, "metadata")
+        for name, part in (("thinned", self.thinned), ("older", self.older)):
+            if any(part) and name not in same:
+                attributes[name] = json.dumps(part._asdict())
         for name, value in attributes.items():
             if value not in ("", None):
                 replace_attribute(file.id, name, value)
@@ -187,4 +254,7 @@ class Header:
             steps=int(optional("steps", 0)),
             max_size=int(optional("max_size", 0)),
             gaps=[Gap(**each) for each in json.loads(optional("gaps", "[]"))],
+            launches=[Launch(**x) for x in json_values.loads(optional("launches", "{}")).values()],
+            thinned=Thinned(**json.loads(optional("thinned", "{}"))),
+            older=OlderPart(**json.loads(optional("older", "{}"))),
         )

@@ -4,6 +4,8 @@ import copy
 import itertools
 import os
 import re
+import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,11 +15,12 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.cached import cached
-from recorder._base.errors import FormatError, InputError, NotFound, logger
+from recorder._base.errors import EpisodeGone, FormatError, InputError, NotFound, logger
 from recorder._data import places
 from recorder._data.names import ROOM, under
+from recorder._data.summary import CRASHED, LAST_MOMENTS
 from recorder._storage.file_format import EVALUATION, files_in, rank_files, rank_path
-from recorder._storage.header import NOT_RECORDED, TRAINING_CLOCK, Gap, Header
+from recorder._storage.header import NOT_RECORDED, TRAINING_CLOCK, Gap, Header, Launch
 from recorder._storage.journal.pending import Leftover
 from recorder._storage.json_values import exact_json
 from recorder._storage.rank_file import RankFile, read_header
@@ -66,6 +69,48 @@ class RunIndex:
     def num_kept(self) -> int:
         """How many episodes are stored whole."""
         return len(self.table.kept)
+
+    @property
+    def num_episodes(self) -> int:
+        """How many episodes have finished, those whose summary another stands for included."""
+        return int(self.table.weights.sum())
+
+    @property
+    def num_steps(self) -> int:
+        """The lengths of all those episodes together."""
+        thinned = sum(file.header.thinned.steps for file in self.files.values())
+        return int(self.table.columns["length"].sum()) + thinned
+
+    @cached
+    def launches(self) -> list[Launch]:
+        """Each start of the program that has recorded here, in order. Older formats have none."""
+        parts: dict[str, list[Launch]] = {}
+        for file in self.files.values():
+            for launch in file.header.launches:
+                parts.setdefault(launch.id, []).append(launch)
+        return sorted(map(Launch.joined, parts.values()), key=lambda launch: launch.time)
+
+    def all_metadata(self) -> list[dict[str, Any]]:
+        """Dicts that between them have every value that any launch or env gave for a key.
+
+        A key with several values is no setting of the whole run.
+        """
+        files = self.files.values()
+        found = [file.header.metadata for file in files if not file.header.launches]
+        for launch in self.launches:
+            found += [launch.metadata, *({k: v} for k, vs in launch.others.items() for v in vs)]
+        return found
+
+    def last_moments(self) -> Array:
+        """The rows of the kept episodes that an env's error or the process's end cut short.
+
+        They are those of the last launch, the latest first.
+        """
+        table = self.table
+        rows = table.kept_for(CRASHED, LAST_MOMENTS)
+        since = self.launches[-1].time if self.launches else 0
+        rows = rows[table.columns["end_time"][rows] >= since]
+        return np.asarray(rows[np.argsort(-table.columns["end_time"][rows], kind="stable")])
 
     @property
     def first_header(self) -> Header:
@@ -127,9 +172,13 @@ class RunIndex:
         absent = f"{self.path} has no episode {episode_id}"
         if file is None:
             raise NotFound(f"{absent}: it has no file of that rank.")
-        if number >= len(file.table.kept):
-            raise NotFound(f"{absent}: that rank kept {len(file.table.kept)}.")
-        return file.header.rank, int(file.table.kept[number])
+        numbers = file.table.kept_numbers
+        at = int(numbers.searchsorted(number))
+        if number not in numbers[at : at + 1]:
+            if number < len(numbers) + file.header.thinned.given_up:
+                raise EpisodeGone(f"{absent} any more: it was given up to stay within max_size.")
+            raise NotFound(f"{absent}: that rank kept {len(numbers)}.")
+        return file.header.rank, int(file.table.kept[at])
 
     def visited_columns(self) -> list[str]:
         """The columns that have first visits: `room` if any episode had one, and those tracked."""
@@ -150,7 +199,10 @@ class RunIndex:
             fix = f"It has {known}." if known else f"Record with track=[{column!r}]."
             raise NotFound(f"{self.path} has no tracked column {column!r}. {fix}")
         if column not in self._first_visits:
-            self._first_visits[column] = FirstVisits.of(self.table, column)
+            unlisted = Counter[int]()
+            for file in self.files.values():
+                unlisted.update(dict(file.header.thinned.rooms))
+            self._first_visits[column] = FirstVisits.of(self.table, column, unlisted)
         return self._first_visits[column]
 
     def episode_in(self, row: int) -> StoredEpisode | None:
@@ -162,7 +214,7 @@ class RunIndex:
         """The id of the first env that the run, or one of its ranks, describes."""
         header = self.first_header if rank is None else self.files[rank].header
         env = header.lumps[0]["first_env"] if header.lumps else 0
-        name = header.recipe(env, self.num_kept).get("id")
+        name = header.recipe(env, sys.maxsize).get("id")
         return None if name is None else str(name)
 
     def missing_ranks(self) -> list[int]:

@@ -3,14 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
-from h5py import h5g
+from h5py import h5a, h5g
 
 from recorder._base.arrays import Array
 from recorder._base.cached import cached
-from recorder._base.errors import NotFound
+from recorder._base.errors import EpisodeGone, NotFound
 from recorder._data.codecs import EMPTY_CHECKSUM
 from recorder._data.names import FINAL_OBSERVATION, given_rows, mask_path, under, unflatten
 from recorder._data.packing import rows_that_fit
@@ -226,13 +226,24 @@ class StoredEpisode:
     def with_group(self, read: Callable[[Any], T]) -> T:
         """Call `read` on the low-level group: h5py's own would cost as much as a short episode."""
 
-        def open_and_read(session: ReadSession) -> T:
+        is_gone = False
+
+        def open_and_read(session: ReadSession) -> T | None:
+            nonlocal is_gone
+            if is_gone := _is_given_up(session.file.id, self.number):
+                return None
             group = h5g.open(session.file.id, group_name(self.number).encode())
             if read_attribute(group, "end_time") != self.summary.end_time:
                 raise ValueError("it differs from its summary; was the file replaced?")
             return read(group)
 
-        return read_file(self.path, open_and_read, self._part)
+        result = read_file(self.path, open_and_read, self._part)
+        if is_gone:
+            raise EpisodeGone(
+                f"Episode {self.summary.id} was given up to stay within max_size, after "
+                f"{self.path.parent} had been opened: open the run again."
+            )
+        return cast(T, result)
 
     @property
     def _part(self) -> str:
@@ -275,6 +286,11 @@ class StoredEpisode:
     def _compare(self, path: str, checksum: int) -> None:
         if checksum != self.contents.checksums[path]:
             raise ValueError(f"{path} does not match its checksum")
+
+
+def _is_given_up(file: Any, number: int) -> bool:
+    """Whether a rewrite has left an episode out of this open file."""
+    return not file.links.exists(group_name(number).encode()) and h5a.exists(file, b"thinned")
 
 
 def _below(columns: Sequence[str], name: object) -> list[str]:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from recorder._base.errors import logger
-from recorder._data.summary import Vital
+from recorder._data.summary import CRASHED, Vital
 from recorder._recording import recorders
 from recorder._recording.buffers.finished import Finished
 from recorder._recording.buffers.row_types import Row
@@ -20,7 +20,7 @@ from recorder._recording.settings import Settings
 from recorder._storage.journal.interrupts import Uninterrupted, is_from_handler
 
 NO_RESET = "The env went on without a reset, after its episode had ended or was interrupted."
-_CRASHED = Vital("the env raised an error")
+_CRASHED = Vital(CRASHED)
 
 
 class EnvOptions(NamedTuple):

@@ -19,6 +19,7 @@ from recorder._storage.file_format import (
     SUMMARIES,
     SUMMARY_COLUMNS,
     SUMMARY_DATASETS,
+    WEIGHT,
 )
 from recorder._storage.hdf5 import (
     append_columns,
@@ -36,6 +37,10 @@ _ROW = struct.Struct("<qiqdqdbbQBiiqqb")
 FLAGS = (False, True, None)
 """What a stored 0, 1 and -1 stand for."""
 _STORED = {False: 0, True: 1, None: -1}
+
+_DEFAULTS = {name: np.array(-1, dtype) for name, dtype in OPTIONAL_COLUMNS.items()}
+_DEFAULTS[WEIGHT] = np.array(1, "<i8")
+"""For each column that a file may lack, what all its rows then have."""
 
 _UNKNOWN_BITS = 0x7FF8_0000_554E_4B4E
 
@@ -98,12 +103,14 @@ def unpack_rows(packed: bytes, rank: int, more: list[dict[str, Any]]) -> list[Ep
 
 
 def encode_summaries(
-    packed: bytearray, with_rooms: Iterable[EpisodeSummary], kept: Iterable[EpisodeSummary]
+    packed: bytearray, detailed: Mapping[int, EpisodeSummary], kept: Iterable[EpisodeSummary]
 ) -> dict[str, Array]:
     """The rows to append to each dataset, from what `pack_rows` gave and what that leaves out."""
     fixed = np.frombuffer(packed, ROW)
     rows = {f"{SUMMARIES}/{name}": fixed[name].copy() for name in ROW.names or ()}
-    entries = [entry for s in with_rooms for entry in sorted(s.room_steps.items())]
+    rows[f"{SUMMARIES}/{WEIGHT}"] = weights = np.ones(len(fixed), "<i8")
+    weights[list(detailed)] = [s.weight for s in detailed.values()]
+    entries = [entry for s in detailed.values() for entry in sorted(s.room_steps.items())]
     rows[ROOM_ENTRIES] = np.array(entries, SUMMARY_DATASETS[ROOM_ENTRIES]).reshape(-1, 2)
     reasons = "".join(s.reason or "" for s in kept)
     rows[REASONS] = np.frombuffer(reasons.encode(errors="replace"), np.uint8)
@@ -123,12 +130,12 @@ def append_summaries(file: h5py.File, rows: Mapping[str, Array], num_rows: int) 
     for index, path in enumerate(SUMMARY_DATASETS):
         checksums[index] = checksum(rows[path], int(checksums[index]))
     attribute.write(checksums)
-    for name, dtype in OPTIONAL_COLUMNS.items():
+    for name, default in _DEFAULTS.items():
         path = f"{SUMMARIES}/{name}"
         if not group.links.exists(name.encode()):
-            if rows[path].max() < 0:
+            if (rows[path] == default).all():
                 continue
-            _create_checked(file, path, np.full(num_rows, -1, dtype))
+            _create_checked(file, path, np.broadcast_to(default, num_rows))
         append_checked(file, path, rows[path])
 
 
@@ -152,13 +159,15 @@ def read_summaries(file: h5py.File) -> tuple[dict[str, Array], Array, Array]:
     number = columns["number"]
     if any(column.shape != (len(number),) for column in columns.values()):
         raise ValueError("its summary columns differ in length")
-    for name, dtype in OPTIONAL_COLUMNS.items():
-        columns[name] = np.broadcast_to(np.array(-1, dtype), len(number))
+    for name, default in _DEFAULTS.items():
+        columns[name] = np.broadcast_to(default, len(number))
         if group.links.exists(name.encode()):
-            columns[name] = _read_checked(file, f"{SUMMARIES}/{name}", dtype, len(number))
+            path = f"{SUMMARIES}/{name}"
+            columns[name] = _read_checked(file, path, default.dtype.str, len(number))
     kept = number[number != -1]
     if (
-        not np.array_equal(kept, np.arange(len(kept)))
+        (np.diff(kept, prepend=-1) < 1).any()
+        or columns[WEIGHT].min(initial=1) < 1
         or data[ROOM_ENTRIES].shape != (columns["num_rooms"].sum(), 2)
         or data[REASONS].shape != (columns["reason_bytes"].sum(),)
         or any(columns[name].min(initial=0) < 0 for name in ("env", "length", "num_rooms"))

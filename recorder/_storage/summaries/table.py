@@ -1,6 +1,7 @@
 """Summaries as numpy columns: the form in which they are searched and listed."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -11,6 +12,7 @@ import numpy as np
 from recorder._base.arrays import Array, joined
 from recorder._base.cached import cached
 from recorder._data.summary import FIELDS, UNFINISHED, EpisodeSummary, by_episode, make_summaries
+from recorder._storage.file_format import WEIGHT
 from recorder._storage.header import Header
 from recorder._storage.summaries.datasets import (
     FLAGS,
@@ -99,6 +101,23 @@ class SummaryTable:
         """The rows of the kept episodes."""
         return np.flatnonzero(self.columns["number"] >= 0)
 
+    @cached
+    def kept_numbers(self) -> Array:
+        """The number of each kept episode in its rank. They rise, with gaps after a rewrite."""
+        return self.columns["number"].take(self.kept)
+
+    @property
+    def weights(self) -> Array:
+        """For each row, how many episodes it stands for. Means, counts and curves go by these."""
+        return self.columns[WEIGHT]
+
+    def kept_for(self, *texts: str) -> Array:
+        """The rows of the kept episodes whose reason has any of these texts."""
+        reasons, offsets = self.reasons.tobytes(), self._reason_offsets
+        pattern = re.compile(b"|".join(re.escape(text.encode()) for text in texts))
+        found = np.array([match.start() for match in pattern.finditer(reasons)], np.int64)
+        return np.array(sorted(set((offsets.searchsorted(found, "right") - 1).tolist())), np.int64)
+
     def is_kept(self, rows: Array) -> Array:
         """For each of `rows`, whether its episode is stored whole."""
         return np.asarray(self.columns["number"][rows] >= 0)
@@ -148,6 +167,7 @@ class SummaryTable:
         later = {
             JOB_STEP: self._known_steps(rows),
             "cut_short": _flags(self.columns["cut_short"][rows]),
+            WEIGHT: self.weights[rows],
         }
         return {name: facts[name] for name in FIELDS} | later | self._stats(rows)
 
@@ -191,6 +211,7 @@ class SummaryTable:
             JOB_STEP: self._known_steps(rows).tolist(),
             "job_start": np.where(starts < 0, np.array(None), starts).tolist(),
             "cut_short": _flags(self.columns["cut_short"][rows]).tolist(),
+            WEIGHT: self.weights[rows].tolist(),
             "room_steps": self._room_steps(rows),
             "stats": by_episode(stats),
             "firsts": self._firsts(rows),

@@ -1,5 +1,6 @@
 """Who first reached each room or tracked value, over all the ranks of a run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -26,8 +27,13 @@ class FirstVisits:
     """How many episodes reached the value, dropped ones too."""
 
     @classmethod
-    def of(cls, table: SummaryTable, column: str) -> Self:
-        """Those of `room` or a tracked column. Of the ranks' first visitors, the earliest wins."""
+    def of(
+        cls, table: SummaryTable, column: str, unlisted: Mapping[int, int] | None = None
+    ) -> Self:
+        """Those of `room` or a tracked column. Of the ranks' first visitors, the earliest wins.
+
+        `unlisted` has, by room, the visitors whose summaries are thinned out.
+        """
         if column == ROOM:
             (rooms, steps), rows = table.entries.T, table.entry_rows
             distinct, groups = np.unique(rooms, return_inverse=True)
@@ -45,6 +51,8 @@ class FirstVisits:
         rows, steps, found = rows[first], steps[first], groups[first]
         episodes = np.bincount(groups, counts).astype(np.int64)[found]
         values = [values[index] for index in found.tolist()]
+        if unlisted and column == ROOM:
+            episodes += [unlisted.get(value, 0) for value in values]
         return cls(values, rows, steps, table.job_steps_at(rows, steps), episodes)
 
     def row_of(self, value: Any) -> int | None:
