@@ -107,7 +107,7 @@ class Recorder:
         recipe = None if env is None else _recipe(env)
         self._run, self._keeps_unfinished = RunRecorder(settings, header), keep_unfinished
         seat = self._run.sit(size, settings.keep)
-        self._writer = seat.file.writer
+        self._writer, self._start_steps = seat.file.writer, seat.start_steps
         self._slicer = Slicer(seat.file.setup, seat.envs, seat.start_steps, self._run.clock.now())
         _open.add(self)
         if recipe:
@@ -208,13 +208,25 @@ class Recorder:
         run = self._run
         rows = np.full(block.steps, block.envs) if valid is None else valid.sum(axis=1)
         if len(ends.envs):
-            stops = np.full(len(ends.envs), block.steps) if ends.stops is None else ends.stops
-            passed = np.concatenate([[0], rows.cumsum()])[stops]
-            ends = ends._replace(job_steps=run.clock.now() + passed * run.clock.weight)
+            ends = ends._replace(job_steps=self._job_steps(block, rows, ends))
         finished = self._slicer.take(block, valid, ends)
         run.clock.count(int(rows.sum()))
         run.take(finished, unjudged=unjudged)
         run.store()
+
+    def _job_steps(self, block: Block, rows: Array, ends: Ends) -> Array:
+        """The job's step at each end of a block whose steps have so many `rows` each.
+
+        Other lumps play beside this one, whenever they are recorded, so they count alike.
+        """
+        lump = slice(block.first_env, block.first_env + block.envs)
+        earlier = (self._slicer.totals.steps[lump] - self._start_steps[lump]).sum()
+        stops = np.full(len(ends.envs), block.steps) if ends.stops is None else ends.stops
+        own = earlier + np.concatenate([[0], rows.cumsum()])[stops]
+        clock = self._run.clock
+        return np.asarray(
+            clock.elsewhere + own * len(self._start_steps) // block.envs * clock.weight
+        )
 
     def _end_running(self, count: int) -> None:
         if not self.total_episodes:

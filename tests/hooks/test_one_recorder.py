@@ -37,11 +37,14 @@ def test_only_the_default_rule_has_a_default_size(tmp_path, keep, size):
 def test_a_recorders_step_counts_the_rows_of_its_rank_times_the_ranks(tmp_path):
     mask = np.array([[1, 1, 1], [1, 0, 1]], bool)
     ends = [EpisodeEnd(env=0, stop=2), EpisodeEnd(env=1)]
-    for envs in (2, 5):
+    for envs in (2, 4):
         with Recorder(tmp_path, envs, num_ranks=4, resume=True) as recorder:
-            recorder.record({"x": mask}, layout="env_major", mask=mask, ends=ends, first_env=0)
+            for lump in range(0, envs, 2):
+                recorder.record(
+                    {"x": mask}, layout="env_major", mask=mask, ends=ends, first_env=lump
+                )
     steps = [(s.job_start, s.job_step) for s in open_run(tmp_path).summaries]
-    assert steps == [(0, 12), (0, 20), (12, 20), (20, 32), (20, 40), (32, 40)]
+    assert steps == [(0, 12), (0, 20), (12, 20), *[(20, 44), (20, 60)] * 2, (44, 60), (44, 60)]
 
 
 def test_ranks_of_unknown_number_count_by_their_files(tmp_path, cli):
@@ -58,7 +61,7 @@ def test_a_resume_with_more_envs_leaves_the_steps_of_an_older_format(tmp_path):
     before = [summary.job_step for summary in open_run(folder).summaries]
     with Recorder(folder, 8, rank=1, resume=True) as recorder:
         add_episode(recorder, {"x": [0, 0]})
-    assert [s.job_step for s in open_run(folder).summaries] == [*before, max(before) + 4]
+    assert [s.job_step for s in open_run(folder).summaries] == [*before, max(before) + 32]
 
 
 def test_envs_share_a_file_whatever_their_metadata(tmp_path):

@@ -71,8 +71,8 @@ class Totals:
         if ends.job_steps is not None:
             job_starts = segments.spread(self._job_starts, ends.job_steps)
             self._job_starts = segments.carry(self._job_starts, job_starts)
-            fields["job_start"] = job_starts.take(segments.ended).tolist()
-            fields["job_step"] = ends.job_steps.tolist()
+            began = job_starts.take(segments.ended)
+            fields |= {"job_start": began.tolist(), "job_step": ends.job_steps.clip(began).tolist()}
         for own, outcomes in zip(stats, ends.outcomes or (), strict=False):
             own.update(outcomes)
         first, last = start_steps.take(segments.ended).tolist(), end_steps.tolist()
