@@ -128,10 +128,13 @@ class Recording(ABC):
                     run.store()
                 finally:
                     run.leave(seat, may_wait=not recorders.exiting.is_set())
-        self._run = None
+        if not recorders.exiting.is_set():
+            self._run = None
 
     def _find_recorder(self) -> RunRecorder:
         """The recorder of this process for the env's folder."""
+        if self._run and _is_left_behind():
+            return self._run
         if not (self._run and self._run.pid == os.getpid() and recorders.has(self)):
             self._run = self._seat = None
             with recorders.lock:
@@ -143,9 +146,7 @@ class Recording(ABC):
         if not (self._seat and self._seat.file is run.file):
             self._seat, self._cause = None, run.gaps.last_cause or NO_RESET
             recorders.close_abandoned()
-            if recorders.exiting.is_set() and threading.current_thread().daemon:
-                return None  # Python may stop this thread inside HDF5, and then hang
-            if run.may_open():
+            if run.may_open() and not _is_left_behind():
                 seat = run.sit(self._num_envs or 1, self._options.settings.keep)
                 seat.file.setup.measures.expect(self._columns.expected)
                 self._sit(run, seat)
@@ -170,6 +171,11 @@ class Recording(ABC):
             cause = f"The env raised {type(error).__name__}."
             run.note("episodes ended at their first step", cause, len(empty))
         run.store()
+
+
+def _is_left_behind() -> bool:
+    """Whether Python is exiting, and may stop this thread inside HDF5 and then hang."""
+    return recorders.exiting.is_set() and threading.current_thread().daemon
 
 
 @functools.cache

@@ -135,7 +135,7 @@ def append_summaries(file: h5py.File, rows: Mapping[str, Array], num_rows: int) 
         if not group.links.exists(name.encode()):
             if (rows[path] == default).all():
                 continue
-            _create_checked(file, path, np.broadcast_to(default, num_rows))
+            _create_checked(file, path, np.full(num_rows, default))
         append_checked(file, path, rows[path])
 
 
