@@ -38,11 +38,11 @@ class Run(Sequence[Episode]):
     It holds no lock and no file descriptor between reads, so closing it is optional.
 
     >>> from recorder import Recorder
-    >>> with Recorder("runs/walk", num_envs=3) as recorder:
+    >>> with Recorder("runs/walk", num_envs=3, keep=lambda summary: summary.env < 2) as recorder:
     ...     recorder.record_step({"rewards": [1.0, 1.0, 1.0]}, ends=[True, True, True])
     >>> run = open_run("runs/walk")
     >>> run
-    <Run 'runs/walk': 3 of 3 episodes kept, 1 ranks>
+    <Run 'runs/walk': 2 of 3 episodes kept, 1 ranks>
     >>> run[1] == run["0:1"]  # rank 0's episode 1
     True
     >>> run.table()["id"].tolist()

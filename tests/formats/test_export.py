@@ -45,7 +45,7 @@ def test_the_real_minari_reads_every_pixel_back(request, tmp_path, cli, name):
         np.testing.assert_equal(
             (theirs.actions, theirs.rewards), (ours["actions"], ours["rewards"])
         )
-        ending = [ours.summary.terminated, ours.summary.truncated]
+        ending = [ours.summary.terminated, ours.summary.truncated or ours.summary.cut_short]
         flags = np.transpose([theirs.terminations, theirs.truncations]).tolist()
         assert flags == [[False, False]] * (len(ours) - 1) + [ending]
 
@@ -113,7 +113,7 @@ def test_a_monitor_folder_can_be_moved(montezuma, tmp_path, cli):
     moved, run = (tmp_path / "a").rename(tmp_path / "b"), open_run(montezuma)
     results, direct = compat.load_results(moved), compat.load_results(montezuma)
     assert results["env_info"]["env_id"] == "ALE/MontezumaRevenge-v5"
-    assert results["timestamps"] == sorted(s.end_time for s in run.summaries)
+    assert results["timestamps"] == sorted(s.end_time for s in run.summaries if not s.cut_short)
     assert len(results["manifests"]) == 2
     assert len(results["videos"]) == len(run)
     video, meta = results["videos"][0]

@@ -96,7 +96,7 @@ def test_one_envs_nan_does_not_reach_the_columns_of_another(tmp_path, job, regis
     env = register(blows(part="observation", at=57))
     job("--env", env, *SMALL, "--keep", "all", "--out", tmp_path, status=1)
     sound = [episode for episode in open_run(tmp_path) if episode.summary.env == 0]
-    assert len(sound) == 3
+    assert [episode.summary.cut_short for episode in sound] == [False, False, False, True]
     assert all(np.isfinite(episode[name]).all() for episode in sound for name in episode.columns)
 
 
@@ -143,5 +143,5 @@ gymnasium.register("Blows-v0", entry_point=blows(part="observation", at=at))
     (line,) = result.stderr.splitlines()
     assert "the observation is not finite on rank 1, env 1, step 50. " in line
     assert np.isnan(named_episode(out, line)["observations"][10]).all()
-    assert [s.rank for s in open_run(out).summaries if s.length < 20] == [1]
+    assert [s.rank for s in open_run(out).summaries if "diverged" in (s.reason or "")] == [1]
     assert read_checkpoint(out).steps == 192

@@ -63,7 +63,8 @@ def test_another_seed_gives_other_episodes(tmp_path, job):
 @pytest.mark.slow
 def test_progress_curves_and_next_steps(trained):
     out, result = trained
-    kept, seen = len(open_run(out)), len(open_run(out).summaries)
+    whole = [summary for summary in open_run(out).summaries if not summary.cut_short]
+    kept, seen = sum(summary.id is not None for summary in whole), len(whole)
     assert f"episodes {seen}, kept {kept}\n" in result.stdout
     assert f"recorder view '{out}'" in result.stdout
     assert "\x1b" not in result.stdout

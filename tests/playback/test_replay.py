@@ -66,7 +66,8 @@ def test_a_learner_with_continuous_actions_replays(tmp_path, cli):
 def test_an_episode_that_the_clock_ended_replays(tmp_path, cli):
     flags = "--env Pendulum-v1 --policy random --max-episode-seconds 0.002 --total-steps 1024"
     train(*flags.split(), "--out", tmp_path)
-    assert {(s.truncated, s.length < 200) for s in open_run(tmp_path).summaries} == {(True, True)}
+    whole = [s for s in open_run(tmp_path).summaries if not s.cut_short]
+    assert {(s.truncated, s.length < 200) for s in whole} == {(True, True)}
     cli("replay", tmp_path)
 
 

@@ -62,7 +62,7 @@ def test_carrying_on_from_any_step_gives_the_recorded_rest(tmp_path, env_id):
 
 @pytest.mark.slow
 def test_sticky_actions_and_the_time_limit_carry_on_too(montezuma):
-    episode = open_run(montezuma)[-1]
+    episode = open_run(montezuma).select(where=lambda summary: not summary.cut_short)[-1]
     assert episode.summary.truncated
     for step in (0, 17, 49):
         carry_on(episode, step)

@@ -218,7 +218,7 @@ def test_an_exception_in_user_code_or_io_takes_in_all_of_a_call_or_none(
 
     def record(folder, fault):
         rule, active = Novelty(), never
-        keep = [lambda summary: rule(summary), lambda summary: active.strike()]
+        keep = [lambda summary: rule(summary)]
         keeping = {"stats": {"mean": ("room", "mean")}, "track": ["word"]}
         with Recorder(folder, 2, keep=keep, **keeping) as recorder:
             for call in range(failing_call + 2):

@@ -62,7 +62,8 @@ add_episode(recorder, numbered(5))
 def test_an_exception_in_the_loop_without_close(tmp_path):
     code = "recorder.record_step({k: v[:1] for k, v in numbered(5).items()}); 1 / 0"
     python(PRELUDE + code, tmp_path, status=1)
-    assert plain_count(tmp_path) == 5
+    *whole, running = open_run(tmp_path)
+    assert (count_numbered(whole), len(running), running.summary.cut_short) == (5, 1, True)
     assert list(contents(tmp_path)) == [FILE]
 
 
