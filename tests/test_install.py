@@ -17,7 +17,7 @@ assert launch.train.main(flags.split()) == 0
 with serving(pathlib.Path("run"), 0) as server:
     threading.Thread(target=server.serve_forever, daemon=True).start()
     for path in ("", "static/main.js", "static/vendor/uPlot.min.css", "api/episodes/0:0"):
-        assert urllib.request.urlopen(f"http://127.0.0.1:{server.server_port}/{path}").read()
+        assert urllib.request.urlopen(server.address + path).read()
 assert recorder._cli.main("report run --out run.html".split()) == 0
 print(recorder.__file__, launch.__file__, launch.config_file.presets()["multiroom"])
 """

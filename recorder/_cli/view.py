@@ -13,14 +13,12 @@ from recorder._viewer.server import serving
 
 @dataclass(frozen=True, kw_only=True)
 class Command:
-    """Serve finished or live runs to a browser on this machine, until Ctrl-C."""
+    """Serve finished or live runs to a browser, at a secret local address, until Ctrl-C."""
 
     run: Positional[Path]
     """A run folder, one rank's file, or a folder of runs. In a terminal, it may not exist yet."""
     port: int = 8642
     """0 picks a free one."""
-    token: bool = False
-    """Refuse requests without a secret in the address. Use it on a shared machine, or a proxy."""
     allow_import: bool = False
     """Import the modules that the run names for its env. That runs their code."""
 
@@ -28,9 +26,7 @@ class Command:
         if not self.run.exists() and not sys.stdout.isatty():  # a script would wait for ever
             raise FileNotFoundError(f"{self.run}: no such run folder or file.")
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the videos are removed
-        with serving(
-            self.run, self.port, allow_import=self.allow_import, token=self.token
-        ) as server:
+        with serving(self.run, self.port, allow_import=self.allow_import) as server:
             print(server.address, flush=True)
             with suppress(KeyboardInterrupt):
                 server.serve_forever()

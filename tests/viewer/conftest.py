@@ -1,7 +1,9 @@
 import os
+import secrets
 import shutil
 import threading
 from contextlib import ExitStack
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -16,13 +18,20 @@ expect.set_options(timeout=30_000)
 
 
 class Viewers:
-    """Call it to start a viewer and get its URL. `stop` ends all that were started."""
+    """Call it to start a viewer and get its URL. `stop` ends all that were started.
+
+    One on an earlier port has the earlier secret, as if only the connection had been lost.
+    """
 
     def __init__(self):
         self.stack = ExitStack()
+        self.secrets = {}
 
     def __call__(self, folder, port=0, **options):
-        server = self.stack.enter_context(serving(folder, port, **options))
+        secret = self.secrets.get(port) or secrets.token_hex(16)
+        with patch("secrets.token_hex", return_value=secret):
+            server = self.stack.enter_context(serving(folder, port, **options))
+        self.secrets[server.server_port] = secret
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         self.stack.callback(server.shutdown)
         return server.address

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 from recorder import Recorder
+from recorder._viewer.server import serving
 from support import add_episode, contents, keep_all
 
 
 def get(url, path, method="GET", **headers):
     connection = HTTPConnection(urlsplit(url).netloc, timeout=60)
-    connection.request(method, path, headers=headers)
+    connection.request(method, urlsplit(url).path.rstrip("/") + path, headers=headers)
     with connection.getresponse() as response:
         return response.status, response.read()
 
@@ -38,8 +39,6 @@ def test_the_command_prints_its_url_and_changes_nothing(multiroom):
     ("path", "options", "status"),
     [
         ("/api/run", {"Host": "localhost:9000"}, 200),
-        ("/api/run", {"Host": "localhost.example"}, 403),
-        ("/", {"Host": "other.example"}, 403),
         ("/api/run", {"method": "POST"}, 405),
         ("/static/../server.py", {}, 403),
         ("/static/%2e%2e/server.py", {}, 403),
@@ -70,17 +69,21 @@ def test_answers_stay_small_for_a_large_run_and_a_long_episode(serve, tmp_path):
     assert curve["steps"][curve["values"][0].index(1)] == 77_777
 
 
-def test_with_a_token_nothing_is_served_without_it(serve, counting):
-    url = serve(counting, token=True)
-    secret = urlsplit(url).path.strip("/")
-    clip = json.loads(get(url, f"/{secret}/api/episodes/0:0/agent")[1])["url"]
+def test_nothing_is_served_without_the_secret(serve, counting):
+    url = serve(counting)
+    root, secret, _ = url.rsplit("/", 2)
+    clip = json.loads(get(url, "/api/episodes/0:0/agent")[1])["url"]
     for path in ("/", "/static/main.js", "/api/run", "/api/episodes/0:0/stored", f"/{clip}"):
-        assert get(url, f"/{secret}{path}")[0] == 200
+        assert get(url, path)[0] == 200
         for start in ("", f"/{secret[:-1]}", "/%C3%A9"):
-            status, body = get(url, start + path)
+            status, body = get(root, start + path)
             assert (status, secret.encode() in body) == (403, False)
-    assert len(secret) == 32
-    assert secret not in serve(counting, token=True)
+
+
+def test_each_start_has_a_new_secret(tmp_path):
+    with serving(tmp_path, 0) as first, serving(tmp_path, 0) as second:
+        secrets = {urlsplit(each.address).path.strip("/") for each in (first, second)}
+    assert [len(each) for each in secrets] == [32, 32]
 
 
 def test_in_a_terminal_the_command_serves_a_folder_that_is_not_there_yet(tmp_path):

@@ -123,8 +123,13 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         port, _, path = self.path.removeprefix("/user/ada/proxy/").partition("/")
         connection = HTTPConnection("127.0.0.1", int(port), timeout=60)
-        connection.request("GET", f"/{path}", headers={**self.headers, "Host": "hub.example"})
-        with connection.getresponse() as response:
+        try:
+            connection.request("GET", f"/{path}", headers={**self.headers, "Host": "hub.example"})
+            response = connection.getresponse()
+        except ConnectionError:
+            self.send_error(500)
+            return
+        with response:
             self.send_response_only(response.status)
             for header in response.getheaders():
                 self.send_header(*header)
@@ -132,16 +137,16 @@ class Hub(BaseHTTPRequestHandler):
             self.wfile.write(response.read())
 
 
-def test_only_with_a_token_does_the_page_work_through_a_proxy(page, serve, counting):
+def test_the_page_works_through_a_proxy_and_notices_a_stopped_viewer(page, serve, counting):
     with HubServer(("127.0.0.1", 0), Hub) as hub:
         threading.Thread(target=hub.serve_forever, args=(0.02,), daemon=True).start()
         prefix = f"http://127.0.0.1:{hub.server_port}/user/ada/proxy"
         try:
-            refusal = page.request.get(f"{prefix}/{urlsplit(serve(counting)).port}/")
-            assert (refusal.status, "--token" in refusal.text()) == (403, True)
-            viewer = urlsplit(serve(counting, token=True))
+            viewer = urlsplit(serve(counting))
             assert page.request.get(f"{prefix}/{viewer.port}/api/run").status == 403
             page.goto(f"{prefix}/{viewer.port}{viewer.path.rstrip('/')}#0:0@9")
             expect_frame(page, 9)
+            serve.stop()
+            expect(page.locator("#offline")).to_contain_text("does not answer")
         finally:
             hub.shutdown()

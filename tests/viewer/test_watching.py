@@ -238,8 +238,8 @@ def test_a_seek_without_a_connection_says_so_and_then_catches_up(page, serve, co
     eventually(page, page.locator("#offline").is_hidden, True)
 
 
-def test_the_page_works_behind_a_token(page, serve, counting):
-    page.goto(serve(counting, token=True).rstrip("/") + "#0:0@9")
+def test_the_address_works_without_its_last_slash(page, serve, counting):
+    page.goto(serve(counting).rstrip("/") + "#0:0@9")
     expect_frame(page, 9)
     with page.expect_download() as download:
         page.click("#download")

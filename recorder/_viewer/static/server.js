@@ -26,8 +26,9 @@ export async function ask(path, query = {}, { isSlow = false } = {}) {
   } catch {
     throw offline(OFFLINE);
   }
-  if (response.status === 403) throw offline(text); // restarted, with another token
-  if (response.status > 500) throw offline(OFFLINE); // a proxy says so
+  if (response.status === 403) throw offline(text); // restarted, with another secret
+  // All that the viewer itself sends has this header. JupyterHub's proxy sends a 500 of its own.
+  if (response.status >= 500 && response.headers.get("Viewer") === null) throw offline(OFFLINE);
   // If another run has taken this one's place, nothing that the page holds is true any more.
   const [name, identity] = [given.get("run"), response.headers.get("Run")];
   if (!identities.get(name)) identities.set(name, identity);
