@@ -7,10 +7,12 @@ CORE := recorder tests/episodes tests/hooks tests/storage tests/reading tests/te
 # With one worker more than two cores, neither core idles while a test waits for a browser or a job.
 WORKERS := -n 3 --dist worksteal
 PYTEST := $(BIN)/python -m pytest $(WORKERS)
+TYPESCRIPT := typescript@5.6.3
+TSC := .venv/$(TYPESCRIPT)/node_modules/.bin/tsc
 # The tests start hundreds of interpreters, so the first to import a module must cache its bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-quick test-heavy test-lowest test-oldest-core lint bench browser
+.PHONY: run test test-quick test-heavy test-lowest test-oldest-core lint lint-page bench browser
 
 # Flags for the trainer go in ARGS: make run ARGS="--config montezuma-short"
 run: .venv/run.installed
@@ -43,10 +45,17 @@ test-oldest-core:
 	.venv/oldest/bin/python -m pytest tests/test_old_versions.py tests/episodes tests/cli/test_keeping.py \
 		tests/storage/test_reading.py -k "not tensors and not mistakes"
 
-lint: .venv/test.installed
+lint: .venv/test.installed lint-page
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy recorder launch
+
+# The viewer's JavaScript has no build step, so only its types are checked.
+lint-page:
+	@if command -v npm >/dev/null; then \
+		[ -e $(TSC) ] || npm install --silent --no-save --prefix .venv/$(TYPESCRIPT) $(TYPESCRIPT) || exit; \
+		echo tsc; $(TSC) --project tests/viewer; \
+	else echo "Skipped the check of the viewer's JavaScript, which needs Node and npm."; fi
 
 # Gymnasium's RecordVideo, one of the peers, needs moviepy.
 bench: .venv/test.installed

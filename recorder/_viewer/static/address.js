@@ -1,6 +1,10 @@
 // The address holds all of the page's state: `#3:12@250?run=a&view=agent`, or `#?sort=score&page=2`.
 
-const KEYS = ["run", "view", "camera", "group", "stat", "coverage", "map", "rank", "room", "min_score", "max_score", "min_step", "max_step", "sort", "page"];
+const KEYS = /** @type {const} */ ([
+  "run", "view", "camera", "group", "stat", "coverage", "map", "rank", "room", "min_score", "max_score", "min_step", "max_step", "sort", "page",
+]);
+
+/** @typedef {{ episode?: string, frame?: number } & { [key in typeof KEYS[number]]?: string }} Place */
 
 // Browsers refuse a page that rewrites its address too often, so a burst is followed by a trickle.
 const BURST = 25;
@@ -12,6 +16,7 @@ let timer = null;
 let seen = location.hash;
 
 // `episode`, `frame`, and the text of each key of the query. It is read again on every navigation.
+/** @type {Place} */
 export let state = parse(location.hash);
 
 function parse(hash) {
@@ -23,6 +28,7 @@ function parse(hash) {
 }
 
 // The address of a place in the current run, unless it names another.
+/** @param {Place} place */
 export function link({ episode = "", frame = 0, run = state.run, ...keys }) {
   const given = { run, ...keys };
   const query = new URLSearchParams(KEYS.filter((key) => given[key]).map((key) => [key, given[key]]));

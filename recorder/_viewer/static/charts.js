@@ -29,7 +29,7 @@ export class Chart {
   #hasSteps = true;
   #resizing;
 
-  constructor(parent, { height, series, bands = [], label, tickSpace = 36, axisWidth = 0, draw = () => {} }) {
+  constructor(parent, { height, series, bands = [], label, tickSpace = 36, axisWidth = 0, draw = (chart) => {} }) {
     const axis = (options) => ({
       stroke: themed("--muted"),
       font: "11px system-ui",

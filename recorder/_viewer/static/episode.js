@@ -162,7 +162,7 @@ const KEYS = {
 document.addEventListener("keydown", (event) => {
   const key = event.key.toLowerCase();
   if (!opened || !KEYS[key] || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (key === " " && event.target.matches("button, select")) return; // the key is theirs
+  if (key === " " && document.activeElement.matches("button, select")) return; // the key is theirs
   event.preventDefault();
   if (key === "n" && (!episode || isLeaving())) skips++;
   else if (episode) KEYS[key]();

@@ -19,12 +19,13 @@ export class Feed {
   answered;
   #frames = new Map();
   #step;
+  /** @type {Function} */
   #wake = () => {};
   #isClosed = false;
 
   // `view` is "stored", "game" or "agent", and `onChange` is called after every answer.
   // Nothing is asked before the promise `after` has settled.
-  constructor(episodeId, { view, camera, total, step, thumbnail = false, after }, onChange) {
+  constructor(episodeId, { view, camera = null, total, step, thumbnail = false, after = null }, onChange) {
     [this.total, this.#step] = [total, step];
     this.isReplay = view !== "stored";
     this.isThumbnail = thumbnail;

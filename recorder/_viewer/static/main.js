@@ -82,7 +82,7 @@ $("theme").onclick = () => {
 };
 // After a click with the mouse, space should play, and not press that button again.
 addEventListener("click", ({ detail: clicks, target }) => {
-  if (clicks) target.closest("button")?.blur();
+  if (clicks && target instanceof Element) target.closest("button")?.blur();
 });
 setTheme(localStorage.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light"));
 history.scrollRestoration = "manual"; // the browser would scroll before the page is back

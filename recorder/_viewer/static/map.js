@@ -28,7 +28,7 @@ export class CellMap {
   #layout = null;
 
   // `action(cell)` gives a cell's `{ text, open }`. `draw(context)` adds `path` to the picture.
-  constructor(parent, { action, path = { x: [], y: [] }, draw = () => {} }) {
+  constructor(parent, { action, path = { x: [], y: [] }, draw = (context) => {} }) {
     this.#options = { path, draw };
     const resize = () => { larger.ariaPressed = this.area.classList.toggle("large"); };
     const larger = element("button", { onclick: resize }, "Larger");

@@ -2,6 +2,7 @@
 
 import { choose, link } from "./address.js";
 
+/** @returns {any} an element of index.html, of whatever kind */
 export const $ = (id) => document.getElementById(id);
 
 export function element(tag, properties, ...children) {
@@ -64,14 +65,14 @@ export function showMenu(menu, key, none, names, chosen) {
 }
 
 let pressed = null;
-let release = () => {};
+let release = null;
 addEventListener("pointerdown", () => {
   pressed ??= new Promise((resolve) => { release = resolve; });
 });
 for (const type of ["pointerup", "pointercancel", "blur", "contextmenu"]) {
   addEventListener(type, () => {
     pressed = null;
-    setTimeout(release); // after the click that follows
+    if (release) setTimeout(release); // after the click that follows
   });
 }
 

@@ -26,7 +26,7 @@ export class Screen {
   #step;
 
   // `events` has `changed()`, for new frames, and `choose({ view, camera })`, for a click.
-  constructor(episode, { view, camera, frame }, events) {
+  constructor(episode, { view = null, camera = undefined, frame = 0 }, events) {
     [this.#episode, this.#events, this.#step] = [episode, events, frame];
     if (this.#hasAgentView && (view === "agent" || camera || !episode.has_recipe)) this.#openAgentView(camera);
     else this.#openGame();

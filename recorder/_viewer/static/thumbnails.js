@@ -45,6 +45,7 @@ async function work() {
 
 async function fetchPicture(target, view, stopped) {
   const { episodeId, step, pane } = moments.get(target);
+  /** @type {Feed} */
   let feed;
   const arrived = new Promise((resolve) => {
     feed = new Feed(episodeId, { view, step, total: step + 1, thumbnail: true }, () => {

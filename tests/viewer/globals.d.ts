@@ -1,0 +1,1 @@
+declare const uPlot: any; // index.html loads it from vendor/
