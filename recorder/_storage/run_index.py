@@ -23,6 +23,7 @@ from recorder._storage.file_format import EVALUATION, files_in, rank_files, rank
 from recorder._storage.header import NOT_RECORDED, TRAINING_CLOCK, Gap, Header, Launch
 from recorder._storage.journal.pending import Leftover
 from recorder._storage.json_values import exact_json
+from recorder._storage.marks import Mark, read_marks
 from recorder._storage.rank_file import RankFile, read_header
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries.table import SummaryTable
@@ -89,6 +90,17 @@ class RunIndex:
             for launch in file.header.launches:
                 parts.setdefault(launch.id, []).append(launch)
         return sorted(map(Launch.joined, parts.values()), key=lambda launch: launch.time)
+
+    @cached
+    def marks(self) -> list[Mark]:
+        """What `recorder.mark` has noted, by step. An evaluation run has those of its training."""
+        folder = self.path.parent if self.path.is_file() else self.path
+        is_inside = self.is_evaluation and folder.resolve().name == EVALUATION
+        return read_marks(folder.resolve().parent if is_inside else folder)
+
+    def mark_before(self, job_step: int) -> Mark | None:
+        """The last mark at or before a step, such as the `job_start` of an episode."""
+        return next((mark for mark in reversed(self.marks) if mark.job_step <= job_step), None)
 
     def all_metadata(self) -> list[dict[str, Any]]:
         """Dicts that between them have every value that any launch or env gave for a key.
