@@ -59,6 +59,11 @@ def without_secrets(data: Any) -> Any:
     return _changed(data, _text_without_secrets, is_secret, 0)
 
 
+def has_secrets(data: Any) -> bool:
+    """Whether `without_secrets` would hide anything, or has done so."""
+    return _changed(data, _marked, is_secret, 0) is not data
+
+
 def without_paths(data: Any) -> Any:
     """Nested data or a text, with only the last name of each absolute path.
 
@@ -117,6 +122,10 @@ def _text_without_secrets(text: str) -> str:
             quote = value[0][0] if value[0][0] in "'\"" else ""
             text = f"{text[: value.start()]}{quote}{HIDDEN}{quote}{text[value.end() :]}"
     return text
+
+
+def _marked(text: str) -> str:
+    return "" if HIDDEN in _text_without_secrets(text) else text
 
 
 def _text_without_paths(text: str) -> str:

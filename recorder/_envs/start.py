@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from recorder._base.secrets import has_secrets
 from recorder._envs.catalog import AnyEnv
 from recorder._envs.recipe import CannotReplay
 from recorder._storage.json_values import exact_json, generator_from, loads
@@ -49,6 +50,8 @@ class Start(NamedTuple):
     """By column, what the reset's info had for the wrapper's `info_keys`."""
     job_step: int = 0
     """The steps that the job had taken."""
+    stats: Mapping[str, float] | None = None
+    """What the reset's info gives the summary, such as `start.level`."""
 
     @property
     def lacks_generator(self) -> bool:
@@ -57,7 +60,7 @@ class Start(NamedTuple):
 
     def at(self, job_step: int) -> "Start":
         """This start, at a step of the job."""
-        return Start(self.seed, self.room, self.options, self.state, self.infos, job_step)
+        return Start(*self[:5], job_step, self.stats)
 
     def with_reported(self, seed: int | None, room: int | None) -> "Start":
         """This start, with the seed and room of the reset's info, as far as they can be stored."""
@@ -88,10 +91,12 @@ def note_options(options: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
     """A copy of the options of a reset, or why there is none."""
     if not options:
         return None
-    text = exact_json({"options": options})
-    return (
-        {"missing": "the options of its reset are not plain data"} if text is None else loads(text)
-    )
+    if (text := exact_json({"options": options})) is None:
+        return {"missing": "the options of its reset are not plain data"}
+    noted: Mapping[str, Any] = loads(text)
+    if has_secrets(noted):
+        return {"missing": "the options of its reset had a secret, which was not stored"}
+    return noted
 
 
 def note_state(unwrapped: Any) -> EnvState | None:

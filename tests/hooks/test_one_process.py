@@ -213,7 +213,8 @@ def test_outcomes_are_the_numbers_of_the_last_info(tmp_path, mode):
             env.step([0, 0])
     env.close()
     summary = open_run(tmp_path)[0].summary
-    assert summary.stats == {"final.won": 1, "final.items.wood": 3, "final.a.b": 0.5, "final.7": 3}
+    numbers = {"final.won": 1, "final.items.wood": 3, "final.a.b": 0.5, "final.7": 3}
+    assert summary.stats == numbers | {"final.text=x": 1, "start.at_reset": 1, "start.won": 1}
 
 
 def test_only_the_first_64_outcomes_count_and_they_can_be_turned_off(tmp_path):
@@ -222,7 +223,7 @@ def test_only_the_first_64_outcomes_count_and_they_can_be_turned_off(tmp_path):
         with wrap(toy, tmp_path / str(count), outcomes=outcomes) as env:
             play(env, 1)
         stats = open_run(tmp_path / str(count))[0].summary.stats
-        assert stats == {f"final.n{n}": n for n in range(count)}
+        assert stats == {f"{kind}.n{n}": n for kind in ("start", "final") for n in range(count)}
 
 
 def test_score_digits_go_by_the_number_as_written():
@@ -314,7 +315,8 @@ def test_outcomes_are_not_what_an_outer_wrapper_writes_into_the_info_later(tmp_p
         env.reset()
         info = env.step(0)[4]
         info["x"] = info["items"]["wood"] = info["outer"] = -1
-    assert open_run(tmp_path).summaries[0].stats == {"final.x": 1, "final.items.wood": 1}
+    right = {"final.x": 1, "final.items.wood": 1, "start.x": 0, "start.items.wood": 0}
+    assert open_run(tmp_path).summaries[0].stats == right
 
 
 @pytest.mark.parametrize("on_error", ["warn", "raise"])
@@ -396,7 +398,8 @@ def test_an_info_that_is_reused_or_has_a_cycle_gives_the_envs_own_outcomes(tmp_p
         for score in range(3):
             env.reset(), env.step(0)
             env.step(0)[4].update(episode={"r": score}, terminal_observation=score)  # as SB3 does
-    assert [summary.stats for summary in open_run(tmp_path).summaries] == [{"final.lives": 3}] * 3
+    right = {"start.lives": 3, "final.lives": 3}
+    assert [summary.stats for summary in open_run(tmp_path).summaries] == [right] * 3
 
 
 def test_an_env_whose_info_is_none_is_recorded(tmp_path):

@@ -96,6 +96,7 @@ def test_a_reused_part_of_an_info_gives_no_wrong_outcome(tmp_path, caplog, cls, 
         return {"t": env.t, "items": items, "level": {"size": 5}}
 
     right = {"final.t": 3, "final.items.x": 3, "final.level.size": 5}
+    right |= {"start.t": 0, "start.items.x": 0, "start.level.size": 5}
     stats = [summary.stats for summary in played(tmp_path, cls, tell=tell).summaries]
     assert (stats, caplog.text) == ([right] * 2, "")
 

@@ -4,13 +4,16 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from recorder._base.errors import InputError, logger
-from recorder._data.names import INFOS, OUTCOME, under
+from recorder._data.names import INFOS, IS, OTHER_TEXT, under
 from recorder._data.places import Fault, refuse
 from recorder._data.schema import ColumnType
 from recorder._recording.buffers.totals.stats import Stat, check_stat
 from recorder._recording.buffers.totals.tracking import Tracker
 
 MAX_OUTCOMES = 64
+"""The most numbers of one kind, such as `final.` or `sum.`."""
+MAX_TEXT_KEYS, MAX_TEXTS = 8, 16
+"""The most keys of one kind that have texts, and the most texts of one key."""
 
 
 class Measures:
@@ -27,6 +30,8 @@ class Measures:
         self.stats, self.tracker, self.fault = dict(stats), tracker, fault
         self.names = {**stored, **{name: list(stat) for name, stat in stats.items()}}
         """Every stat and outcome so far, as a header lists them."""
+        self._full: dict[str, str | None] = {}
+        """For each kind or key that has no room for more names, the flag that stands for those."""
         self._expected: set[str] = set()
         self._columns: set[str] = set()
         self._absent: dict[str, str] = {}
@@ -62,11 +67,9 @@ class Measures:
         """For each of so many episodes, those of the `found` outcomes that there is room for."""
         outcomes: list[dict[str, Any]] = [{} for _ in range(count)]
         for name, at, value in found:
-            names = self.names
-            if name not in names and sum(each.startswith(OUTCOME) for each in names) < MAX_OUTCOMES:
-                self.names = {**names, name: []}
-            if self.names.get(name) == []:
-                outcomes[at][name] = value
+            stored = name if name in self.names else self._admit(name)
+            if stored and not self.names[stored]:
+                outcomes[at][stored] = value
         return outcomes
 
     def gaps(self) -> list[tuple[str, str]]:
@@ -80,3 +83,22 @@ class Measures:
             if path.startswith(INFOS) and not under(self._columns, path):
                 key = path.removeprefix(INFOS)
                 logger.warning("info_keys has %r, but no step's info had a value for it.", key)
+
+    def _admit(self, name: str) -> str | None:
+        """The name under which a new outcome is stored, if there is room for it."""
+        kind, (key, is_text, _) = name.partition(".")[0] + ".", name.partition(IS)
+        family = key + IS if is_text else kind
+        if family in self._full:
+            return self._full[family]
+        akin = [each.partition(IS) for each in self.names if each.startswith(kind)]
+        if is_text:
+            keys = [each for each, has_text, _ in akin if has_text]
+            if key not in keys and len(set(keys)) >= MAX_TEXT_KEYS:
+                return None
+            if keys.count(key) >= MAX_TEXTS:
+                name = self._full[family] = family + OTHER_TEXT
+        elif sum(not has_text for _, has_text, _ in akin) >= MAX_OUTCOMES:
+            self._full[family] = None
+            return None
+        self.names = {**self.names, name: []}
+        return name

@@ -11,6 +11,7 @@ import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger
+from recorder._data.names import OUTCOME, START, TERM
 from recorder._envs.describe import comes_from
 
 Outcome = tuple[Array, Array]
@@ -27,6 +28,8 @@ class Dialect:
     """The envs that have reported an end which `read` has held back."""
     ended_before: Array | None = None
     """The envs whose episode turns out to have terminated with the step before the last."""
+    bookkeeping: tuple[str, ...] = ()
+    """How the names of the stats begin that say nothing about an episode."""
 
     def read(self, rewards: Array, terminated: Array, truncated: Array, info: Any) -> Outcome:
         """The real rewards and terminations of a step."""
@@ -40,8 +43,26 @@ class Dialect:
         return {}
 
 
-class EnvPoolAtari(Dialect):
+class EnvPool(Dialect):
+    """EnvPool's infos have its own counters, and all keys of a step also at a reset."""
+
+    bookkeeping = (
+        *(
+            kind + key
+            for kind in (START, OUTCOME)
+            for key in ("env_id", "players.", "elapsed_step")
+        ),
+        START + "reward",
+    )
+
+
+class EnvPoolAtari(EnvPool):
     """EnvPool may clip rewards and end lives, but its info has the game's own reward and end."""
+
+    bookkeeping = (
+        *EnvPool.bookkeeping,
+        *(kind + key for kind in (START, OUTCOME, TERM) for key in ("reward", "terminated")),
+    )
 
     def __init__(self, num_envs: int) -> None:
         self._lost_life = np.zeros(num_envs, bool)
@@ -131,4 +152,4 @@ def dialect_of(env: Any, *, is_same_step: bool) -> Dialect:
         return EnvPoolAtari(env.num_envs)
     if any(cls.__name__ == "AtariVectorEnv" for cls in type(base).__mro__):
         return NativeAtari(base, is_same_step=is_same_step)
-    return Dialect()
+    return EnvPool() if is_envpool else Dialect()

@@ -15,7 +15,6 @@ from recorder._recording.buffers.vector_buffer import Sparse
 from recorder._recording.envs.autoreset import SAME_STEP
 from recorder._recording.envs.columns import WrapperColumns, row_of
 from recorder._recording.envs.infos import FINAL_OBSERVATION_KEYS, batched, merge, stacked
-from recorder._recording.envs.outcomes import outcomes_in
 from recorder._recording.envs.tap import Note
 
 Finals = Callable[[int], dict[str, Array]]
@@ -46,12 +45,11 @@ class StepResults:
     This puts those of the episode that has ended in their place: a tap's, or else the info's.
     """
 
-    def __init__(self, env: Any, columns: WrapperColumns, mode: str, *, has_outcomes: bool) -> None:
-        self._columns, self._size, self._has_outcomes = columns, env.num_envs, has_outcomes
+    def __init__(self, env: Any, columns: WrapperColumns, mode: str) -> None:
+        self._columns, self._size = columns, env.num_envs
         self._is_same_step, self._warn = mode == SAME_STEP, WarnOnce()
         self._keeps_last_info = bool(getattr(env.unwrapped, "is_vector_env", False))  # Isaac Lab
         between = list(layers(env))[:-1]
-        self._has_wrappers = bool(between)
         changes = gymnasium.vector.VectorObservationWrapper
         self._changes_observations = any(isinstance(layer, changes) for layer in between)
 
@@ -61,16 +59,22 @@ class StepResults:
             return functools.partial(self._final_observation, step)
         return functools.partial(row_of, step.batches)
 
-    def outcomes(self, step: Returned) -> list[tuple[str, int, float]]:
-        """Each outcome's name, the index of its env among those that have ended, and its value."""
-        if not (self._has_outcomes and step.info):
-            return []
-        exact, found = self._tapped_infos(step), list[tuple[str, int, float]]()
-        if exact is None or (self._has_wrappers and not self._is_same_step):
-            found += outcomes_in(self._delivered_info(step), step.ended)
-        for at, last in enumerate(exact.values() if exact else ()):
-            found += ((name, at, value) for name, _, value in outcomes_in(last, None))
-        return found
+    def step_infos(self, step: Returned) -> tuple[Mapping[str, Any], Mapping[str, Any] | None]:
+        """The batched infos of the step: for the envs that go on, and for those that have ended.
+
+        The second is None if it is lost, or if only the taps have it.
+        """
+        if not (self._is_same_step and step.ended):
+            return step.info, step.info
+        if self._tapped_infos(step) is not None:
+            return step.info, None
+        last = self._delivered_info(step)
+        is_lost = not last and "final_info" not in step.info
+        return last if _is_for_all_envs(last) else step.info, None if is_lost else last
+
+    def first_infos(self, step: Returned) -> Mapping[str, Any]:
+        """The batched info of the envs that the step has reset, if it is surely the reset's."""
+        return {} if self._is_same_step and "final_info" not in step.info else step.info
 
     def of_resets(self, step: Returned) -> Mapping[str, Any]:
         """The info of the envs that the step has reset."""

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from recorder._data.names import ROOM
+from recorder._data.names import ROOM, START
 from recorder._envs.describe import layers
 from recorder._envs.seeding import SeedEachEpisode
 from recorder._envs.start import Start, first_state, note_options, state_before_reset
 from recorder._recording.envs.infos import as_whole
+from recorder._recording.envs.outcomes import by_name, settings_in
 
 _OTHER_ARGUMENTS = {"missing": "its reset had other arguments than a seed and options"}
 
@@ -27,6 +28,10 @@ def start_after(env: Any, start: Start, info: Any) -> Start:
         start = start._replace(state=first_state(env))
     if info or start.seed is not None:
         start = start.with_reported(_seed_in(env, info or {}), as_whole((info or {}).get(ROOM)))
+    if info and (stats := by_name(settings_in(info, None))):
+        if stats.get(START + "seed") == start.seed:  # the summary has it
+            stats.pop(START + "seed", None)
+        start = start._replace(stats=stats)
     return start
 
 

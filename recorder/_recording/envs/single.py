@@ -1,6 +1,7 @@
 """Record a single env, beneath anybody's preprocessing."""
 
 import functools
+import itertools
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -17,6 +18,7 @@ from recorder._recording.envs.columns import as_flag, warn_of_lost_step, warn_of
 from recorder._recording.envs.outcomes import TRAINERS_KEYS, copy_of, outcomes_in
 from recorder._recording.envs.recording import NO_RESET, EnvOptions, Recording, warn_of_script_class
 from recorder._recording.envs.resets import start_after, start_before
+from recorder._recording.envs.terms import Terms
 from recorder._recording.gaps import MISSED
 from recorder._recording.run_recorder import RunRecorder, Seat
 from recorder._storage.journal.interrupts import Uninterrupted
@@ -24,6 +26,7 @@ from recorder._storage.journal.interrupts import Uninterrupted
 # Where the env stands. It stays STEPPING if an error or Ctrl-C comes before a row is stored.
 NEW, RECORDING, STEPPING, ENDED, IDLE = range(5)
 
+_MAPPINGS = (dict, Mapping)  # the first is much quicker to check
 _AFTER_THE_END = (
     "Steps between the end of an episode and the next reset() are not recorded. "
     "If the env resets itself, put the recorder beneath the wrapper that does so."
@@ -42,6 +45,7 @@ class SingleRecording(Recording):
         """The spaces and the time limit that the file says the env has."""
         self._infos: tuple[Any, Any] = (None, None)
         """The last step's info, and our copy of the env's own part of it."""
+        self._terms = Terms()
         warn_of_preprocessing(env)
         for layer in layers(env) if env.unwrapped.spec else ():  # `env.spec` would cache too early
             if type(layer).__module__ in SCRIPT_MODULES:
@@ -82,6 +86,8 @@ class SingleRecording(Recording):
             self._buffer.forget_columns()
             self._described = now
         self._buffer.begin(columns.observations.copy(observation), columns.tuples)
+        if self._terms.totals:
+            self._terms = Terms()
         self._start, self._state = start, RECORDING
 
     def before_step(self, action: Any) -> Row | None:
@@ -149,7 +155,11 @@ class SingleRecording(Recording):
         seen = buffer.observation if stores else columns.stored(buffer.observation)
         is_plain = stores and columns.observations.is_as_declared and columns.actions.is_as_declared
         buffer.add({**seen, **action, "rewards": reward}, optional, following, is_plain)
-        self._infos = info, self._own_part(info) if info and self._options.outcomes else None
+        if info and self._options.outcomes and isinstance(info, _MAPPINGS):
+            self._infos = info, self._own_part(info)
+            self._terms.add(info)
+        else:
+            self._infos = info, None
         return terminated, truncated
 
     def _own_part(self, info: Any) -> Any:
@@ -166,8 +176,11 @@ class SingleRecording(Recording):
 
     def _finish(self, run: RunRecorder, seat: Seat, info: Any, **flags: bool) -> Finished:
         buffer, start, outcomes = self._buffer, self._start, None
-        if (last_info := self._infos[1]) and buffer.length:
-            (outcomes,) = seat.file.setup.measures.outcomes(outcomes_in(last_info, None), 1)
+        last_info, totals = self._infos[1], self._terms.totals
+        if (last_info or totals or start.stats) and buffer.length and self._options.outcomes:
+            others = ((name, 0, x) for name, x in {**totals, **(start.stats or {})}.items())
+            found = itertools.chain(outcomes_in(last_info, None), others)
+            (outcomes,) = seat.file.setup.measures.outcomes(found, 1)
         details = functools.partial(self._columns.details, buffer.observation, start, info)
         return buffer.finish(start, run.listen(), outcomes, details, **flags)
 

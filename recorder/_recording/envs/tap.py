@@ -17,7 +17,9 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from recorder._base.arrays import snapshot
 from recorder._envs.describe import ask_each
 from recorder._envs.start import Start
+from recorder._recording.envs.outcomes import by_name, outcomes_in
 from recorder._recording.envs.resets import start_after, start_before
+from recorder._recording.envs.terms import Terms
 from recorder._storage.journal.interrupts import is_from_handler
 
 _KEY = "recorder_note"
@@ -33,6 +35,8 @@ class Note:
     """Copies of the observation and the info with which its episode ended, if it did."""
     fault: str | None = None
     """Why the tap could not note all that."""
+    stats: dict[str, float] | None = None
+    """What its infos give the summary of the episode that ended, or that its reset cut short."""
 
 
 class Tap:
@@ -42,6 +46,13 @@ class Tap:
         self._env, self._step, self._reset = env, _own(env, "step"), _own(env, "reset")
         self._is_same_step, self._is_in_worker = is_same_step, is_in_worker
         self.note, self.has_raised = Note(), False
+        self._terms = Terms()
+        self._info: Any = None
+        """The last info of the running episode."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An info may hold what cannot be copied."""
+        return vars(self) | {"_info": None}
 
     def step(self, *args: Any, **kwargs: Any) -> Any:
         """Step the env."""
@@ -51,19 +62,24 @@ class Tap:
             self.has_raised = True
             raise
         try:
+            self._info = info = result[4]
+            if info:
+                self._terms.add(info)
             if not (result[2] or result[3]):
                 return result
             observation = copy.deepcopy(result[0]) if self._is_same_step else None
-            self.note = Note(last=(observation, snapshot(result[4], as_numpy=False)))
+            last = observation, snapshot(info, as_numpy=False)
+            self.note = Note(last=last, stats=self.take_stats())
         except Exception as error:
             self.note = Note(fault=_as_fault(error))
         return result if self._is_same_step else self._with_note(result)
 
     def reset(self, *args: Any, **kwargs: Any) -> Any:
         """Reset the env."""
-        last, fault, start = self.note.last, self.note.fault, None
+        last, fault, stats, start = self.note.last, self.note.fault, self.note.stats, None
         self.has_raised = False
         try:
+            stats = self.take_stats() or (stats if last and self._is_same_step else None)
             start = start_before(self._env, dict(zip(("seed",), args, strict=False), **kwargs))
         except Exception as error:
             fault = _as_fault(error)
@@ -76,13 +92,20 @@ class Tap:
             start = start and start_after(self._env, start, result[1])
         except Exception as error:
             start, fault = None, _as_fault(error)
-        self.note = Note(start, last if self._is_same_step else None, fault)
+        self.note = Note(start, last if self._is_same_step else None, fault, stats)
         return self._with_note(result)
 
     def take_note(self) -> Note:
         """The note of the last reset or end."""
         note, self.note = self.note, Note()
         return note
+
+    def take_stats(self) -> dict[str, float] | None:
+        """What the infos of the running episode give its summary. The episode is over."""
+        info, totals, self._info = self._info, self._terms.totals, None
+        if totals:
+            self._terms = Terms()
+        return by_name(outcomes_in(info, None)) | totals if info or totals else None
 
     def _with_note(self, result: Any) -> Any:
         """A worker sends its note in the info, out of which `Taps` takes it again."""
@@ -113,6 +136,10 @@ class Taps:
         if self._near:
             return {env: self._near[env].take_note() for env in envs}
         return {env: self._sent[env] for env in envs if env in self._sent} if self._sent else {}
+
+    def running_notes(self, envs: Iterable[int]) -> dict[int, Note]:
+        """Notes for episodes that end with no call of their envs. Workers are not asked."""
+        return {env: Note(stats=self._near[env].take_stats()) for env in envs if self._near}
 
     def raisers(self) -> list[int]:
         """The envs that have raised since their last reset, as far as that is known."""

@@ -24,6 +24,7 @@ from recorder._recording.envs.positions import Positions
 from recorder._recording.envs.recording import NO_RESET, EnvOptions, Recording, warn_of_script_class
 from recorder._recording.envs.tap import Note
 from recorder._recording.envs.vector_kind import VectorKind
+from recorder._recording.envs.vector_stats import VectorStats
 from recorder._recording.gaps import MISSED
 from recorder._recording.run_recorder import RunRecorder, Seat
 from recorder._storage.journal.interrupts import Uninterrupted
@@ -41,7 +42,8 @@ class VectorRecording(Recording):
         self._kind = kind = VectorKind(env, autoreset_mode)
         spaces = env.single_observation_space, env.single_action_space
         super().__init__(options, spaces, kind.size)
-        self._results = StepResults(env, self._columns, kind.mode, has_outcomes=options.outcomes)
+        self._results = StepResults(env, self._columns, kind.mode)
+        self._stats = VectorStats(env, kind.dialect.bookkeeping, is_on=options.outcomes)
         self._recipes, self._positions = recipes_of(env), Positions(kind.size, kind.mode)
         self._held: Any = None
         warn_of_preprocessing(env)
@@ -74,6 +76,7 @@ class VectorRecording(Recording):
         self._cause = NO_RESET
         self._catch_up(run)
         plan = self._kind.plan_reset(arguments.get("options"))
+        self._stats.before_reset()
         self._positions.leave()
         return plan
 
@@ -87,11 +90,12 @@ class VectorRecording(Recording):
             for path, last in positions.observations.items() if may_ignore_mask else ():
                 chosen |= (last != observations[path]).reshape(len(chosen), -1).any(axis=1)
             envs = np.flatnonzero(chosen).tolist()
-            self._end(run, envs, kind.dialect.in_doubt)
+            notes = self._notes(run, envs)
+            self._end(run, envs, kind.dialect.in_doubt, notes)
             kind.dialect.reset(chosen, info)
             positions.note_reset(chosen, resets_again=kind.resets_again)
-            starts = self._starts(envs, info, self._notes(run, envs), run.clock.now(), start)
-            positions.arrive(observations, starts)
+            starts = self._starts(envs, info, notes, run.clock.now(), start)
+            positions.arrive(observations, self._stats.begin(starts, info))
             run.store()
 
     def before_step(self, action: Any) -> Row | None:
@@ -119,7 +123,7 @@ class VectorRecording(Recording):
             run.miss(self._cause, steps)
             return
         try:
-            self._record(run, self._seat, taken, result)
+            self._record(run, taken, result)
         except Exception as error:
             if isinstance(error, InputError):
                 said = f"At step {positions.calls - 1} of the vector env, {error}"
@@ -130,7 +134,7 @@ class VectorRecording(Recording):
             run.note(MISSED, self._cause, missed)
         run.store()
 
-    def _record(self, run: RunRecorder, seat: Seat, taken: Row, result: Any) -> None:
+    def _record(self, run: RunRecorder, taken: Row, result: Any) -> None:
         """Add one step to the running episodes. If it is refused, they end before it."""
         raw, rewards, terminated, truncated, info = result
         columns, dialect, positions = self._columns, self._kind.dialect, self._positions
@@ -140,7 +144,7 @@ class VectorRecording(Recording):
         rewards, terminated = dialect.read(to_array(rewards), terminated, truncated, info)
         if (late := dialect.ended_before) is not None and late.any():
             positions.note_late_ends(envs := np.flatnonzero(late).tolist())
-            self._end(run, envs, late)
+            self._end(run, envs, late, {})
         idle, ended, started = positions.note_step(terminated | truncated, dialect.paused)
         notes = self._notes(run, {*ended, *started}) if ended or started else {}
         step = Returned(raw, batches, info, idle, ended, notes)
@@ -149,27 +153,29 @@ class VectorRecording(Recording):
         before = positions.take_observations()
         try:
             sparse = self._results.columns(step, run.fault)
+            self._stats.add(step, self._results)
             if before or len(idle) < size:  # else the envs have not been seen since a lost step
                 row = {**columns.stored(before, size), **taken, "rewards": rewards.copy()}
-                endings = (
-                    self._endings_of(seat, step, terminated, truncated, now) if ended else None
-                )
+                endings = self._endings_of(step, terminated, truncated, now) if ended else None
                 with Uninterrupted() if ended else _AS_IT_IS:
                     finished, before = self._buffer.add(row, sparse, idle, endings), {}
                     run.take(finished)
         except Exception:
             positions.arrive(before, {})
             self._lose_step(run, knows_ends=True)
-            positions.arrive(batches, starts)
+            self._arrive(step, starts)
             raise
-        positions.arrive(batches, starts)
+        self._arrive(step, starts)
 
-    def _endings_of(
-        self, seat: Seat, step: Returned, terminated: Array, truncated: Array, now: int
-    ) -> Endings:
+    def _arrive(self, step: Returned, starts: dict[int, Start]) -> None:
+        if starts:
+            starts = self._stats.begin(starts, self._results.first_infos(step))
+        self._positions.arrive(step.batches, starts)
+
+    def _endings_of(self, step: Returned, terminated: Array, truncated: Array, now: int) -> Endings:
         """The episodes that the envs themselves have ended in a step."""
-        envs, found = step.ended, self._results.outcomes(step)
-        outcomes = seat.file.setup.measures.outcomes(found, len(envs)) if found else None
+        envs = step.ended
+        outcomes = self._stats.of_ended(step, self._positions.starts)
         flags = terminated[envs].tolist(), truncated[envs].tolist(), [False] * len(envs)
         return self._endings(envs, flags, now, outcomes, self._results.finals(step), {})
 
@@ -200,20 +206,31 @@ class VectorRecording(Recording):
         envs: list[int],
         terminated: Array | None,
         infos: Mapping[int, Any],
+        notes: dict[int, Note] | None,
         *,
         truncated: bool = True,
     ) -> Finished:
-        """End episodes at their last observations. Those not `terminated` are cut short."""
+        """End episodes at their last observations. Those not `terminated` are cut short.
+
+        `notes` is None if the last infos may be of a step that the episodes lack.
+        """
         is_over = [False] * len(envs) if terminated is None else terminated[envs].tolist()
         cut = [not each for each in is_over]
         flags = is_over, [truncated and each for each in cut], cut
         finals = functools.partial(row_of, self._positions.observations)
-        endings = self._endings(envs, flags, run.listen(), None, finals, infos)
+        outcomes = self._stats.of_running(envs, notes, self._positions.starts)
+        endings = self._endings(envs, flags, run.listen(), outcomes, finals, infos)
         return self._buffer.finish(endings) if envs else NOTHING
 
-    def _end(self, run: RunRecorder, envs: list[int], terminated: Array | None) -> None:
+    def _end(
+        self,
+        run: RunRecorder,
+        envs: list[int],
+        terminated: Array | None,
+        notes: dict[int, Note] | None,
+    ) -> None:
         with Uninterrupted():
-            run.take(self._finish(run, envs, terminated, {}))
+            run.take(self._finish(run, envs, terminated, {}, notes))
 
     def _starts(
         self,
@@ -260,7 +277,7 @@ class VectorRecording(Recording):
         """The envs may have moved without us. Their episodes must not go on over that gap."""
         if self._positions.was_reset:
             warn_of_lost_step(self._columns.warn)
-        self._end(run, list(range(self._kind.size)), self._kind.dialect.in_doubt)
+        self._end(run, list(range(self._kind.size)), self._kind.dialect.in_doubt, None)
         self._positions.skip_all(knows_ends=knows_ends)
         self._columns.take_annotations()
 
@@ -268,6 +285,7 @@ class VectorRecording(Recording):
         run.describe(seat, self._recipes)
         setup, tuples = seat.file.setup, self._columns.tuples
         self._buffer = VectorBuffer(setup, seat.envs, seat.start_steps, tuples)
+        self._stats.measure_with(setup.measures)
         self._positions.skip_all(knows_ends=True)
 
     def _lose_track(self) -> None:
@@ -282,7 +300,11 @@ class VectorRecording(Recording):
     ) -> Finished:
         terminated = self._kind.dialect.in_doubt if truncated else None
         envs = list(range(self._kind.size))
-        finished = self._finish(run, envs, terminated, infos, truncated=truncated)
+        notes = self._kind.taps.running_notes(self._kind.taps.raisers() if infos else envs)
+        is_exact = bool(infos) or not self._positions.is_under_way
+        finished = self._finish(
+            run, envs, terminated, infos, notes if is_exact else None, truncated=truncated
+        )
         self._positions.skip_all(knows_ends=False)
         self._columns.take_annotations()
         return finished
