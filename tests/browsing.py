@@ -83,3 +83,13 @@ def drag(page, area, start, stop):
     for (across, down), button in ((start, page.mouse.down), (stop, page.mouse.up)):
         page.mouse.move(box["x"] + across * box["width"], box["y"] + down * box["height"])
         button()
+
+
+def cells(page, rows):
+    read = "(rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent))"
+    return page.locator(f"{rows} tr").evaluate_all(read)
+
+
+def totals(page):
+    read = "(all) => all.map((each) => [...each.children].map((part) => part.textContent))"
+    return dict(page.locator("#totals div").evaluate_all(read))

@@ -8,8 +8,8 @@ from recorder._analysis.compare_runs import compare
 from recorder._analysis.run_groups import group_curve, group_runs, settings_of
 from recorder._analysis.scores import caveats_of, evaluation_notes, evaluation_of
 from recorder._storage.run_index import RunIndex
-from recorder._viewer.live import LiveRun
-from recorder._viewer.run_page import not_finite, totals
+from recorder._viewer.live import LiveRun, Reading
+from recorder._viewer.run_page import curve_names, events, not_finite, totals
 from recorder._viewer.series import json_number
 
 Json = dict[str, Any]
@@ -27,12 +27,17 @@ class Comparison:
     def of(self, lives: Mapping[str, LiveRun], key: str | None, stat: str | None) -> Json:
         """The runs, grouped by a setting or singly, and the settings in which they differ."""
         states = {name: live.current() for name, live in lives.items()}
-        runs = {name: run for name, (run, _) in states.items() if run is not None}
+        runs = {name: state.run for name, state in states.items() if state.run is not None}
+        left_out = {name: why for name, state in states.items() if (why := _left_out(state))}
+        counted = [run for name, run in runs.items() if name not in left_out]
         settings = [settings_of(run) for run in runs.values()]
-        stats = list(dict.fromkeys(name for run in runs.values() for name in run.table.stats))
-        key = key if any(key in each for each in settings) else None
-        stat = stat if stat in stats else None
-        has_steps = any(run.table.has_steps for run in runs.values())
+        stats = list(dict.fromkeys(name for run in counted for name in curve_names(run)))
+        problem = None
+        if key and not any(key in each for each in settings):
+            key, problem = None, f"No run has the setting {key!r}."
+        if stat and stat not in stats:
+            problem = f"No run has the stat {stat!r}."
+        has_steps = any(run.table.has_steps for run in counted)
         made: dict[tuple[Members, str | None, bool], Json] = {}
 
         def figures(members: Mapping[str, RunIndex]) -> Json:
@@ -41,8 +46,10 @@ class Comparison:
             return made[asked]
 
         groups, rows = [], []
-        for label, members in group_runs(runs, key).items():
-            groups.append({"label": label, **figures(members)})
+        for label, members in group_runs(runs, key or None).items():
+            out = [f"{name} {left_out[name]}" for name in members if name in left_out]
+            members = {name: run for name, run in members.items() if name not in left_out}
+            groups.append({"label": label, **figures(members), "left_out": out})
             rows += [
                 {"name": n, "label": label, **figures({n: run})["row"]}
                 for n, run in members.items()
@@ -53,11 +60,21 @@ class Comparison:
             "key": key,
             "stats": stats,
             "stat": stat,
+            "problem": problem,
             "has_steps": has_steps,
             "groups": groups,
-            "runs": rows + [{"name": name} for name in lives if name not in runs],
-            "notes": {name: notes for name, (_, notes) in states.items()},
+            "runs": rows
+            + [{"name": name} for name in lives if name in left_out or name not in runs],
+            "notes": {name: state.notes for name, state in states.items()},
+            "left_out": left_out,
         }
+
+
+def _left_out(state: Reading) -> str | None:
+    """Why a run is in no line and no figure, as in `compare`."""
+    if state.is_damaged:
+        return "is left out, since a part of it cannot be read."
+    return None
 
 
 def _differing(settings: list[Json]) -> list[str]:
@@ -80,6 +97,7 @@ def _figures(members: Members, stat: str | None, has_steps: bool) -> Json:
     return {
         "row": {**row, "runs": len(runs)},
         "line": _line([run for run in runs if run.table.has_steps == has_steps], stat),
+        "events": events(members[0]) if len(members) == 1 else [],
         "evaluation": _line(evaluations, stat),
     }
 

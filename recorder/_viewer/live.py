@@ -4,6 +4,7 @@ import re
 import threading
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from recorder._base.errors import FormatError, InputError, NotFound
 from recorder._storage.file_format import EVALUATION, rank_files, run_folders
@@ -14,6 +15,19 @@ REST = 5
 """After reading, rest this many times as long, so that a huge live run cannot hog the server."""
 
 
+class Reading(NamedTuple):
+    """A run as it was last read."""
+
+    run: RunIndex | None
+    """None while it has no readable file."""
+    notes: list[str]
+    """What is wrong with it, or with its evaluation."""
+    is_damaged: bool = False
+    """Whether any of its own files cannot be read."""
+    has_evaluation: bool = False
+    """Whether its folder has an evaluation run, readable or not."""
+
+
 class LiveRun:
     """Reads a rank's file again only when it, or its log, has changed."""
 
@@ -21,31 +35,35 @@ class LiveRun:
         self.path = path
         self._lock = threading.Lock()
         self._files: dict[Path, tuple[object, RankFile | Exception]] = {}
-        self._run: RunIndex | None = None
-        self._notes: list[str] = []
+        self._own = self._reading = Reading(None, [])
         self._beside: LiveRun | None = None
         self._due = 0.0
 
-    def current(self) -> tuple[RunIndex | None, list[str]]:
-        """The run, or None while it has no readable file; and what is wrong with it."""
+    def current(self) -> Reading:
+        """The run, with its evaluation beside it."""
         with self._lock:
             if (started := time.monotonic()) >= self._due:
                 self._refresh()
-                self._run = self._run and self._run.beside(self.evaluation())
+                self._reading = self._with_evaluation()
                 self._due = time.monotonic() + REST * (time.monotonic() - started)
-            return self._run, self._notes
+            return self._reading
 
-    def evaluation(self) -> RunIndex | None:
-        """The evaluation run that `wrap` records beside this one, if there is one."""
+    def _with_evaluation(self) -> Reading:
         self._beside = self._beside or LiveRun(self.path / EVALUATION)
-        run, _ = self._beside.current()
-        return run if run and run.is_evaluation else None
+        beside = self._beside.current() if self._beside.path.is_dir() else Reading(None, [])
+        if beside.run and not beside.run.is_evaluation:
+            beside = Reading(None, [])
+        run = self._own.run and self._own.run.beside(beside.run)
+        self._own = self._own._replace(run=run)  # answers are remembered by this object
+        notes = ["Evaluation: " + note.removeprefix("Evaluation: ") for note in beside.notes]
+        has_evaluation = bool(beside.run or beside.is_damaged)
+        return self._own._replace(notes=self._own.notes + notes, has_evaluation=has_evaluation)
 
     def _refresh(self) -> None:
         try:
             paths = rank_files(self.path)
         except FileNotFoundError:
-            self._files, self._run, self._notes = {}, None, []
+            self._files, self._own = {}, Reading(None, [])
             return
         files = {path: self._read(path) for path in paths}
         if files.keys() == self._files.keys() and all(files[p] is self._files[p] for p in files):
@@ -53,12 +71,12 @@ class LiveRun:
         self._files = files
         results = [result for _, result in files.values()]
         readable = [result for result in results if isinstance(result, RankFile)]
-        self._notes = [_skipped(result) for result in results if isinstance(result, Exception)]
+        skipped = [_skipped(result) for result in results if isinstance(result, Exception)]
         try:
-            self._run = RunIndex(self.path, readable) if readable else None
-            self._notes += self._run.notes() if self._run is not None else []
+            run = RunIndex(self.path, readable) if readable else None
+            self._own = Reading(run, skipped + (run.notes() if run else []), bool(skipped))
         except InputError as error:
-            self._run, self._notes = None, [str(error)]
+            self._own = Reading(None, [str(error)], is_damaged=True)
 
     def _read(self, path: Path) -> tuple[object, RankFile | Exception]:
         version = change_stamp(path)
@@ -110,5 +128,5 @@ class RunFolder:
         paths = {run.relative_to(self.path).as_posix(): run for run in run_folders(self.path)}
         known = {".": self._own, **self._runs}
         self._runs = runs = {name: known.get(name) or LiveRun(paths[name]) for name in paths}
-        beside = {live.path / EVALUATION for live in runs.values() if live.evaluation()}
+        beside = {live.path / EVALUATION for live in runs.values() if live.current().has_evaluation}
         self._listed = {name: live for name, live in runs.items() if live.path not in beside}

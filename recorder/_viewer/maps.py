@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from recorder._analysis.discoveries import follows_action
-from recorder._base.errors import FormatError, NotFound
+from recorder._base.errors import NotFound
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
+from recorder._viewer.moments import UNREADABLE
 from recorder._viewer.series import by_frame, edge_row
 
 _MAX_CELLS = 50_000
@@ -35,10 +36,11 @@ def cells(run: RunIndex, column: str) -> dict[str, Any]:
     if not _are_pairs(pairs):
         raise NotFound(f"{run.path} has no map of {column!r}: its values are not all pairs.")
     kept = np.unique(rows[run.table.is_kept(rows)])
-    visitors = {
-        row: (episode.summary.id, episode.summary.start_step - follows_action(episode, column))
-        for row, episode in zip(kept.tolist(), run.episodes(kept), strict=True)
-    }
+    visitors, lags = {}, False
+    for row, episode in zip(kept.tolist(), run.episodes(kept), strict=True):
+        with suppress(*UNREADABLE):  # then the others stand in, and its own page says what is wrong
+            lags = follows_action(episode, column)
+        visitors[row] = (episode.summary.id, episode.summary.start_step - lags)
     firsts = [visitors.get(row, (None, 0)) for row in rows.tolist()]
     steps = visits.steps[:_MAX_CELLS].tolist()
     return {
@@ -51,7 +53,7 @@ def cells(run: RunIndex, column: str) -> dict[str, Any]:
         "id": [episode_id for episode_id, _ in firsts],
         "frame": [step - start for step, (_, start) in zip(steps, firsts, strict=True)],
         "edges": _uncounted(run, column, set(visits.values)),
-        "lags": any(follows_action(each, column) for each in run.episodes(kept[:1])),
+        "lags": lags,
     }
 
 
@@ -59,18 +61,19 @@ def _uncounted(run: RunIndex, column: str, counted: set[Any]) -> list[dict[str, 
     """The cells, such as a goal, that the latest kept episodes have outside their tracked rows."""
     kept, found = run.table.kept, {}
     for episode in run.episodes(kept[np.argsort(run.table.job_steps[kept])[-_EDGE_EPISODES:]]):
-        if (cell := _edge_cell(episode, column)) and cell not in counted:
-            frame = 0 if follows_action(episode, column) else len(episode)
-            found[cell] = {"x": cell[0], "y": cell[1], "id": episode.summary.id, "frame": frame}
+        if (edge := _edge_cell(episode, column)) and edge[:2] not in counted:
+            x, y, frame = edge
+            found[x, y] = {"x": x, "y": y, "id": episode.summary.id, "frame": frame}
     return list(found.values())
 
 
 @functools.lru_cache(maxsize=4 * _EDGE_EPISODES)
 def _edge_cell(episode: StoredEpisode, column: str) -> tuple[int, ...] | None:
-    with suppress(FormatError, KeyError):
+    """Its two numbers, and its frame."""
+    with suppress(*UNREADABLE, KeyError):
         row = edge_row(episode, column)
         if row is not None and row.size == 2 and np.isfinite(row).all():
-            return tuple(map(int, row.flat))
+            return *map(int, row.flat), 0 if follows_action(episode, column) else len(episode)
     return None
 
 

@@ -72,16 +72,14 @@ class Routes:
         run, notes = self._current()
         if run is None:
             return self._changes({**answer, "notes": notes, "path": str(live.path)})
-        stat = self._text("stat") if self._text("stat") in run.table.stats else None
-        answer |= run_page.overview(run) | run_page.chart(run, stat)
-        if (evaluation := run.evaluation) and stat in (None, *evaluation.table.stats):
-            answer["evaluation"] = run_page.chart(evaluation, stat)
-            notes = notes + run_page.notes_of_evaluation(run, stat)
+        curves = run_page.curves(run, self._text("stat") or None)
+        answer |= run_page.overview(run) | curves
+        notes = notes + curves["notes"]
         typical = run_page.typical_episodes(run, *self._steps())
         return self._changes({**answer, "notes": notes, "typical": typical})
 
     def _comparison(self) -> Json:
-        key, stat = self._text("group"), self._text("stat")
+        key, stat = self._text("group") or None, self._text("stat") or None
         return self._changes(self._compared.of(self._folder.runs(), key, stat))
 
     def _map(self) -> Json:
@@ -143,7 +141,7 @@ class Routes:
 
     def _current(self) -> tuple[RunIndex | None, list[str]]:
         """The run and its notes. A header lets the page notice when another run takes its place."""
-        run, notes = self._folder.run(self._text("run")).current()
+        run, notes, *_ = self._folder.run(self._text("run")).current()
         if run is not None:
             started = min(file.header.start_time for file in run.files.values())
             self._bottle.response.set_header("Run", f"{started} {run.path.resolve().as_uri()}")

@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from recorder._analysis.discoveries import Discovery, discoveries_of, label_of, moment_of
-from recorder._analysis.scores import evaluation_notes, scores_of, typical_between
-from recorder._analysis.series import marked_rows, non_finite_episodes, spread
-from recorder._data.names import ROOM
+from recorder._analysis.discoveries import Discovery, discoveries_of, label_of
+from recorder._analysis.scores import check_stat, evaluation_notes, scores_of, typical_between
+from recorder._analysis.series import marked_rows, spread
+from recorder._base.errors import InputError
+from recorder._data.names import BROKEN, ROOM
 from recorder._data.summary import EpisodeSummary
 from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
 from recorder._storage.summaries.table import ending, summary_json
 from recorder._viewer.maps import map_names
+from recorder._viewer.moments import alarms, discovery_moment, last_rows, reason_of
 from recorder._viewer.series import json_number, json_numbers
 
 PAGE_ROWS = 25
@@ -23,6 +25,7 @@ MAX_LISTED = 500
 _MAX_MARKS = 2000
 _MAX_ALARMS = 400
 _STRETCHES = 8
+_LATEST = 4
 _MAX_CELL_TEXT = 200
 
 
@@ -34,21 +37,80 @@ def overview(run: RunIndex) -> dict[str, Any]:
         "has_steps": run.table.has_steps,
         "last_step": int(run.table.job_steps.max(initial=0)),
         "not_finite": not_finite(run),
-        "stats": list(run.table.stats),
+        "stats": _stats(run),
+        "curves": curve_names(run),
+        "events": events(run),
+        "terms": [],
+        **_ending(run),
         "discoveries": [_group(run, *each) for each in discoveries_of(run).items()],
         "maps": map_names(run),
     }
 
 
+def _stats(run: RunIndex) -> list[str]:
+    return [name for name in run.table.stats if not name.startswith(BROKEN)]
+
+
+def curve_names(run: RunIndex) -> list[str]:
+    """The stats that have a curve, in the run or in its evaluation."""
+    return list(dict.fromkeys(_stats(run) + (_stats(run.evaluation) if run.evaluation else [])))
+
+
+def events(run: RunIndex) -> list[dict[str, Any]]:
+    """Where each launch after the first began."""
+    later = enumerate(run.launches[1:], 2)
+    return [{"step": x.step, "text": f"launch {number}", "is_launch": True} for number, x in later]
+
+
+def _ending(run: RunIndex) -> dict[str, Any]:
+    """The last moments, and the latest kept episodes unless the table shows all at a glance."""
+    moments, latest = last_rows(run, _LATEST * (run.num_kept > _STRETCHES))
+    names = ("id", "length", "job_step", "score", "ending")
+
+    def tile(summary: EpisodeSummary, *, why: bool) -> dict[str, Any]:
+        row = summary_row(summary)
+        return {name: row[name] for name in names} | {"why": row["reason"] if why else None}
+
+    return {
+        "last_moments": [
+            tile(each, why=True) for each in run.table.summaries(moments[:MAX_LISTED])
+        ],
+        "latest": [tile(each, why=False) for each in run.table.summaries(latest)],
+    }
+
+
 @functools.lru_cache(maxsize=4)
-def chart(run: RunIndex, stat: str | None) -> dict[str, Any]:
-    """The curve of the score or of a stat, and its marks for kept episodes."""
+def curves(run: RunIndex, stat: str | None) -> dict[str, Any]:
+    """The score or a stat in a run and in its evaluation, or else why there is no such curve."""
+    evaluation = (
+        run.evaluation if run.evaluation and stat in (None, *run.evaluation.table.stats) else None
+    )
+    answer = {**_chart(run, stat), "stat": stat, "notes": [], "problem": None}
+    if evaluation:
+        return answer | {
+            "evaluation": _chart(evaluation, stat),
+            "notes": evaluation_notes(run, stat),
+        }
+    try:
+        check_stat(stat, [run]) if stat else None
+    except InputError as error:
+        answer["problem"] = shortened(str(error), 2000)
+    return answer
+
+
+def _chart(run: RunIndex, stat: str | None) -> dict[str, Any]:
+    """One run's curve, and its dots for kept episodes. Both are empty if it lacks the stat."""
+    if stat not in (None, *run.table.stats):
+        trend = {name: list[float]() for name in ("step", "mean", "low", "high")}
+        return {"among": "", "trend": trend, "marks": {"id": [], "step": [], "score": []}}
     table, scores = run.table, scores_of(run, stat)
     marks = marked_rows(table, _MAX_MARKS, stat)
+    has_any = len(scores.rows) > 0
     return {
-        "stat": stat,
         "cut_short": scores.cut_short,
         "among": scores.among,
+        "last_tenth": json_number(scores.last_tenth()) if has_any else None,
+        "highest": json_number(scores.best()) if has_any else None,
         "trend": {name: json_numbers(part) for name, part in scores.trend()._asdict().items()},
         "marks": {
             "id": table.table(marks)["id"].tolist(),
@@ -56,12 +118,6 @@ def chart(run: RunIndex, stat: str | None) -> dict[str, Any]:
             "score": table.scores(stat)[marks].tolist(),
         },
     }
-
-
-@functools.lru_cache(maxsize=2)
-def notes_of_evaluation(run: RunIndex, stat: str | None) -> list[str]:
-    """What a run's evaluation missed, and what its curve leaves out."""
-    return run.evaluation.gaps() + evaluation_notes(run, stat) if run.evaluation else []
 
 
 @functools.lru_cache(maxsize=2)
@@ -100,7 +156,7 @@ def _group(run: RunIndex, name: str, found: list[Discovery]) -> dict[str, Any]:
 
 
 def _visit(run: RunIndex, group: str, found: Discovery) -> dict[str, Any]:
-    episode, frame = moment_of(run, found)
+    episode, frame, problem = discovery_moment(run, found)
     is_bare = found.column == group != ROOM
     label = str(found.value) if is_bare else label_of(found.column, found.value, group)
     return {
@@ -110,34 +166,35 @@ def _visit(run: RunIndex, group: str, found: Discovery) -> dict[str, Any]:
         "dropped": run.episode_in(found.row) is None,
         "id": None if episode is None else episode.summary.id,
         "frame": frame,
+        "problem": problem,
     }
 
 
 def totals(run: RunIndex) -> dict[str, Any]:
-    """The few numbers that sum up a run. Its best score is NaN only if all are."""
-    table = run.table
+    """The few numbers that sum up a run."""
     return {
         "env": run.env_id(),
         "ranks": list(run.files),
-        "seen": len(table),
+        "seen": run.num_episodes,
         "kept": run.num_kept,
-        "steps": int(table.columns["length"].sum()),
-        "best": json_number(scores_of(run).best()) if len(table) else None,
+        "steps": run.num_steps,
         "rooms": len(run.first_visits(ROOM).values),
     }
 
 
 def not_finite(run: RunIndex) -> list[dict[str, Any]]:
     """Where the score or a stat is NaN, inf or -inf: how often, when, and the first kept."""
-    found = []
-    for (name, kind), rows in non_finite_episodes(run.table).items():
-        rows = rows[np.argsort(run.table.job_steps[rows])]
-        steps = run.table.job_steps[rows[spread(len(rows), _MAX_ALARMS)]].tolist()
-        first = next(
-            (each.id for each in run.table.summaries(rows[run.table.is_kept(rows)][:1])), None
-        )
-        found.append({"name": name, "kind": kind, "count": len(rows), "steps": steps, "id": first})
-    return found
+    return [
+        {
+            "subject": each.subject,
+            "kind": each.kind,
+            "count": each.episodes,
+            "steps": each.steps[spread(len(each.steps), _MAX_ALARMS)].tolist(),
+            "id": each.moment.episode and each.moment.episode.summary.id,
+            "frame": each.moment.frame,
+        }
+        for each in alarms(run)
+    ]
 
 
 def listing(run: RunIndex, selection: Selection, offset: int) -> dict[str, Any]:
@@ -165,6 +222,6 @@ def summary_row(summary: EpisodeSummary, most_text: int = _MAX_CELL_TEXT) -> dic
         "rooms": [str(room) for room in sorted(summary.rooms)],
         "job_step": summary.job_step,
         "stats": {name: json_number(value) for name, value in summary.stats.items()},
-        "reason": summary.reason and shortened(summary.reason, most_text),
+        "reason": shortened(reason_of(summary) or "", most_text) or None,
         "ending": "cut short" if summary.cut_short else ending(summary),
     }

@@ -8,17 +8,12 @@ import pytest
 from playwright.sync_api import expect
 
 import old_files
-from browsing import drag, eventually, expect_bars, ids, pixels, x_labels, y_labels
+from browsing import cells, drag, eventually, expect_bars, ids, pixels, x_labels, y_labels
 from drawing_envs import bars
 from recorder import Recorder, wrap
 from support import Toy, add_episode, keep_all
 
 pytestmark = pytest.mark.slow
-
-
-def cells(page, rows):
-    read = "(rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent))"
-    return page.locator(f"{rows} tr").evaluate_all(read)
 
 
 def test_a_range_of_steps_typical_episodes_and_stats(page, serve, tmp_path):
@@ -100,7 +95,7 @@ def test_a_folder_has_the_runs_figures_and_lines_of_compare(page, serve, tmp_pat
     page.goto(serve(runs) + "#?group=algorithm")
     eventually(page, lambda: cells(page, "#groups-rows"), expected)
     expect(page.locator("#runs-rows a")).to_have_text([".", "a1", "a2", "linked", "cut"])
-    assert cells(page, "#runs-rows")[-1][-1].endswith("--salvage` rescues the rest.")
+    assert cells(page, "#runs-rows")[-1][0].endswith("--salvage` rescues the rest.")
     expect(page.locator("#runs-names span")).to_have_text(["A", "B"])
     image = pixels(page.locator("#groups canvas"), opaque=True)
     is_drawn = (image[..., 2] > image[..., 0] + 100).any(axis=0)

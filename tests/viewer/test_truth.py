@@ -164,6 +164,8 @@ def test_a_bad_filter_is_explained_by_its_box(page, serve, counting):
         ("rank", "1.5", "A rank is a whole number from 0 on."),
         ("room", "x", "A room is a whole number."),
         ("min_score", "--", "A score is a number, such as -0.5."),
+        ("min_score", "1,5", "A score is a number, such as -0.5."),
+        ("room", "1,2", "A room is a whole number."),
         ("max_score", "0,5", "A score is a number, such as -0.5."),
     ):
         page.fill(f"[name={name}]", text)

@@ -1,6 +1,6 @@
 // What all charts share: uPlot with a y axis of our own, colours, and tips.
 
-import { Scale, tickLabels } from "./numbers.js";
+import { Scale, drawable, format, tickLabels } from "./numbers.js";
 import { element, themeColor } from "./page.js";
 
 const PALETTE = [
@@ -18,6 +18,16 @@ export const themed = (name) => () => themeColor(name);
 export const line = (options) => ({ points: { show: false }, stroke: "transparent", ...options });
 
 export const zip = (steps, values) => steps.map((step, index) => [step, values[index]]);
+
+// The stretches of `[step, value]` points between those that have no value to draw.
+function unbroken(points) {
+  const stretches = [[]];
+  for (const point of points) {
+    if (drawable(point[1]) === null) stretches.push([]);
+    else stretches.at(-1).push(point);
+  }
+  return stretches.filter((each) => each.length);
+}
 
 // Whatever has to be drawn again in another theme: objects with a method `repaint`.
 export const painted = new Set();
@@ -81,25 +91,78 @@ export class Chart {
     this.plot.axes[0].label = hasSteps ? STEPS_LABEL : "in order; the steps are unknown";
   }
 
-  // A line through `[step, value]` points that need not share the chart's steps, or else its area.
-  trace(points, color, { dash = [], isArea = false } = {}) {
+  // The words that follow a value in a tip.
+  atStep(step) {
+    return this.#hasSteps ? ` at step ${format(Math.round(step))}` : "";
+  }
+
+  // A line through `[step, value]` points that need not share the chart's steps. It breaks at a NaN.
+  trace(points, color, dash = []) {
     const { ctx } = this.plot;
     ctx.save();
-    ctx.beginPath();
-    for (const point of points) ctx.lineTo(...this.position(...point, true));
     ctx.setLineDash(dash.map((length) => length * devicePixelRatio));
     Object.assign(ctx, { strokeStyle: color, fillStyle: color, lineWidth: 2 * devicePixelRatio, lineJoin: "round" });
-    const isPoint = !isArea && points.length && points[0][0] === points.at(-1)[0]; // a line would have no length
-    if (isPoint) ctx.arc(...this.position(...points[0], true), 5 * devicePixelRatio, 0, 2 * Math.PI);
-    if (isArea || isPoint) ctx.fill();
-    else ctx.stroke();
+    const stretches = unbroken(points);
+    for (const stretch of stretches) {
+      ctx.beginPath();
+      if (stretch[0][0] === stretch.at(-1)[0]) { // a line would have no length
+        ctx.arc(...this.position(...stretch[0], true), (stretches.length > 1 ? 2.5 : 5) * devicePixelRatio, 0, 2 * Math.PI);
+        ctx.fill();
+      } else {
+        for (const point of stretch) ctx.lineTo(...this.position(...point, true));
+        ctx.stroke();
+      }
+    }
     ctx.restore();
   }
 
+  // The area between two lists of values.
+  fill(steps, lows, highs, color) {
+    const { ctx } = this.plot;
+    ctx.fillStyle = color;
+    for (const stretch of unbroken(steps.map((step, index) => [step, lows[index], highs[index]]))) {
+      ctx.beginPath();
+      for (const [step, low] of stretch) ctx.lineTo(...this.position(step, low, true));
+      for (const [step, , high] of stretch.toReversed()) ctx.lineTo(...this.position(step, high, true));
+      ctx.fill();
+    }
+  }
+
+  // An upright line for each launch and mark, with its text where there is room.
+  drawEvents(events) {
+    const { ctx, bbox } = this.plot;
+    const color = themeColor("--muted");
+    ctx.save();
+    Object.assign(ctx, { strokeStyle: color, fillStyle: color, lineWidth: devicePixelRatio, font: `${11 * devicePixelRatio}px system-ui` });
+    Object.assign(ctx, { textAlign: "left", textBaseline: "top" });
+    const places = events.map(({ step }) => Math.round(this.plot.valToPos(step, "x", true)) + 0.5);
+    events.forEach(({ text, is_launch: isLaunch }, index) => {
+      const x = places[index];
+      ctx.globalAlpha = isLaunch || events.length < 20 ? 0.8 : 0.3;
+      ctx.setLineDash(isLaunch ? [] : [2 * devicePixelRatio, 3 * devicePixelRatio]);
+      ctx.beginPath();
+      ctx.moveTo(x, bbox.top);
+      ctx.lineTo(x, bbox.top + bbox.height);
+      ctx.stroke();
+      ctx.globalAlpha = 1;
+      const left = x + 3 * devicePixelRatio;
+      if (left + ctx.measureText(text).width < (places[index + 1] ?? ctx.canvas.width)) ctx.fillText(text, left, bbox.top);
+    });
+    ctx.restore();
+  }
+
+  // A tip for the launches and marks whose line is under the pointer.
+  eventNear(events, pointerX, y) {
+    const near = events.filter(({ step }) => Math.abs(this.plot.valToPos(step, "x") - pointerX) < NEAR_PIXELS / 2).slice(0, 5);
+    return near.length ? { x: pointerX, y, text: near.map(({ text, step }) => text + this.atStep(step)).join("\n") } : null;
+  }
+
   // Of `points`, each with a `step` and a `value`, the one under the pointer, with its `x` and `y`.
-  nearest(points, pointerX, pointerY) {
-    let [nearest, least] = [null, NEAR_PIXELS];
+  // With `reach`, it may be so many pixels away.
+  nearest(points, pointerX, pointerY, reach = NEAR_PIXELS) {
+    let [nearest, least] = [null, reach];
     for (const point of points) {
+      if (drawable(point.value) === null) continue;
       const [x, y] = this.position(point.step, point.value);
       const distance = Math.hypot(x - pointerX, y - pointerY);
       if (distance < least) [nearest, least] = [{ ...point, x, y }, distance];

@@ -7,7 +7,7 @@ import { Scale, counted, format } from "./numbers.js";
 import { $, element, reconcile, say, showChips } from "./page.js";
 import { TOP_HEIGHT } from "./score_chart.js";
 import { Offline, follow } from "./server.js";
-import { addThumbnail } from "./thumbnails.js";
+import { addProblem, addThumbnail } from "./thumbnails.js";
 
 const SHORT_STRIP = 24;
 
@@ -84,12 +84,13 @@ function strip({ name }) {
   return element("section", { className: "card" }, bar, element("div", { className: "strip" }));
 }
 
-function tile({ label, step, id, frame, dropped }) {
-  const lines = [step === null || (frame === null && !dropped) ? "step unknown" : `step ${format(step)}`];
+function tile({ label, step, id, frame, dropped, problem }) {
+  const lines = [step === null || (frame === null && !dropped && !problem) ? "step unknown" : `step ${format(step)}`];
   if (dropped) lines.push(id ? `not kept; see ${id}` : "not kept");
   const text = [element("b", {}, label), ...lines.map((each) => element("small", {}, each))];
   if (!id) return element("div", { className: "tile" }, ...text);
   const node = element("a", { className: "tile", href: link({ episode: id, frame }) }, ...text);
+  if (problem) addProblem(node, problem);
   if (frame !== null) addThumbnail(node, id, frame);
   return node;
 }

@@ -4,29 +4,33 @@ import { flush, link, onNavigation, state } from "./address.js";
 import { painted } from "./charts.js";
 import { leaveEpisode, showEpisode } from "./episode.js";
 import { $, noClickUnderWay, say } from "./page.js";
+import { notePlace, placeOf, scrollBack } from "./places.js";
 import { showRun } from "./run.js";
 import { showRuns } from "./runs.js";
 import { Offline, follow, sleep } from "./server.js";
 import { markWatched } from "./table.js";
 
 const POLL_MS = 2000;
+const isReturn = performance.getEntriesByType("navigation").some((entry) => entry.toJSON().type !== "navigate");
 
 const askRun = follow("run");
-const listings = new Map(); // by run, the address and the scroll position at which its page was left
 let overview = null; // the last answer about the run that the address names
+let answered = null; // the query of that answer
 
-async function route(left = state) {
+async function route(left) {
   const arrived = state;
-  if (left.episode) markWatched(left);
-  else listings.set(left.run, { address: link(left), top: scrollY });
-  if (left.run !== state.run) overview = null;
+  if (left?.episode) markWatched(left);
+  else if (left) notePlace(left, link({ run: "", ...left }));
+  if (left?.run !== state.run) overview = null;
   if (state.episode) showEpisode();
   else leaveEpisode();
   show();
   const refreshed = refresh();
   if (!overview && !state.episode) await refreshed;
-  const isNewPage = left.run !== state.run || !left.episode !== !state.episode;
-  if (isNewPage && state.run === arrived.run) scrollTo(0, (!state.episode && listings.get(state.run)?.top) || 0);
+  const isNewPage = left ? left.run !== state.run || !left.episode !== !state.episode : isReturn && placeOf(state.run)?.address === link(state);
+  if (!isNewPage || state.run !== arrived.run) return;
+  if (state.episode) scrollTo(0, 0);
+  else scrollBack(state.run);
 }
 
 async function show() {
@@ -35,22 +39,27 @@ async function show() {
   say($("run-name"), name);
   say($("run-env"), overview?.env);
   say($("notes"), overview?.notes.join("\n"));
-  $("run-name").href = (state.episode && listings.get(state.run)?.address) || link({});
-  $("all-runs").hidden = !state.run;
+  $("run-name").href = (state.episode && placeOf(state.run)?.address) || link({});
+  Object.assign($("all-runs"), { hidden: !state.run, href: placeOf("")?.address ?? "#" });
   $("episode").hidden = !state.episode;
   $("run").hidden = Boolean(state.episode) || !overview || Boolean(overview.is_folder);
   $("runs").hidden = Boolean(state.episode) || !overview?.is_folder;
-  if (!$("run").hidden) await showRun(overview);
+  if (!$("run").hidden) await showRun(overview, answered === JSON.stringify(query()));
   if (!$("runs").hidden) await showRuns();
 }
 
+// Beside an episode, the run's page is kept as it was left, so that Back finds it ready.
+function query() {
+  const { stat, min_step, max_step } = (state.episode && placeOf(state.run)?.state) || state;
+  return { run: state.run, stat, min_step, max_step };
+}
+
 async function refresh() {
-  const query = () => ({ run: state.run, stat: state.stat, min_step: state.min_step, max_step: state.max_step });
   const asked = query();
   const answer = await askRun(asked).catch((error) => (error instanceof Offline ? null : { notes: [error.message], seen: 0 }));
   await noClickUnderWay();
   if (!answer || JSON.stringify(asked) !== JSON.stringify(query())) return;
-  overview = answer;
+  [overview, answered] = [answer, JSON.stringify(asked)];
   await show();
 }
 
@@ -88,4 +97,5 @@ setTheme(localStorage.theme ?? (matchMedia("(prefers-color-scheme: dark)").match
 history.scrollRestoration = "manual"; // the browser would scroll before the page is back
 onNavigation(route);
 addEventListener("choice", () => [show(), refresh()]);
-route().finally(poll);
+addEventListener("pagehide", () => state.episode || notePlace(state, link(state)));
+route(null).finally(poll);

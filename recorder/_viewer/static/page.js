@@ -59,9 +59,9 @@ export function showChips(parent, choices, chosen, choose) {
 
 // A menu that sets `key` in the address, with `none` for no choice. It is hidden if that is all.
 export function showMenu(menu, key, none, names, chosen) {
-  reconcile(menu, ["", ...names], (value) => element("option", { value }, value || none));
+  reconcile(menu, [...new Set(["", ...names, chosen ?? ""])], (value) => element("option", { value }, value || none));
   Object.assign(menu, { value: chosen ?? "", onchange: () => choose({ [key]: menu.value }) });
-  menu.parentElement.hidden = !names.length;
+  menu.parentElement.hidden = !names.length && !chosen;
 }
 
 let pressed = null;

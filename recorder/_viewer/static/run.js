@@ -1,19 +1,23 @@
 // The run's page: totals, scores, discoveries and the table of kept episodes.
 
 import { choose, link, state } from "./address.js";
+import { paletteColor } from "./charts.js";
 import { showDiscoveries } from "./discoveries.js";
+import { LinesChart, swatch } from "./lines.js";
 import { counted, format } from "./numbers.js";
 import { $, element, episodeLink, listFacts, reconcile, say, showMenu } from "./page.js";
-import { ScoreChart, evaluationName } from "./score_chart.js";
+import { ScoreChart, TOP_HEIGHT, evaluationName } from "./score_chart.js";
 import { showTable } from "./table.js";
 import { addThumbnail } from "./thumbnails.js";
 
 const ALARM_LINES = 3;
 
 let scores = null;
+let terms = null;
 let drawn = null;
 
-export async function showRun(run) {
+// Without `isCurrent`, `run` is the answer for another range of steps, and the right one is on its way.
+export async function showRun(run, isCurrent) {
   const isWaiting = !run.seen && !run.notes.length;
   say($("empty"), isWaiting ? `Waiting for the first episode${run.path ? ` in ${run.path}` : ""}.` : null);
   $("overview").hidden = !run.seen;
@@ -23,14 +27,20 @@ export async function showRun(run) {
     showTotals(run);
     showAlarms(run);
     showTypical(run);
+    showEnding(run);
+    showTerms(run);
   }
+  $("typical").classList.toggle("stale", !isCurrent);
   showScores(run);
   await Promise.all([showDiscoveries(run), showTable(run)]);
 }
 
 function showScores(run) {
-  showMenu($("stat"), "stat", "score", run.stats, run.stat);
+  showMenu($("stat"), "stat", "score", run.curves, run.stat);
+  say($("stat-problem"), run.problem);
+  $("scores").hidden = $("scores-legend").hidden = Boolean(run.problem);
   $("scores-title").textContent = (run.stat ?? "Score") + run.among;
+  $("events-legend").hidden = !run.events.length;
   $("mean-legend").textContent = run.cut_short ? `mean of all but ${format(run.cut_short)} cut short` : "mean of all episodes";
   Object.assign($("evaluation"), { hidden: !run.evaluation, href: link({ run: evaluationName() }) });
   const [low, high] = [state.min_step || 0, state.max_step || run.last_step].map((step) => format(Number(step)));
@@ -57,12 +67,36 @@ function showTypical({ typical, stat }) {
   });
 }
 
+function showEnding({ last_moments: moments, latest }) {
+  $("ending-card").hidden = !moments.length && !latest.length;
+  $("ending-title").textContent = moments.length ? "How it ended" : "Latest episodes";
+  $("ending-legend").textContent = moments.length ? "the episodes that were running, and the last kept before them" : "the last that were kept";
+  const tile = ({ id, length, job_step: step, score, ending, why }) => {
+    const lines = [`score ${format(score)}`, [counted(length, "step"), ending].filter(Boolean).join(", "), why];
+    const text = [element("b", {}, step === null ? id : `step ${format(step)}`), element("small", {}, lines.filter(Boolean).join("\n"))];
+    const node = element("a", { className: "tile", href: link({ episode: id, frame: length }) }, ...text);
+    addThumbnail(node, id, length - 1);
+    return node;
+  };
+  reconcile($("ending"), [...moments, ...latest].map((each) => ({ ...each, run: state.run })), tile);
+}
+
+function showTerms({ terms: found, events, has_steps: hasSteps, last_step: lastStep }) {
+  $("terms-card").hidden = !found.length;
+  const lines = found.map((term, index) => ({ ...term, color: paletteColor(index) }));
+  reconcile($("terms-names"), lines.map(({ label, color }) => ({ label, color })), ({ label, color }) => element("span", {}, swatch(color), label));
+  if (found.length) (terms ??= new LinesChart($("terms"), TOP_HEIGHT)).show(lines, { hasSteps, events, lastStep });
+}
+
 function showTotals(run) {
+  const name = run.stat ?? "score";
   const totals = [
     ["episodes seen", run.seen],
     ["kept", run.kept],
     ["steps seen", run.steps],
-    ["best score", run.best],
+    !run.problem && [`${name}, last tenth`, run.last_tenth],
+    run.evaluation && ["evaluation, last tenth", run.evaluation.last_tenth],
+    !run.problem && [`best ${name}`, run.highest],
     run.rooms > 0 && ["rooms found", run.rooms],
     run.ranks.length > 1 && ["ranks", run.ranks.length],
   ];
@@ -70,11 +104,11 @@ function showTotals(run) {
 }
 
 function showAlarms({ not_finite: broken, seen, has_steps: hasSteps }) {
-  const line = ({ name, kind, count, steps, id }) => {
+  const line = ({ subject, kind, count, steps, id, frame }) => {
     const [first, last] = [format(steps[0]), format(steps.at(-1))];
     const when = first === last ? `at step ${first}` : `from step ${first} to step ${last}`;
-    const text = `The ${name} is ${kind} in ${format(count)} of ${counted(seen, "episode")}${hasSteps ? `, ${when}` : ""}.`;
-    return element("div", { title: id ? "Watch the first that was kept" : "None of them was kept" }, id ? episodeLink(id, text) : text);
+    const text = `${subject} is ${kind} in ${format(count)} of ${counted(seen, "episode")}${hasSteps ? `, ${when}` : ""}.`;
+    return element("div", { title: id ? "Watch the first that was kept" : "None of them was kept" }, id ? episodeLink(id, text, frame) : text);
   };
   $("alarm").hidden = $("alarm-legend").hidden = !broken.length;
   $("more-alarms").hidden = broken.length <= ALARM_LINES;

@@ -1,8 +1,8 @@
 // The run's scores or a stat: the mean and range, the evaluation's mean, a dot for each kept episode,
-// and marks where they broke. A drag chooses a range of steps.
+// and lines for launches and marks. A drag chooses a range of steps.
 
 import { choose, go, state } from "./address.js";
-import { Chart, STEPS_LABEL, addTips, line, themed, zip } from "./charts.js";
+import { Chart, STEPS_LABEL, addTips, line, zip } from "./charts.js";
 import { Scale, format } from "./numbers.js";
 import { themeColor } from "./page.js";
 
@@ -15,21 +15,16 @@ export class ScoreChart {
   #chart;
   #run = null;
   #marks = [];
+  #means = [];
 
   constructor(parent) {
     const chart = (this.#chart = new Chart(parent, {
       height: TOP_HEIGHT,
       label: STEPS_LABEL,
-      series: [line(), line(), line({ stroke: themed("--line"), width: 2, points: { show: (plot) => plot.data[0].length === 1 } })],
-      bands: [{ series: [1, 2], fill: themed("--band") }],
+      series: [line()],
       draw: () => this.#run && this.#draw(chart),
     }));
-    const find = (x, y) => {
-      const mark = chart.nearest(this.#marks, x, y);
-      const text = mark && `${mark.prefix}${mark.episode}, ${this.#run.stat ?? "score"} ${format(mark.value)}`;
-      return mark && { ...mark, text, open: () => go({ episode: mark.episode, run: mark.run }) };
-    };
-    addTips(chart.plot.over, find, (xs) => {
+    addTips(chart.plot.over, (x, y) => this.#run && this.#tip(x, y), (xs) => {
       const [low, high] = xs.map((x) => String(Math.round(chart.plot.posToVal(x, "x"))));
       if (this.#run.has_steps) choose({ min_step: low, max_step: high, page: undefined });
     });
@@ -42,15 +37,33 @@ export class ScoreChart {
     if (evaluation) this.#marks.push(...points(evaluation, { run: evaluationName(), prefix: "evaluation ", color: "--second" }));
     // Rounding may put the mean of equal scores beside them.
     const mean = trend.mean.map((value, index) => (trend.low[index] === trend.high[index] ? trend.low[index] : value));
-    const scale = new Scale([trend.low, trend.high, mean, evaluation?.trend.mean ?? [], this.#marks.map(({ value }) => value)]);
-    const lastStep = Math.max(run.last_step, ...(evaluation ? [...evaluation.trend.step, ...evaluation.marks.step] : []));
+    const means = (steps, values, label) => zip(steps, values).map(([step, value]) => ({ step, value, label }));
+    this.#means = [means(trend.step, mean, "mean"), evaluation ? means(evaluation.trend.step, evaluation.trend.mean, "evaluation, mean") : []];
+    const scale = new Scale([trend.low, trend.high, [...this.#means.flat(), ...this.#marks].map(({ value }) => value)]);
+    const steps = evaluation ? [...evaluation.trend.step, ...evaluation.marks.step] : [];
+    const end = 1.01 * Math.max(run.last_step, ...steps, ...run.events.map(({ step }) => step));
     this.#chart.labelSteps(run.has_steps);
-    this.#chart.show(trend.step, [trend.high, trend.low, mean], lastStep * 1.01, scale);
+    this.#chart.show([0, end], [[null, null]], end, scale);
+  }
+
+  // A kept episode's dot comes first, then a launch or a mark, and anywhere else the nearest mean.
+  #tip(x, y) {
+    const [chart, name] = [this.#chart, this.#run.stat ?? "score"];
+    const meanText = ({ label, value, step }) => `${label} ${name} ${format(value)}${chart.atStep(step)}`;
+    const mark = chart.nearest(this.#marks, x, y);
+    const mean = chart.nearest(this.#means.flat(), x, y, mark ? undefined : Infinity);
+    if (!mark) return chart.eventNear(this.#run.events, x, y) ?? (mean && { ...mean, text: meanText(mean) });
+    const text = `${mark.prefix}${mark.episode}, ${name} ${format(mark.value)}${mean ? `\n${meanText(mean)}` : ""}`;
+    return { ...mark, text, open: () => go({ episode: mark.episode, run: mark.run }) };
   }
 
   #draw(chart) {
     const { ctx, bbox } = chart.plot;
-    const { evaluation, not_finite: broken } = this.#run;
+    const { trend, events, not_finite: broken } = this.#run;
+    const [mean, evaluated] = this.#means.map((points) => points.map(({ step, value }) => [step, value]));
+    chart.drawEvents(events);
+    chart.fill(trend.step, trend.low, trend.high, themeColor("--band"));
+    chart.trace(mean, themeColor("--line"));
     const radius = (this.#marks.length > 300 ? 2.2 : 3.5) * devicePixelRatio;
     const colors = Object.fromEntries(["--mark", "--second"].map((name) => [name, themeColor(name)]));
     ctx.globalAlpha = 0.75;
@@ -61,7 +74,7 @@ export class ScoreChart {
       ctx.fill();
     }
     ctx.globalAlpha = 1;
-    if (evaluation) chart.trace(zip(evaluation.trend.step, evaluation.trend.mean), colors["--second"], { dash: [6, 3] });
+    chart.trace(evaluated, colors["--second"], [6, 3]);
     // What lies outside the chosen steps fades.
     const [low, high] = [state.min_step, state.max_step].map((step) => chart.plot.valToPos(Number(step || NaN), "x", true));
     ctx.fillStyle = `${themeColor("--card")}b0`;

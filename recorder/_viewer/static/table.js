@@ -24,8 +24,9 @@ const FILTERS = {
   max_score: { read: bound(+1), rule: "A score is a number, such as -0.5." },
 };
 
-// The start of a number, such as "-" or "1,0", is neither a filter nor a mistake yet.
-const isUnfinished = (text) => text.trim() && Number.isNaN(parse(text)) && ["0", "00", "000"].some((rest) => !Number.isNaN(parse(text + rest)));
+// The start of a number, such as "-" or "1e", is neither a filter nor a mistake until the box is left.
+// "1,5" might become 1,500, but it is more often meant as 1.5, so it is a mistake at once.
+const isUnfinished = (text) => text.trim() && Number.isNaN(parse(text)) && !text.includes(",") && !Number.isNaN(parse(`${text}0`));
 
 let run = null;
 let watched = {};
@@ -154,4 +155,5 @@ function sortBy(key) {
 }
 
 $("filters").oninput = ({ target }) => isUnfinished(target.value) || change({ [target.name]: target.value });
+$("filters").onchange = ({ target }) => isUnfinished(target.value) && change({ [target.name]: target.value });
 $("filters").onsubmit = (event) => event.preventDefault();

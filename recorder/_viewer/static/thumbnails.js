@@ -1,9 +1,11 @@
 // Pictures of single moments, fetched one at a time and only for what is in sight.
 
 import { Feed } from "./feed.js";
+import { element } from "./page.js";
 import { Pane } from "./pane.js";
 
 const HEIGHT = 126;
+const UNREADABLE = /is damaged|given up/; // other failures only mean that there is no picture
 
 const moments = new WeakMap();
 const waiting = new Set();
@@ -22,6 +24,12 @@ const sight = new IntersectionObserver((changes) => {
 export function addThumbnail(target, episodeId, step) {
   moments.set(target, { episodeId, step, pane: new Pane(HEIGHT * devicePixelRatio) });
   sight.observe(target);
+}
+
+// Say on a tile that its episode cannot be read.
+export function addProblem(target, message) {
+  const text = message.includes("given up") ? "⚠ given up for max_size" : "⚠ this episode is damaged";
+  if (!target.querySelector(".problem")) target.append(element("small", { className: "problem", title: message }, text));
 }
 
 async function work() {
@@ -54,6 +62,7 @@ async function fetchPicture(target, view, stopped) {
   });
   const frame = await Promise.race([arrived, stopped]);
   feed.close();
+  if (UNREADABLE.test(feed.failure)) addProblem(target, feed.failure);
   if (!frame || frame.isText) return;
   pane.show(step, frame);
   target.prepend(pane.node);
