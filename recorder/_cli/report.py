@@ -16,14 +16,15 @@ from typing import Any
 from rich.filesize import decimal
 from tyro.conf import Positional
 
-from recorder._analysis.compare_runs import overview, plot_groups
-from recorder._analysis.run_groups import group_runs, open_runs
-from recorder._base.errors import USER_ERRORS, InputError, logger, require
+from recorder._analysis.compare_runs import Groups, overview, plot_groups
+from recorder._analysis.run_groups import find_runs, group_runs, open_runs
+from recorder._base.errors import USER_ERRORS, FormatError, InputError, logger, require
 from recorder._base.files import write_atomically
 from recorder._cli.output import counted, progress
 from recorder._replay.replay import Replayer
 from recorder._report.media import figure
-from recorder._report.sections import Section, Tile
+from recorder._report.sections import Section, Tile, shareable, shown_setting
+from recorder._storage.run_index import RunIndex, open_index
 
 MOST_BYTES = 10_000_000
 _MOST_RUNS, _MOST_DISCOVERIES = 8, 48
@@ -50,8 +51,8 @@ class Command:
         source = resources.files("recorder._report").joinpath("page.html").read_text("utf-8")
         template = require("bottle", "view").SimpleTemplate(source)
         with _warnings() as warnings:
-            runs = open_runs(self.run)
-            groups = group_runs(runs, self.group)
+            runs = _open(self.run)
+            groups = _shareable(group_runs(runs, self.group), self.group)
             # One run of each group comes before a second of any.
             turns = itertools.chain.from_iterable(itertools.zip_longest(*groups.values()))
             names = list(filter(None, turns))[:_MOST_RUNS]
@@ -64,7 +65,7 @@ class Command:
                 values["results"], values["firsts"], values["events"] = overview(groups, None)
             tiles = [lines] * (len(runs) > 1)
             tiles += [tile for each in sections for tile in each.figures]
-            tiles += [tile for each in sections for tile in each.episodes]
+            tiles += [tile for each in sections for tile in each.episodes + each.ending]
             for *_, row in (group for each in sections for group in each.discoveries):
                 tiles += reversed(row)
             _draw(tiles, MOST_BYTES - _size(template.render(values)))
@@ -74,6 +75,24 @@ class Command:
         if lacking := [tile for tile in tiles if tile.draw and not tile.media]:
             count, first = f"{len(lacking)} of {len(tiles)}", lacking[0].remarks[-1]
             logger.warning("The report lacks %s figures and clips. %s", count, first)
+
+
+def _open(paths: tuple[Path, ...]) -> dict[str, RunIndex]:
+    """The runs that can be compared. A run on its own is shown even if a file of it is damaged."""
+    try:
+        return open_runs(paths)
+    except FormatError:
+        name, path = next(iter(find_runs(paths).items()))
+        if len((run := open_index(path, skip_damaged=True)).table):
+            return {name: run}
+        raise
+
+
+def _shareable(groups: Groups, key: str | None) -> Groups:
+    """The groups under labels without a path or a secret. Those that become equal get numbers."""
+    labels = [shareable(shown_setting(key or "", label)) for label in groups]
+    numbered = (f"{x} ({at})" if labels.count(x) > 1 else x for at, x in enumerate(labels, 1))
+    return dict(zip(numbered, groups.values(), strict=True))
 
 
 def _size(text: str) -> int:

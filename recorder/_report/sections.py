@@ -1,32 +1,60 @@
 """What a report shows of a run: its figures, and the episodes and moments that get a clip."""
 
+import itertools
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
-from recorder._analysis.discoveries import Discovery, discoveries_of, label_of, moment_of
+from recorder._analysis.discoveries import Discovery, discoveries_of, label_of
+from recorder._analysis.run_groups import settings_of
 from recorder._analysis.run_plots import plot_map, plot_run
-from recorder._analysis.scores import best_row, evaluation_of, scores_of, typical_between
+from recorder._analysis.scores import (
+    Scores,
+    all_caveats,
+    best_row,
+    evaluation_of,
+    outcomes_of,
+    scores_of,
+    typical_between,
+)
+from recorder._base.secrets import HIDDEN, is_secret, without_paths, without_secrets
 from recorder._replay.replay import Replayer
 from recorder._report.media import Media, clip, figure
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._viewer.maps import map_names
+from recorder._viewer.moments import UNREADABLE, alarms, discovery_moment, last_rows, reason_of
 
 _STAGES = {"Typical, early": 0.05, "Typical, midway": 0.5, "Typical, late": 1.0}
 """The middle of the tenth of the run from which each typical episode comes."""
 _MOST_CELLS = 6
 """The map shows all cells of a tracked pair, so only the latest few get a clip."""
+_MOST_LAST, _LATEST = 4, 2
+"""How many of the last moments get a clip, and how many of the kept episodes before them."""
+_SCORED = "score above 0"
 
 
-def number(value: float) -> str:
-    """A score in few digits.
+def shareable(value: object, most: int = 500) -> str:
+    """A value as text for the page: short, and without this machine's paths or any secret.
+
+    >>> shareable("/home/ada/runs/a is missing rank 1."), shareable("abcdef", 3)
+    ('.../a is missing rank 1.', 'abc…')
+    """
+    text: str = without_paths(str(without_paths(without_secrets(value))))
+    return text if len(text) <= most else text[:most] + "…"
+
+
+def number(value: float | None) -> str:
+    """A score in few digits, or a dash for none.
 
     >>> number(0.123456), number(12345.6), number(float("nan"))
     ('0.1235', '12,346', 'NaN')
     """
+    if value is None:
+        return "\N{EN DASH}"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}".replace("nan", "NaN")
 
 
@@ -59,13 +87,44 @@ class Section:
         self.episodes.append(self._best())
         if self.evaluation:
             self.episodes.append(self._typical("Evaluation, late", self.evaluation, 1.0))
+        self.ending = self._ending()
+        self.outcomes = _outcomes(run, self.evaluation)
+        self.notes = _notes(run, self.evaluation)
+        self.settings = _settings(run)
         self.discoveries: list[tuple[str, int, list[Tile]]] = []
         """For each kind: its name, how many there are, and the tiles of those that are shown."""
         groups = discoveries_of(run)
-        for group, found in groups.items():
-            count = max(1, min(most // len(groups), _MOST_CELLS if group in maps else most))
+        wanted = {g: min(len(x), _MOST_CELLS if g in maps else most) for g, x in groups.items()}
+        for group, count in _shares(wanted, most).items():
+            found = groups[group]
             tiles = [self._discovery(group, each) for each in found[-count:]]
             self.discoveries.append((group, len(found), tiles))
+        if _SCORED in self.outcomes:
+            self.discoveries.append(("reward", 1, [self._first_score(self.outcomes[_SCORED])]))
+
+    def _first_score(self, scored: Scores) -> Tile:
+        table, rows = self.run.table, scored.rows[scored.values == 1]
+        rows = rows[np.argsort(table.job_steps[rows], kind="stable")]
+        episode = next(self.run.episodes(rows[table.is_kept(rows)][:1]), None)
+        remarks = [] if table.is_kept(rows)[0] else [_dropped(episode)]
+        tile = self._tile(f"first {_SCORED}", episode, remarks)
+        tile.step = int(table.job_steps[rows[0]]) if table.has_steps else None
+        return tile
+
+    def _ending(self) -> list[Tile]:
+        """The ends of the episodes that a crash or the process's end cut short, and the latest."""
+        moments, latest = last_rows(self.run, _LATEST)
+        tiles = []
+        for episode in self.run.episodes(moments[:_MOST_LAST]):
+            why = reason_of(episode.summary)
+            with suppress(*UNREADABLE):  # its clip will say so
+                why = episode.info.get("error", why)
+            tiles.append(self._tile("Last moments", episode, [str(why)], len(episode)))
+        if len(moments) > _MOST_LAST:
+            tiles[-1].remarks.append(f"{len(moments) - _MOST_LAST:,} more were running.")
+        shown = [tile.episode for tile in self.episodes]
+        others = [episode for episode in self.run.episodes(latest) if episode not in shown]
+        return tiles + [self._tile("Among the last kept", each, []) for each in others]
 
     def _typical(self, title: str, run: RunIndex, share: float) -> Tile:
         end = scores_of(run).span[1]
@@ -87,12 +146,11 @@ class Section:
         return self._tile("Best kept", episode, [remark])
 
     def _discovery(self, group: str, found: Discovery) -> Tile:
-        episode, frame = moment_of(self.run, found)
+        episode, frame, problem = discovery_moment(self.run, found)
         remarks = []
         if self.run.episode_in(found.row) is None:
-            later = " This is the first that was kept." if episode else ""
-            remarks.append(f"The first episode to get there was dropped.{later}")
-        if episode and frame is None:
+            remarks.append(_dropped(episode))
+        if episode and frame is None and not problem:
             remarks.append("The moment is unknown, so this is the whole episode.")
         tile = self._tile(label_of(found.column, found.value, group), episode, remarks, frame)
         tile.step = found.job_step if self.run.table.has_steps else None
@@ -105,3 +163,53 @@ class Section:
             return Tile(title, remarks=remarks)
         draw = partial(clip, episode, at, self._replayer)
         return Tile(title, draw, remarks, episode, episode.summary.job_step)
+
+
+def _dropped(instead: StoredEpisode | None) -> str:
+    later = " This is the first that was kept." if instead else ""
+    return f"The first episode to get there was dropped.{later}"
+
+
+def _shares(wanted: dict[str, int], total: int) -> dict[str, int]:
+    """Equal shares of `total`, of at least one. What some do not want goes to the others.
+
+    >>> _shares({"achievements": 22, "room": 3, "floor": 50}, 48)
+    {'achievements': 22, 'room': 3, 'floor': 23}
+    """
+    shares: dict[str, int] = {}
+    for name in sorted(wanted, key=wanted.__getitem__):
+        share = (total - sum(shares.values())) // (len(wanted) - len(shares))
+        shares[name] = min(wanted[name], max(share, 1))
+    return {name: shares[name] for name in wanted}
+
+
+def _outcomes(run: RunIndex, evaluation: RunIndex | None) -> dict[str, Scores]:
+    """By label, the values of each outcome. A sparse reward stands in where a run has none."""
+    found = {name: scores_of(run, name) for name in outcomes_of(run)}
+    scores = scores_of(run)
+    if not found and len(scores.values) and scores.values.min() == 0 < scores.values.max():
+        found[_SCORED] = scores._replace(values=(scores.values > 0).astype(float))
+    if evaluation:
+        found |= {f"{x} in evaluation": scores_of(evaluation, x) for x in outcomes_of(evaluation)}
+    return dict(sorted(found.items()))
+
+
+def _notes(run: RunIndex, evaluation: RunIndex | None) -> list[str]:
+    notes = [note for each in (run, evaluation) if each for note in each.notes()]
+    broken = [
+        f"{each.subject} is {each.kind} in {each.episodes:,} of {run.num_episodes:,} episodes."
+        for each in alarms(run)
+    ]
+    return notes + all_caveats(run) + broken
+
+
+def _settings(run: RunIndex) -> list[tuple[str, object]]:
+    """Earlier releases stored secrets, so any value below a key that names one is hidden."""
+    shown = [(key, x) for key, x in settings_of(run).items() if not key.startswith("config.")]
+    return [(key, shown_setting(key, value)) for key, value in shown]
+
+
+def shown_setting(key: str, value: object) -> object:
+    """The value of a dotted key, unless the key or a level above it names a secret."""
+    levels = itertools.accumulate(key.split("."), "{}.{}".format)
+    return HIDDEN if any(is_secret(level, value) for level in levels) else value

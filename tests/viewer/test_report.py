@@ -7,6 +7,7 @@ import json
 import re
 
 import gymnasium
+import h5py
 import numpy as np
 import pytest
 from PIL import Image
@@ -123,7 +124,7 @@ def test_a_clip_surrounds_its_discovery_and_a_long_episode_is_sped_up(report, tm
     door, best = page.locator(".discoveries .clip").last, page.locator(".episodes .clip").last
     expect(door).to_contain_text("room 7 step 137")
     assert shown(door, tmp_path) == (137, [*range(77, 152), *[151] * 30])
-    door.locator("video").click(position={"x": 20, "y": 5})
+    door.locator("video").click()
     expect(door.locator("video")).not_to_have_js_property("currentTime", 0)
     expect(best).to_contain_text("one frame in 2")
     assert shown(best, tmp_path) == (250, [*range(0, 251, 2), *[250] * 30])
@@ -159,6 +160,37 @@ def test_text_stays_text_and_what_is_missing_is_said(report, tmp_path):
     expect(page.locator("details tr > *")).to_have_text([MARKUP, MARKUP])
     expect(page.locator("img")).to_have_count(1)
     expect(page.locator(".notes p")).to_contain_text(["missing rank 1", "score is NaN in 1 of 1"])
+
+
+def test_a_report_has_no_secret_and_no_path(report, tmp_path):
+    for name in "ab":
+        with Recorder(tmp_path / "runs" / name, 1) as recorder:
+            add_episode(recorder, {"rewards": [1.0]})
+        secrets = {"api_key": f"sesame-{name}", "auth": {"user": "sesame"}, "lr": 0.5}
+        metadata = {"config": secrets, "logs": [f"/home/ada/{name}/logs"], "db": "x://a:sesame@b"}
+        with h5py.File(tmp_path / "runs" / name / "episodes_0.hdf5", "r+") as file:
+            file.attrs["metadata"] = np.bytes_(
+                json.dumps(metadata)
+            )  # as earlier releases stored it
+            file.attrs.pop("launches", None)
+    Recorder(tmp_path / "runs" / "empty", 1).close()
+    for key in ("api_key", "logs"):
+        page = report(tmp_path / "runs", "--group", key)
+        figures = re.findall(r"svg\+xml;base64,([^\"]*)", text := page.content())
+        text += "".join(base64.b64decode(each).decode() for each in figures)
+        assert [each for each in ("sesame", "home/ada", str(tmp_path)) if each in text] == []
+        expect(page.locator("details").first).to_contain_text("lr0.5")
+
+
+def test_all_achievements_get_a_clip_and_a_sparse_reward_its_rate(report, tmp_path):
+    with Recorder(tmp_path / "run", 1, keep=keep_all, track=["feats", "x"]) as recorder:
+        for n in range(40):
+            feats = {f"f{at}": [at < n] for at in range(22)}
+            add_episode(recorder, {"feats": feats, "room": [0], "x": [1]}, score=n > 20 and n % 2)
+    page = report(tmp_path / "run")
+    expect(page.locator(".discoveries", has_text="feats").locator(".clip")).to_have_count(22)
+    expect(page.locator(".discoveries .clip").last).to_contain_text("first score above 0 step 22")
+    assert rows(page.locator(".outcomes"))[0][:3] == ["score above 0", "0", "0.6"]
 
 
 def test_an_episode_that_cannot_be_drawn_gets_a_reason(report, tmp_path):
