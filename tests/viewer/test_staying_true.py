@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 def test_back_returns_to_the_same_rows_every_time(page, serve, counting):
     page.goto(serve(counting) + "#?min_score=2&sort=score")
     expect(page.locator("#discoveries .tile canvas")).to_have_count(2)
-    expect(page.locator("#typical .tile canvas")).to_have_count(6)
+    expect(page.locator("#typical .tile canvas")).to_have_count(8)
     for turn in range(20):
         link = ids(page).get_by_role("link").nth(24 - turn % 5)
         link.scroll_into_view_if_needed()
