@@ -69,7 +69,7 @@ def test_the_buffer_of_a_vector_env_whether_or_not_steps_wait(stats):
             rows.append(action)
         ended = np.flatnonzero(random.random(3) < 0.2).tolist()
         yes, no, starts = [True] * len(ended), [False] * len(ended), [Start()] * len(ended)
-        endings = Endings(ended, yes, no, no, starts, step, None, None, lambda at: Details())
+        endings = Endings(ended, yes, no, no, starts, step, None, lambda at: Details())
         finished = buffer.add(row, {}, [], endings if ended else None)
         for at, env in enumerate(ended):
             lengths.append(finished.summaries[at].length)

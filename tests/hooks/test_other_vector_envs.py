@@ -1,6 +1,5 @@
 """Vector envs that are not Gymnasium's own. EnvPool and JAX come with `make test-heavy`."""
 
-import math
 from contextlib import closing
 
 import gymnasium
@@ -12,9 +11,8 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from hooks.strict import kept_summaries, recording, strict_wrap
-from recorder import open_run
+from recorder import open_run, wrap
 from recorder._envs.spaces import SpaceColumns
-from support import keep_all
 
 pytestmark = pytest.mark.slow
 
@@ -186,7 +184,10 @@ def recorded_play(folder, inner, steps):
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 def test_lost_lives_that_reset_nothing_end_nothing(tmp_path, mode):
     def games(name, **options):
-        inner = AtariVectorEnv("breakout", 1, num_threads=1, autoreset_mode=mode, **options)
+        options |= {"reward_clipping": False, "repeat_action_probability": 0.0}
+        inner = gymnasium.make_vec(
+            "ALE/Breakout-v5", 1, num_threads=1, autoreset_mode=mode, **options
+        )
         run, results = recorded_play(tmp_path / name, inner, 450)
         return [(s.length, s.score) for s in kept_summaries(run)], sum(r[2].item() for r in results)
 
@@ -203,29 +204,18 @@ def test_episodes_that_are_single_lives_get_a_warning(tmp_path, caplog):
     assert "each recorded episode is one life" in caplog.text
 
 
-def test_clipped_rewards_give_no_score_and_doubtful_ones_are_marked(tmp_path, caplog):
-    def first(name, inner):
-        caplog.clear()
-        with closing(strict_wrap(inner, tmp_path / name, keep=keep_all)) as envs:
-            random_play(envs, 200)
-        episode = open_run(tmp_path / name)[0]
-        return episode.summary.score, episode.info, len(caplog.messages)
-
+def test_an_atari_vector_env_that_may_clip_is_refused_and_the_way_on_works(tmp_path):
     def made(**options):
         return gymnasium.make_vec("ALE/SpaceInvaders-v5", 1, num_threads=1, **options)
 
-    score, info, warnings = first("clipped", made())
-    assert (math.isnan(score), info, warnings) == (True, {"rewards_clipped": True}, 1)
-    assert first("unknown", AtariVectorEnv("space_invaders", 1))[1:] == (
-        {"rewards_clipped": "unknown"},
-        1,
-    )
-    for name, inner in [
-        ("raw", made(reward_clipping=False)),
-        ("shown to be raw", AtariVectorEnv("space_invaders", 1, reward_clipping=False)),
-    ]:
-        score, info, warnings = first(name, inner)
-        assert (score >= 5, score % 5, info, warnings) == (True, 0, {}, 0)
+    for inner in (made(), AtariVectorEnv("space_invaders", 1)):
+        with pytest.raises(ValueError, match="reward_clipping=False"):
+            wrap(inner, tmp_path)
+    recorded = wrap(made(reward_clipping=False), tmp_path)
+    with closing(gymnasium.wrappers.vector.ClipReward(recorded, -1, 1)) as envs:
+        clipped = sum(result[1][0] for result in random_play(envs, 200))
+    score = open_run(tmp_path)[0].summary.score
+    assert (score >= 5 * clipped > 0, score % 5) == (True, 0)
 
 
 @pytest.mark.parametrize(

@@ -84,8 +84,10 @@ def test_native_cartpole_even_though_it_ignores_the_reset_mask(tmp_path):
 
 def test_native_atari_gives_the_same_first_episodes_in_both_modes(tmp_path):
     options = {"max_num_frames_per_episode": 120, "noop_max": 0, "num_threads": 1}
+    options |= {"reward_clipping": False, "repeat_action_probability": 0.0}
     envs = [
-        AtariVectorEnv("breakout", 2, autoreset_mode=m, **options) for m in ("NextStep", "SameStep")
+        gymnasium.make_vec("ALE/Breakout-v5", 2, autoreset_mode=m, **options)
+        for m in ("NextStep", "SameStep")
     ]
     runs = [record(tmp_path / str(n), env, 70)[0] for n, env in enumerate(envs)]
     for run in runs:

@@ -38,8 +38,6 @@ class Endings(NamedTuple):
     starts: list[Start]
     job_step: int
     outcomes: list[dict[str, float]] | None
-    score: float | None
-    """What overrides each episode's score."""
     details: Callable[[int], Details]
     """Takes an index into `envs`. It is called only for the episodes that are kept."""
 
@@ -191,7 +189,7 @@ class VectorBuffer:
 
 
 def _needs_slicer(endings: Endings) -> bool:
-    return endings.score is not None or any(start.room is not None for start in endings.starts)
+    return any(start.room is not None for start in endings.starts)
 
 
 def _as_ends(endings: Endings | None) -> Ends:
@@ -209,7 +207,6 @@ def _as_ends(endings: Endings | None) -> Ends:
             "job_step": itertools.repeat(now),
             "job_start": [min(start.job_step, now) for start in starts],
         },
-        scores=None if endings.score is None else [endings.score] * len(starts),
         reset_rooms=rooms if rooms.count(None) < len(rooms) else None,
         outcomes=endings.outcomes,
         details=endings.details,

@@ -1,9 +1,5 @@
-"""Recover the raw rewards and real game ends from EnvPool and ALE.
+"""Recover EnvPool's raw rewards, and whole games where it or ALE reports a lost life."""
 
-Those clip rewards, and report lost lives as ends.
-"""
-
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,8 +16,6 @@ Outcome = tuple[Array, Array]
 class Dialect:
     """Reads the steps of a vector env that means what it says. Its subclasses correct others."""
 
-    score: float | None = None
-    """What overrides each episode's score."""
     paused: Array | None = None
     """The envs for which the last step was no transition, though their episode goes on."""
     in_doubt: Array | None = None
@@ -37,10 +31,6 @@ class Dialect:
 
     def reset(self, envs: Array, info: Mapping[str, Any]) -> None:
         """Note that the caller has reset the flagged envs."""
-
-    def info(self) -> dict[str, Any]:
-        """What a reader of an episode that ends now should know."""
-        return {}
 
 
 class EnvPool(Dialect):
@@ -87,16 +77,14 @@ class NativeAtari(Dialect):
         self._is_same_step = is_same_step
         self._frames = self._lives = np.zeros(base.num_envs, np.int64)
         self._may_play_on = True
-        self._clips = None if base.spec is None else base.spec.kwargs.get("reward_clipping", True)
-        """None while that is unknown."""
-        self._has_warned = False
-        if self._clips:
-            self.score = math.nan
-            logger.warning(
-                "AtariVectorEnv clips its rewards, so the true scores are unknown and are stored "
-                "as NaN. Pass reward_clipping=False, and clip outside the recorder's wrapper."
+        if base.spec is None or base.spec.kwargs.get("reward_clipping", True):
+            raise InputError(
+                f"This AtariVectorEnv {'clips' if base.spec else 'may clip'} its rewards, so the "
+                "game's scores would be unknown. Make it with gymnasium.make_vec(id, n, "
+                "reward_clipping=False), and clip above the recorder: "
+                "gymnasium.wrappers.vector.ClipReward(recorder.wrap(envs, folder), -1, 1)."
             )
-        if base.spec and base.spec.kwargs.get("episodic_life"):
+        if base.spec.kwargs.get("episodic_life"):
             logger.warning(
                 "AtariVectorEnv has episodic_life=True, so each recorded episode is one life, and "
                 "the scores are not the game's own. With life_loss_info=True in its place, whole "
@@ -104,7 +92,6 @@ class NativeAtari(Dialect):
             )
 
     def read(self, rewards: Array, terminated: Array, truncated: Array, info: Any) -> Outcome:
-        self._watch_rewards(rewards)
         frames, lives = np.array(info["episode_frame_number"]), np.array(info["lives"])
         plays_on = frames > self._frames
         lost_life = (lives > 0) & (lives < self._lives) & ~truncated
@@ -121,24 +108,6 @@ class NativeAtari(Dialect):
         self._frames, self._lives = np.array(info["episode_frame_number"]), np.array(info["lives"])
         if self.in_doubt is not None:
             self.in_doubt = self.in_doubt & ~envs
-
-    def info(self) -> dict[str, Any]:
-        if self._clips or (self._clips is None and self._has_warned):
-            return {"rewards_clipped": self._clips or "unknown"}
-        return {}
-
-    def _watch_rewards(self, rewards: Array) -> None:
-        if self._clips is not None or not rewards.any():
-            return
-        if np.abs(rewards).max() > 1:
-            self._clips = False
-        elif not self._has_warned:
-            self._has_warned = True
-            logger.warning(
-                "AtariVectorEnv clips its rewards unless it has reward_clipping=False, and does "
-                "not tell which. If it clips, the stored scores are not the game's. Make it with "
-                "gymnasium.make_vec(..., reward_clipping=False) to be sure."
-            )
 
 
 def dialect_of(env: Any, *, is_same_step: bool) -> Dialect:

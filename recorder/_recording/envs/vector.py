@@ -189,16 +189,13 @@ class VectorRecording(Recording):
         infos: Mapping[int, Any],
     ) -> Endings:
         """`flags` has `terminated`, `truncated` and `cut_short` for each of `envs`."""
-        starts, dialect = [self._positions.starts[env] for env in envs], self._kind.dialect
+        starts = [self._positions.starts[env] for env in envs]
 
         def details(at: int) -> Details:
-            info = dialect.info() | infos.get(envs[at], {})
-            return self._columns.details(finals(envs[at]), starts[at], info)
+            return self._columns.details(finals(envs[at]), starts[at], infos.get(envs[at], {}))
 
         terminated, truncated, cut = flags
-        return Endings(
-            envs, terminated, truncated, cut, starts, now, outcomes, dialect.score, details
-        )
+        return Endings(envs, terminated, truncated, cut, starts, now, outcomes, details)
 
     def _finish(
         self,
