@@ -13,7 +13,7 @@ from recorder import Recorder
 
 NUM_ENVS, NUM_STEPS, NUM_UPDATES = 4, 128, 8
 
-# With same-step autoreset every row is a transition. With next-step, also pass mask=dones == 0.
+# With same-step autoreset every row is a transition. With next-step, pass mask=dones == 0.
 envs = gym.make_vec("CartPole-v1", NUM_ENVS, "sync", {"autoreset_mode": AutoresetMode.SAME_STEP})
 obs = np.zeros((NUM_STEPS, NUM_ENVS, 4), np.float32)
 actions = np.zeros((NUM_STEPS, NUM_ENVS), np.int64)
@@ -29,6 +29,6 @@ with Recorder(sys.argv[1], NUM_ENVS) as recorder:
             next_obs, rewards[step], terminated, truncated, _ = envs.step(actions[step])
             next_done = terminated | truncated
         buffers = {"observations": obs, "actions": actions, "rewards": rewards}
-        recorder.record(buffers, starts=dones, layout="time_major")
+        recorder.record(buffers, starts=dones, mask=True, layout="time_major")
 
 print(f"kept {recorder.kept_episodes} of {recorder.total_episodes}")

@@ -37,7 +37,7 @@ FINAL_DIGEST = "final_observation_crc32"
 _SPELLINGS = {
     "observations": ("observations", "obs", "frames"),
     "actions": ("actions", "acs"),
-    "rewards": ("rewards", "rews_ext", "ext_rew"),
+    "rewards": ("rewards", "rews_ext", "ext_rew", "reward", "rews", "rew"),
 }
 
 
@@ -53,6 +53,8 @@ def flatten(tree: Mapping[str, Any] | Flat, label: str = "buffers") -> Flat:
 
     >>> flatten({"a": {"b": [1], "c": ([2], [3])}})
     Flat(leaves={'a/b': array([1]), 'a/c/0': array([2]), 'a/c/1': array([3])}, tuples=('a/c',))
+    >>> list(flatten({"metrics": {"reward/upright": [1]}}).leaves)
+    ['metrics/reward/upright']
     """
     if isinstance(tree, Flat):
         return tree
@@ -77,6 +79,8 @@ def _walk(
         raise InputError(
             f"{label}[{prefix[:-1]!r}] is nested more than {MAX_DEPTH} levels deep: flatten it."
         )
+    if any(isinstance(name, str) and "/" in name for name in level):
+        level = _grouped(level, prefix, label)
     for name, value in level.items():
         check_name(name, label)
         path = prefix + name
@@ -95,6 +99,22 @@ def _walk(
                     f"{label}[{path!r}] does not convert to an array ({error}). "
                     "Expected a rectangular array or a tensor."
                 ) from error
+
+
+def _grouped(level: Mapping[Any, Any], prefix: str, label: str) -> dict[Any, Any]:
+    """`level`, with `{"a/b": x}` as `{"a": {"b": x}}`."""
+    grouped: dict[Any, Any] = {}
+    for name, value in level.items():
+        first, slash, rest = name.partition("/") if isinstance(name, str) else (name, "", "")
+        new, old = {rest: value} if slash else value, grouped.get(first, {})
+        are_groups = isinstance(new, Mapping) and isinstance(old, Mapping)
+        if first in grouped and not (are_groups and old.keys().isdisjoint(new)):
+            raise InputError(
+                f"{label} has {prefix + name!r}, which clashes with another name at "
+                f"{prefix + first!r}, since '/' groups columns: rename one of them."
+            )
+        grouped[first] = {**old, **new} if are_groups else new
+    return grouped
 
 
 def _is_batched_text(value: tuple[Any, ...], label: str) -> bool:

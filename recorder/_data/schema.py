@@ -7,7 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recorder._base.errors import InputError
-from recorder._data.names import FINAL_OBSERVATION, ROOM, Flat, check_storable, find_column
+from recorder._data.names import (
+    FINAL_OBSERVATION,
+    ROOM,
+    Flat,
+    check_storable,
+    find_column,
+    mask_path,
+    under,
+)
 
 LARGE_ROW_BYTES = 1024
 _MAX_CHANNELS = 16
@@ -43,16 +51,18 @@ class Schema:
                     "rename it, or pass the value as EpisodeEnd(final_observation=...)."
                 )
         self.observations = find_column("observations", types)
-        rewards = find_column("rewards", types)
-        self.rewards = rewards if rewards in types else None
+        rewards = under(types, find_column("rewards", types) or "")
+        masks = set(map(mask_path, rewards))
+        self.rewards = [path for path in rewards if path not in masks]
+        """The columns that make the score: one, or those of a dict."""
         self.has_rooms = ROOM in types
         for path in types:
-            if path in (self.rewards, ROOM):
+            if path in (*self.rewards, ROOM):
                 self._check_numeric(path)
         self.large = [
             path
             for path, column in types.items()
-            if column.nbytes >= LARGE_ROW_BYTES and path != self.rewards and path not in small
+            if column.nbytes >= LARGE_ROW_BYTES and path not in (*self.rewards, *small)
         ]
         self.small = [path for path in types if path not in self.large]
 

@@ -32,6 +32,11 @@ from recorder._recording.run_recorder import RunRecorder
 from recorder._recording.settings import Settings
 from recorder._storage.journal.interrupts import Uninterrupted
 
+_STARTS_NEED_MASK = (
+    "`starts` is given without `mask`, so it is unknown whether a flagged row is a transition. "
+    "Under Gymnasium's default autoreset it only resets the env: pass mask=dones == 0. If the env "
+    "resets within a step, as under Stable-Baselines3 or in JAX, every row is one: pass mask=True."
+)
 _open = weakref.WeakSet["Recorder"]()
 
 
@@ -147,9 +152,10 @@ class Recorder:
             buffers: Names to arrays, or to dicts or tuples of arrays. They may be reused at once.
             layout: "env_major" for `[envs, steps, ...]`, "time_major" for `[steps, envs, ...]`.
             ends: Flags that are true on an episode's last row, or a list of `EpisodeEnd`.
-            starts: Instead of `ends`, flags that are true on an episode's first row.
+            starts: Instead of `ends`, flags for each episode's first row. They need a `mask`.
             first_env: The env that the block starts at, if it covers one lump of several.
             mask: Flags that are false on rows that are not transitions, which are left out.
+                True says that all rows are transitions.
 
         Raises:
             OSError: The disk is full or failing, or the file is no longer this recorder's. The
@@ -191,16 +197,12 @@ class Recorder:
         self.close()
 
     def _record(self, block: Block, ends: Any, starts: Any, mask: Any) -> None:
-        is_first = not self._slicer.schema.types
-        schema = Schema.of(block.columns) if is_first else self._slicer.schema
-        valid = None if mask is None else block.flags(mask, "mask")
+        schema = self._slicer.schema if self._slicer.schema.types else Schema.of(block.columns)
+        valid = None if mask is None or mask is True else block.flags(mask, "mask")
         check_rooms(block, valid)
         found = find_ends(block, schema, ends, starts)
-        if is_first and not schema.rewards:
-            for name in {"reward", "rew", "rews"}.intersection(schema.types):
-                logger.warning(
-                    "Scores are summed from 'rewards', not %r: rename that column.", name
-                )
+        if starts is not None and mask is None:
+            raise InputError(_STARTS_NEED_MASK)
         with Uninterrupted():  # so that Ctrl-C never leaves the caller in doubt about a block
             self._take(block, valid, found)
 

@@ -25,7 +25,10 @@ BAD_ANYWHERE = [
     ({"obs": A[:1, :2], "b": A[:1, :2] * 1.0}, {}, "swapped.*first_env=0"),
     ({"obs": A, "b": A[:, :2] * 1.0}, {}, r"\(2, 2\), expected \(2, 3\)"),
     ({"obs": A, "b": A[0]}, {}, "record_step"),
-    ({**GOOD, "a/b": A}, {}, "'a/b'"),
+    ({**GOOD, "b/c": A}, {}, "'b/c', which clashes"),
+    ({**GOOD, "c/d": A, "c": {"d": A}}, {}, "clashes"),
+    ({**GOOD, "c/": A}, {}, "rename"),
+    (GOOD, {"starts": LAST}, "mask=dones == 0.*mask=True"),
     ({**GOOD, "": A}, {}, "rename"),
     ({**GOOD, ".": A}, {}, "rename"),
     ({**GOOD, "a\0": A}, {}, "rename"),
@@ -112,8 +115,7 @@ def test_mistakes_that_are_no_errors_get_one_warning_each(tmp_path, caplog):
     with closing(wrap(envs, tmp_path / "b", info_keys=["livs"], on_error="raise")) as envs:
         envs.reset()
         envs.step([0])
-    first, second, third = caplog.messages
-    assert "not 'reward'" in first
+    second, third = caplog.messages
     assert "No episode ever ended" in second
     assert "'livs'" in third
 

@@ -70,7 +70,7 @@ def test_the_slicer_equals_a_naive_one(seed, envs, blocks, layout, way, masked, 
                     else:
                         ends = {way: arranged((done if way == "ends" else first)[rows])}
                     buffers = {name: arranged(column[rows]) for name, column in stream.items()}
-                    valid = arranged(mask[rows]) if masked else None
+                    valid = arranged(mask[rows]) if masked else True
                     recorder.record(buffers, layout=layout, first_env=low, mask=valid, **ends)
                     for buffer in buffers.values():
                         buffer[...] = 99
@@ -162,7 +162,9 @@ def test_cpu_tensors_are_accepted(tmp_path):
 
     with Recorder(tmp_path, 2, keep=keep_all) as recorder:
         buffers = {"rewards": torch.tensor([[1.0, 2], [3, 4]]), "room": torch.ones(2, 2)}
-        recorder.record(buffers, starts=torch.tensor([[1.0, 1], [0, 1]]), layout="time_major")
+        recorder.record(
+            buffers, starts=torch.tensor([[1.0, 1], [0, 1]]), mask=True, layout="time_major"
+        )
     (summary,) = [s for s in open_run(tmp_path).summaries if not s.cut_short]
     assert (summary.env, summary.score, summary.rooms) == (1, 2.0, {1})
 

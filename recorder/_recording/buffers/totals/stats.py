@@ -1,5 +1,6 @@
 """Stats: one number an episode, made from a column, such as the sum of a bonus."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -93,15 +94,27 @@ class RunningStat(NamedTuple):
         is_known = self.how == "sum" or counts.all()
         return list((values if is_known else np.where(counts, values, np.array(None))).tolist())
 
-    def after(self, segments: Segments, path: str) -> tuple["RunningStat", list[float | None]]:
-        """From the stat of each env: that after a block, and that of each episode that ended."""
-        rows, given = segments.column(path)
+    def after(self, segments: Segments, *paths: str) -> tuple["RunningStat", list[float | None]]:
+        """From the stat of each env: that after a block, and that of each episode that ended.
+
+        Only a sum may be over several columns.
+        """
+        rows, given = segments.column(*paths) if len(paths) == 1 else _joined(segments, paths)
         chosen = slice(None) if given is None else given
         blanks = (self.values, _BLANKS[self.how]), (self.counts, 0)
         spread = RunningStat(self.how, *(segments.spread(*each) for each in blanks))
         stat = spread.plus(segments.of_rows[chosen], rows[chosen])
         carried = segments.carry(self.values, stat.values), segments.carry(self.counts, stat.counts)
         return RunningStat(self.how, *carried), stat.results(segments.ended)
+
+
+def _joined(segments: Segments, paths: tuple[str, ...]) -> tuple[Array, None]:
+    """Several columns side by side, with 0 where one was not given."""
+    parts = [np.zeros((len(segments.of_rows), 0))]
+    for rows, given in map(segments.column, paths):
+        flat = rows.reshape(len(rows), math.prod(rows.shape[1:]))
+        parts.append(flat if given is None else np.where(given[:, None], flat, 0))
+    return np.concatenate(parts, axis=1, dtype=float), None
 
 
 def check_stat(name: str, column: str, types: Mapping[str, ColumnType]) -> None:

@@ -62,7 +62,7 @@ class Totals:
         self.steps, end_steps = segments.steps_after(before)
         start_steps = segments.spread(self.start_steps, end_steps)
         self.start_steps = segments.carry(self.start_steps, start_steps)
-        self.scores, sums = self.scores.after(segments, schema.rewards or "")
+        self.scores, sums = self.scores.after(segments, *schema.rewards)
         rooms = self._note(self._rooms.moves(segments, before)) if schema.has_rooms else {}
         stats, firsts = self._add_stats(segments), self._track(segments, before, schema)
         if not (sums and summarises):

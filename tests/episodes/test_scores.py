@@ -1,0 +1,40 @@
+"""Which columns make the score of buffers, and how they may be named."""
+
+import numpy as np
+import pytest
+
+from recorder import Recorder, open_run
+
+
+def recorded(folder, buffers, block=6):
+    """One episode of six steps, from `[steps, ...]` columns."""
+
+    def rows(value, start):
+        if isinstance(value, dict):
+            return {name: rows(part, start) for name, part in value.items()}
+        return np.asarray(value)[None, start : start + block]
+
+    with Recorder(folder, 1) as recorder:
+        for start in range(0, 6, block):
+            ends = rows(np.arange(6) == 5, start)
+            recorder.record(rows(buffers, start), layout="env_major", ends=ends)
+    return open_run(folder)[0]
+
+
+@pytest.mark.parametrize("name", ["rewards", "reward", "rew", "rews"])
+def test_the_usual_names_of_the_rewards_give_the_score(tmp_path, name):
+    assert recorded(tmp_path, {name: np.arange(6.0)}).summary.score == 15
+
+
+@pytest.mark.parametrize("block", [1, 2, 6])
+def test_a_dict_of_rewards_is_summed_without_its_masks(tmp_path, block):
+    blue, is_there = [1, 1, np.nan, np.nan, 1, 1], [True, True, False, False, True, True]
+    rewards = {"red": np.ones((6, 2), int), "blue": blue, "_blue": is_there}
+    assert recorded(tmp_path, {"rewards": rewards}, block).summary.score == 16
+
+
+def test_a_slash_in_a_name_groups_columns(tmp_path):
+    metrics = {"reward/up": np.ones(6), "speed": np.zeros(6), "reward/ctrl/arm": np.full(6, 2)}
+    episode = recorded(tmp_path, {"rewards": np.ones(6), "metrics": metrics})
+    assert episode["metrics"]["reward"]["up"].sum() == 6
+    assert episode["metrics/reward/ctrl/arm"].sum() == 12
