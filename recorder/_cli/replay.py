@@ -10,7 +10,7 @@ from tyro.conf import Positional
 from recorder._base.errors import FormatError
 from recorder._cli.output import counted, progress
 from recorder._envs.recipe import CannotReplay
-from recorder._replay.replay import Compared, Mismatch, Replayer, compared_in
+from recorder._replay.replay import EXACT, Compared, Mismatch, Replayer, compared_in
 from recorder._storage.run_index import open_index
 
 
@@ -24,9 +24,12 @@ class Command:
     """An episode, such as 3:12. The default is every kept one."""
     allow_import: bool = False
     """Import the modules that the run names for its env. That runs their code."""
+    env: str | None = None
+    """module:function. Replay in the env that this function of yours makes."""
 
     def __call__(self) -> int:
-        run, replayer = open_index(self.run), Replayer(allow_import=self.allow_import)
+        run = open_index(self.run)
+        replayer = Replayer(allow_import=self.allow_import, make_env=self.env)
         episodes = run.episodes() if self.id is None else [run.episode(self.id)]
         total = run.num_kept if self.id is None else 1
         same, differing, impossible = 0, 0, []
@@ -44,7 +47,7 @@ class Command:
             else:
                 same += 1
                 compared.update(parts)
-                unseen += not parts & {Compared.OBSERVATIONS, Compared.CHECKSUMS}
+                unseen += not parts & EXACT
         if not same + differing:
             raise CannotReplay(impossible[0] if impossible else f"{self.run} has no kept episode.")
         if impossible:

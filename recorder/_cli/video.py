@@ -1,6 +1,7 @@
 """`recorder video`."""
 
 import sys
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from recorder._cli.output import counted, progress
 from recorder._replay.replay import Replayer
 from recorder._storage.run_index import RunIndex, open_index
 from recorder._storage.selection import Selection
-from recorder._video.clips import SUFFIXES, VideoOptions
+from recorder._video.clips import SUFFIXES, Clip, VideoOptions, showing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,12 +27,14 @@ class Command:
     """With an id, an .mp4 file (or .cast for text); without one, a folder."""
     allow_import: bool = False
     """Import the modules that the run names for its env. That runs their code."""
+    env: str | None = None
+    """module:function. Replay in the env that this function of yours makes."""
     video: VideoOptions
     filters: Selection
 
     def __call__(self) -> int:
         run = open_index(self.run, skip_damaged=True)
-        replayer = Replayer(allow_import=self.allow_import)
+        replayer = Replayer(allow_import=self.allow_import, make_env=self.env)
         if (self.id is None) == (self.out.suffix.lower() in SUFFIXES):
             raise InputError(
                 f"--out is {self.out}, expected an .mp4 or .cast file with an episode id, "
@@ -43,24 +46,27 @@ class Command:
             raise InputError("Both an episode id and filters are given: choose one.")
         clip = self.video.write(run.episode(self.id), self.out, replayer)
         if clip.note:
-            print(f"warning: Showing the agent's view. {clip.note}", file=sys.stderr)
-        print(f"Wrote {clip.path}: {counted(clip.frames, 'frame')} of the {clip.view} view.")
+            print(f"warning: {showing(clip.view)}. {clip.note}", file=sys.stderr)
+        frames = counted(clip.frames, "frame")
+        print(f"Wrote {clip.path}: {frames} of the {clip.view} view, from {clip.source}.")
         return 0
 
     def _write_many(self, run: RunIndex, replayer: Replayer) -> int:
         rows = self.filters.rows(run.table)
         if not len(rows):
             raise InputError(f"No kept episode of {self.run} passes the filters.")
-        failed, notes = 0, []
+        clips: list[Clip] = []
         for episode in progress(run.episodes(rows), "Encoding", len(rows)):
             name = f"episode_{episode.summary.rank}_{episode.number}.mp4"
             try:
-                notes.append(self.video.write(episode, self.out / name, replayer).note)
+                clips.append(self.video.write(episode, self.out / name, replayer))
             except (InputError, FormatError) as error:
                 print(f"error: {error}", file=sys.stderr)
-                failed += 1
-        if fallbacks := list(filter(None, notes)):
-            which = counted(len(fallbacks), "episode")
-            print(f"warning: Showing the agent's view of {which}. {fallbacks[0]}", file=sys.stderr)
-        print(f"Wrote {counted(len(rows) - failed, 'video')} to {self.out}.")
-        return 2 if failed else 0
+        for view in dict.fromkeys(clip.view for clip in clips if clip.note):
+            notes = [clip.note for clip in clips if clip.note and clip.view == view]
+            which = counted(len(notes), "episode")
+            print(f"warning: {showing(view)} of {which}. {notes[0]}", file=sys.stderr)
+        print(f"Wrote {counted(len(clips), 'video')} to {self.out}.")
+        for source, count in Counter(clip.source for clip in clips).items():
+            print(f"{count:,} from {source}.")
+        return 2 if len(clips) < len(rows) else 0

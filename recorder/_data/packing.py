@@ -56,6 +56,8 @@ class PackedEpisode:
     """More JSON for its group, by name."""
     is_lost: bool = False
     """Whether some of its rows found room neither in memory nor on the disk."""
+    scene: tuple[str, bytes] | None = None
+    """The name and the zip file of its scene, which a file holds once for all its episodes."""
 
     @property
     def nbytes(self) -> int:

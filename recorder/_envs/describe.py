@@ -1,5 +1,6 @@
 """Write down the recipe of an env that is about to be recorded."""
 
+import copy
 import functools
 import operator
 import pickle
@@ -16,7 +17,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from recorder._envs.catalog import AnyEnv, EnvChoice, entry_point_name
-from recorder._envs.recipe import GymnasiumRecipe
+from recorder._envs.recipe import LOST_ACTIONS, GymnasiumRecipe
 from recorder._envs.spaces import AnySpace, SpaceColumns, describe_space
 from recorder._storage.json_values import exact_json
 
@@ -87,8 +88,17 @@ def refuse_outdated(env: Any) -> None:
         )
 
 
-def recipe_of(env: AnyEnv | str) -> GymnasiumRecipe:
-    """The recipe of a single env. An id is made once, to learn its spaces.
+def spec_now(env: AnyEnv) -> EnvSpec | None:
+    """The spec that an env has now. An outer `gymnasium.make` will replace it by its own."""
+    cached = [(layer, getattr(layer, "_cached_spec", None)) for layer in list(layers(env))[:-1]]
+    spec = env.spec
+    for layer, before in cached:  # or the caller would never see the outer one
+        layer._cached_spec = before  # noqa: SLF001
+    return spec
+
+
+def recipe_of(env: AnyEnv | str, spec: EnvSpec | None = None) -> GymnasiumRecipe:
+    """The recipe of a single env, by an earlier `spec` or else its own. An id is made once.
 
     >>> recipe = recipe_of("CartPole-v1")
     >>> recipe.max_episode_steps, recipe.action_space["n"], recipe.missing
@@ -99,7 +109,9 @@ def recipe_of(env: AnyEnv | str) -> GymnasiumRecipe:
             made = gymnasium.make(EnvChoice(id=env).spec().id)
             made.close()
         return recipe_of(made)
-    recipe = _with_spec(_outline(env.observation_space, env.action_space, env.metadata), env.spec)
+    recipe = _with_spec(
+        _outline(env.observation_space, env.action_space, env.metadata), spec or env.spec
+    )
     is_limited = recipe.max_episode_steps is not None  # a spec is cached, and may be out of date
     return replace(recipe, max_episode_steps=time_limit_of(env)) if is_limited else recipe
 
@@ -140,7 +152,7 @@ def _outline(
     return GymnasiumRecipe(
         observation_space=_describe_stored(SpaceColumns(observations, "observations")),
         action_space=_describe_stored(action_columns),
-        missing="a part of its actions could not be stored" if action_columns.left_out else None,
+        missing=LOST_ACTIONS if action_columns.left_out else None,
         fps=(metadata or {}).get("render_fps"),
         room_follows_action=True,
     )
@@ -153,13 +165,15 @@ def _describe_stored(columns: SpaceColumns) -> dict[str, Any] | None:
 def _with_spec(outline: GymnasiumRecipe, spec: EnvSpec | None) -> GymnasiumRecipe:
     # Shimmy passes on the spec of the old gym, and some envs make up one without an entry point.
     if not (isinstance(spec, EnvSpec) and spec.entry_point and ":" in entry_point_name(spec)):
-        missing = "the env has no spec that can be stored; make it with gymnasium.make"
+        missing = "the env has no spec, as it did not come from gymnasium.make"
         return replace(outline, id=spec.id if isinstance(spec, EnvSpec) else None, missing=missing)
+    registered = _registered_kwargs(spec)
     recipe = replace(
         outline,
         id=spec.id,
         entry_point=entry_point_name(spec),
-        kwargs={key: value for key, value in spec.kwargs.items() if key != "render_mode"},
+        kwargs={k: v for k, v in spec.kwargs.items() if k not in ("render_mode", *registered)},
+        registered_kwargs=registered,
         max_episode_steps=spec.max_episode_steps,
         wrappers=[
             {"entry_point": wrapper.entry_point, "kwargs": wrapper.kwargs}
@@ -171,6 +185,18 @@ def _with_spec(outline: GymnasiumRecipe, spec: EnvSpec | None) -> GymnasiumRecip
         missing = "an argument of the env or a wrapper is code, not data"
         return replace(outline, id=spec.id, missing=missing)
     return recipe
+
+
+def _registered_kwargs(spec: EnvSpec) -> list[str]:
+    """The arguments that cannot be stored, and need not be: the registry has the same."""
+    defaults, same = getattr(gymnasium.registry.get(spec.id), "kwargs", {}), []
+    for key, value in spec.kwargs.items():
+        if key in defaults and exact_json({key: value}) is None:
+            with suppress(Exception):  # a table has no plain `==`, and may not pickle
+                pair = (pickle.dumps(copy.deepcopy(each)) for each in (value, defaults[key]))
+                if value is defaults[key] or operator.eq(*pair):
+                    same.append(key)
+    return same
 
 
 @contextmanager

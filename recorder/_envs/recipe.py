@@ -21,8 +21,10 @@ from recorder._base.errors import InputError, MissingExtra, require
 from recorder._envs.atari import Atari
 from recorder._envs.catalog import AnyEnv, EnvChoice, atari_game, entry_point_name, find_spec
 from recorder._envs.spaces import describe_space
+from recorder._envs.watching import as_recorded, watching
 
 RND_GENERATOR = "rng_at_episode_start"
+LOST_ACTIONS = "a part of its actions could not be stored"
 _NO_RECIPE = "the run has no env recipe; launch.train, wrap and import --env store one"
 SCRIPT_MODULES = ("__main__", "__mp_main__")  # the second is its name in a spawned worker
 _WRAPPER_MODULES = ("gymnasium.wrappers", "minigrid.wrappers")
@@ -61,15 +63,15 @@ class Recipe:
     def as_stored(self) -> dict[str, Any]:
         """The dict that a file holds."""
         stored = {"kind": self.kind} | {f.name: getattr(self, f.name) for f in fields(self)}
-        for name in ("kind", "room_follows_action", "missing"):
-            if not stored[name]:
-                del stored[name]
+        for name in ("kind", "room_follows_action", "missing", "registered_kwargs"):
+            if not stored.get(name):
+                stored.pop(name, None)
         return stored
 
     def make(self, *, allow_import: bool = False, render_mode: str | None = None) -> AnyEnv:
         """A new env, or CannotReplay with the reason."""
         with self._attempt(allow_import):
-            return self._make(allow_import, render_mode)
+            return as_recorded(self._make(allow_import, render_mode))
 
     def portable_spec(self, *, allow_import: bool = False) -> EnvSpec:
         """A spec from which other tools can make the env, or CannotReplay with the reason."""
@@ -116,12 +118,13 @@ class Recipe:
         if allow_import and "" not in sys.path:
             sys.path.append("")  # as under `python -m`: the user's own modules lie here
         try:
-            yield
+            with watching():
+                yield
         except (CannotReplay, MissingExtra, gymnasium.error.DependencyNotInstalled):
             raise
         except ImportError as error:
             raise CannotReplay(f"{error}; install it, or run this from its folder") from None
-        except Exception as error:  # the arguments come from the file, and the code from anywhere
+        except (Exception, SystemExit) as error:  # the env's own code may do anything
             cause = f"{type(error).__name__}: {error}"
             raise CannotReplay(f"its env could not be made ({cause})") from None
 
@@ -134,6 +137,8 @@ class GymnasiumRecipe(Recipe):
 
     entry_point: str = ""
     kwargs: dict[str, Any] = field(default_factory=dict)
+    registered_kwargs: list[str] = field(default_factory=list)
+    """The arguments that are no plain data, but are those that the env is registered with."""
     max_episode_steps: int | None = None
     wrappers: list[dict[str, Any]] = field(default_factory=list)
     """The `entry_point` and `kwargs` of each, innermost first."""
@@ -160,10 +165,7 @@ class GymnasiumRecipe(Recipe):
         """The spec that the file names, with its code taken from this machine's registry."""
         entry_point = self.entry_point
         if classes := self.script_classes():
-            raise CannotReplay(
-                f"{classes[0]} was defined in the training script itself; "
-                "move it into a module that can be imported, and record again"
-            )
+            raise CannotReplay(f"{classes[0]} was defined in the training script itself")
         if allow_import:
             importlib.import_module(entry_point.partition(":")[0])
         try:
@@ -175,9 +177,12 @@ class GymnasiumRecipe(Recipe):
             if not allow_import:
                 raise not_trusted(entry_point)
             spec = EnvSpec(str(self.id), entry_point)
+        if lost := [key for key in self.registered_kwargs if key not in spec.kwargs]:
+            raise CannotReplay(f"its env's argument {lost[0]} is not registered here")
+        kwargs = {key: spec.kwargs[key] for key in self.registered_kwargs} | self.kwargs
         return replace(
             spec,
-            kwargs={key: value for key, value in self.kwargs.items() if key != "render_mode"},
+            kwargs={key: value for key, value in kwargs.items() if key != "render_mode"},
             max_episode_steps=self.max_episode_steps,
             additional_wrappers=tuple(_wrapper(each, allow_import) for each in self.wrappers),
         )

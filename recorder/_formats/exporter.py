@@ -44,6 +44,8 @@ class Export:
     """monitor: also write a video of each kept episode."""
     allow_import: bool = False
     """Import the modules that the run names for its env. That runs their code."""
+    env: str | None = None
+    """module:function. Replay in the env that this function of yours makes."""
 
     def write(self, run: RunIndex, filters: Selection, track: Track) -> int:
         """Return how many episodes were written. Monitor's stats take the dropped ones too."""
@@ -65,7 +67,7 @@ class Export:
         return count
 
     def _write(self, new: Path, run: RunIndex, rows: Array, kept: Iterable[StoredEpisode]) -> int:
-        replayer = Replayer(allow_import=self.allow_import)
+        replayer = Replayer(allow_import=self.allow_import, make_env=self.env)
         if self.format == "monitor":
             return monitor.write_folder(new, run, rows, kept if self.videos else (), replayer)
         if self.format == "rollout":

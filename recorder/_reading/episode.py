@@ -11,9 +11,10 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._base.errors import logger
 from recorder._envs.catalog import AnyEnv
+from recorder._replay.own_env import MakeEnv
 from recorder._replay.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._video.clips import VideoOptions, View
+from recorder._video.clips import VideoOptions, View, showing
 from recorder._video.images import Channels
 from recorder._video.notebook import episode_html
 
@@ -34,8 +35,8 @@ class Episode:
     (array([7, 8, 9]), array([8, 9]))
     """
 
-    def __init__(self, stored: StoredEpisode) -> None:
-        self._stored = stored
+    def __init__(self, stored: StoredEpisode, make_env: MakeEnv | None = None) -> None:
+        self._stored, self._make_env = stored, make_env
         self.summary = stored.summary
 
     def __len__(self) -> int:
@@ -66,7 +67,7 @@ class Episode:
 
     def _repr_html_(self) -> str:
         """A notebook cell plays the episode."""
-        return episode_html(self._stored, repr(self))
+        return episode_html(self._stored, repr(self), self._replayer(False))
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -101,7 +102,7 @@ class Episode:
         the way differs. Close the env when you are done. `allow_import` imports the modules that
         the run names for its env, which runs their code.
         """
-        return Replayer(allow_import=allow_import).restore(self._stored, step, render_mode)
+        return self._replayer(allow_import).restore(self._stored, step, render_mode)
 
     def frames(
         self,
@@ -118,8 +119,8 @@ class Episode:
         The options are those of `recorder video`. `start` and `stop` work as in a slice.
         """
         options = VideoOptions(view=view, camera=camera, channels=channels, start=start, stop=stop)
-        frames = options.frames(self._stored, Replayer(allow_import=allow_import))
-        _warn_of_fallback(frames.note)
+        frames = options.frames(self._stored, self._replayer(allow_import))
+        _say_source(frames.view, frames.source, frames.note)
         items = frames.read(start, stop)
         if frames.is_text:
             return np.array(list(items), str)
@@ -150,12 +151,15 @@ class Episode:
             start=start,
             stop=stop,
         )
-        replayer = Replayer(allow_import=allow_import)
-        clip = options.write(self._stored, Path(path).expanduser(), replayer)
-        _warn_of_fallback(clip.note)
+        clip = options.write(self._stored, Path(path).expanduser(), self._replayer(allow_import))
+        _say_source(clip.view, clip.source, clip.note)
         return clip.path
 
+    def _replayer(self, allow_import: bool) -> Replayer:
+        return Replayer(allow_import=allow_import, make_env=self._make_env)
 
-def _warn_of_fallback(note: str | None) -> None:
+
+def _say_source(view: str, source: str, note: str | None) -> None:
+    logger.info("The frames are from %s.", source)
     if note:
-        logger.warning("Showing the agent's view. %s", note)
+        logger.warning("%s. %s", showing(view), note)

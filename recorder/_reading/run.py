@@ -18,18 +18,23 @@ from recorder._envs.recipe import read_recipe
 from recorder._envs.spaces import AnySpace, build_space
 from recorder._reading.batches import shuffled_batches
 from recorder._reading.episode import Episode
+from recorder._replay.own_env import MakeEnv, checked_maker
 from recorder._storage.journal.sessions import close_session
 from recorder._storage.run_index import RunIndex, open_index
 from recorder._storage.selection import Selection
 from recorder._video.notebook import run_html
 
 
-def open_run(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> "Run":
+def open_run(
+    path: str | os.PathLike[str], *, skip_damaged: bool = False, make_env: MakeEnv | None = None
+) -> "Run":
     """Open a run folder, or one rank's file, as of now. It may be live, or have crashed.
 
     With `skip_damaged`, a file that cannot be read is a logged warning, not a FormatError.
+    `make_env` makes the env for each replay, in the place of the one that the run describes. It
+    gets `render_mode` and the episode's `summary`, if it has parameters of those names.
     """
-    return Run(open_index(path, skip_damaged=skip_damaged))
+    return Run(open_index(path, skip_damaged=skip_damaged), None, checked_maker(make_env))
 
 
 class Run(Sequence[Episode]):
@@ -49,8 +54,10 @@ class Run(Sequence[Episode]):
     ['0:0', '0:1', None]
     """
 
-    def __init__(self, index: RunIndex, selected: Array | None = None) -> None:
-        self._index, self._selected = index, selected
+    def __init__(
+        self, index: RunIndex, selected: Array | None = None, make_env: MakeEnv | None = None
+    ) -> None:
+        self._index, self._selected, self._make_env = index, selected, make_env
         self._kept = index.table.kept if selected is None else selected
 
     def __enter__(self) -> Self:
@@ -68,7 +75,7 @@ class Run(Sequence[Episode]):
         return len(self._kept)
 
     def __iter__(self) -> Iterator[Episode]:
-        return map(Episode, self._index.episodes(self._kept))
+        return self._episodes(self._kept)
 
     @overload
     def __getitem__(self, key: int | str) -> Episode: ...
@@ -77,12 +84,12 @@ class Run(Sequence[Episode]):
     def __getitem__(self, key: int | str | slice) -> Episode | list[Episode]:
         index, rows = self._index, self._kept
         if isinstance(key, slice):
-            return list(map(Episode, index.episodes(rows[key])))
+            return list(self._episodes(rows[key]))
         if isinstance(key, str) or key is None:
-            return Episode(next(index.episodes(self._rows_of([key]))))
+            return next(self._episodes(self._rows_of([key])))
         if not -len(self) <= operator.index(key) < len(self):
             raise IndexError(f"{index.path} has {len(self)} kept episodes, so no index {key}.")
-        return Episode(next(index.episodes(rows[[key]])))
+        return next(self._episodes(rows[[key]]))
 
     def __repr__(self) -> str:
         index = self._index
@@ -155,7 +162,7 @@ class Run(Sequence[Episode]):
         if where is not None:
             rows = rows[[bool(where(summary)) for summary in table.summaries(rows)]]
         order = Selection(sort=sort or "id", reverse=reverse, limit=limit)
-        return Run(self._index, order.among(table, rows))
+        return Run(self._index, order.among(table, rows), self._make_env)
 
     def typical(self, step: float | None = None) -> Episode:
         """The kept episode near a step of the job whose score is closest to the median there.
@@ -168,7 +175,7 @@ class Run(Sequence[Episode]):
             raise InputError(f"{self!r} has no whole kept episode to choose from.")
         if found.caveat:
             logger.warning("%s", found.caveat)
-        return Episode(next(self._index.episodes(np.array([found.row]))))
+        return next(self._episodes(np.array([found.row])))
 
     def batches(
         self,
@@ -226,6 +233,9 @@ class Run(Sequence[Episode]):
         has `job_step`, and is in the order of that.
         """
         return self._index.first_visits(column).as_columns(self._index.table)
+
+    def _episodes(self, rows: Array) -> Iterator[Episode]:
+        return (Episode(stored, self._make_env) for stored in self._index.episodes(rows))
 
     def _rows_of(self, ids: Iterable[str]) -> Array:
         """The rows of these episodes, which must be in this run."""

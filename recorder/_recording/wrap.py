@@ -10,6 +10,7 @@ import gymnasium
 from recorder._base.errors import InputError
 from recorder._data.summary import KeepRule
 from recorder._envs.describe import inner_layers, layers
+from recorder._envs.watching import Unrecorded, is_watching
 from recorder._recording.envs.columns import ColumnMaker
 from recorder._recording.envs.recording import EnvOptions
 from recorder._recording.envs.wrappers import WrappedEnv, WrappedVectorEnv
@@ -80,6 +81,8 @@ def wrap(
     >>> open_run("runs/cartpole")[0].summary.job_step
     11
     """
+    if is_watching.get():
+        return Unrecorded(env) if _is_single(env) else env
     settings = Settings.checked(
         Path(directory, EVALUATION) if evaluation else directory,
         keep=keep,

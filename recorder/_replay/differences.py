@@ -27,6 +27,10 @@ class RewardDifference(Difference):
     """A reward is not the stored one."""
 
 
+class EnvError(Difference):
+    """The env has raised."""
+
+
 class ObservationCheck:
     """Compares the T + 1 observations of a replay, in order, with stored ones or checksums."""
 
@@ -111,6 +115,10 @@ NOT_DETERMINISTIC = (
     "two replays differ from each other too, so the env draws on something that a reset does not "
     "set, such as a global generator or the clock"
 )
+NOT_THE_SAME_ENV = (
+    "your function makes the env with other settings or wrappers than this episode had; it can "
+    "take the episode's `summary`"
+)
 _REMEMBERS = (
     "the env or a wrapper remembers earlier episodes, which a replay does not play; or a setting "
     "was changed after the env was made, as a curriculum does with set_attr"
@@ -119,6 +127,8 @@ _REMEMBERS = (
 
 def likely_cause(difference: Difference) -> str:
     """What best explains `difference`, judging by its step and its two values."""
+    if isinstance(difference, EnvError):
+        return "the env's code or its libraries have changed, or it lacks something on this machine"
     if difference.stored is not None:
         found, stored = np.asarray(difference.found), np.asarray(difference.stored)
         if difference.found is None or found.size != stored.size:
@@ -128,7 +138,10 @@ def likely_cause(difference: Difference) -> str:
             if stored.dtype.kind == "f" and np.allclose(found, stored, rtol=1e-5, atol=1e-9):
                 return "the values differ only by rounding, as on another machine or library"
         if isinstance(difference, RewardDifference):
-            return "the rewards were clipped, scaled or shaped outside the env before recording"
+            return (
+                "the env's reward has been edited since, or the rewards were clipped, scaled or "
+                "shaped outside the env before recording"
+            )
     if difference.step == 0:
         return f"{_REMEMBERS}; or the observations were changed outside the env before recording"
     return f"{_REMEMBERS}; or the env is not repeatable, or got other actions than those stored"

@@ -17,12 +17,15 @@ from recorder._base.errors import FormatError, InputError, WarnOnce
 from recorder._data.names import ACTION_DTYPES, OBSERVATION_DIGEST, find_column
 from recorder._envs.atari import Atari
 from recorder._envs.catalog import AnyEnv
-from recorder._envs.recipe import CannotReplay, Recipe, read_recipe
+from recorder._envs.recipe import LOST_ACTIONS, CannotReplay, Recipe, read_recipe
 from recorder._envs.spaces import AnySpace
 from recorder._envs.start import has_state, reset_again
+from recorder._envs.watching import watching
 from recorder._replay.differences import (
     NOT_DETERMINISTIC,
+    NOT_THE_SAME_ENV,
     Difference,
+    EnvError,
     ObservationCheck,
     RewardDifference,
     as_leaves,
@@ -33,10 +36,12 @@ from recorder._replay.differences import (
     version_drift,
 )
 from recorder._replay.hashes import feed
+from recorder._replay.own_env import MakeEnv, checked_maker, make_own
 from recorder._storage.json_values import exact_json
 from recorder._storage.stored_episode import StoredEpisode
 
 _BLOCK_BYTES = 8 * 2**20
+_MAKE_IT_YOURSELF = " To make the env yourself, use --env module:function, or open_run(make_env=)."
 
 
 class Mismatch(InputError):
@@ -53,21 +58,28 @@ class Compared(enum.Enum):
     ENDING = "endings"
 
 
+EXACT = {Compared.OBSERVATIONS, Compared.CHECKSUMS}
+
+
 class Replayer:
     """Makes the envs for replays. It keeps our Atari envs for the next one, as they load slowly."""
 
-    def __init__(self, *, allow_import: bool = False) -> None:
-        self.allow_import, self.warn = allow_import, WarnOnce()
+    def __init__(
+        self, *, allow_import: bool = False, make_env: MakeEnv | str | None = None
+    ) -> None:
+        """`make_env` takes the place of the run's recipes. It may be a `module:function`."""
+        self.allow_import, self.make_env = allow_import, checked_maker(make_env)
+        self.warn = WarnOnce()
         self._games: dict[str | None, AnyEnv] = {}
+
+    def anew(self) -> "Replayer":
+        """One that makes the same envs, and shares none with this one."""
+        return Replayer(allow_import=self.allow_import, make_env=self.make_env)
 
     def check(self, episode: StoredEpisode) -> None:
         """Raise Mismatch unless the episode replays as it is stored."""
-        try:
-            with self.env_for(episode) as env:
-                deque(_play(episode, env), maxlen=0)
-        except Difference as difference:
-            is_deterministic = self._trace(episode, difference) == self._trace(episode, difference)
-            raise _mismatch(episode, difference, is_deterministic=is_deterministic) from None
+        with self.env_for(episode) as env:
+            deque(play(episode, env), maxlen=0)
         _verify_actions(episode)
 
     def restore(
@@ -83,54 +95,86 @@ class Replayer:
             with self.env_for(episode) as spare:
                 deque(itertools.islice(play(episode, spare), 2), maxlen=0)
         env = self._env(episode, render_mode)
-        try:
-            _verify_actions(episode)
-            return env, next(itertools.islice(play(episode, env), step, None))
-        except BaseException:
-            env.close()
-            raise
+        with self._explaining(episode):
+            try:
+                _verify_actions(episode)
+                return env, next(itertools.islice(play(episode, env), step, None))
+            except BaseException:
+                env.close()
+                raise
 
     @contextmanager
     def env_for(self, episode: StoredEpisode, render_mode: str | None = None) -> Iterator[AnyEnv]:
-        """An env on which to `play` the episode, or CannotReplay with what is missing."""
+        """An env on which to `play` the episode, or CannotReplay with what is missing.
+
+        A difference that `play` finds in the body becomes a Mismatch, with its cause.
+        """
         env = self._env(episode, render_mode)
-        try:
-            yield env
-        finally:
-            if isinstance(env.unwrapped, Atari):  # any other may remember this episode
-                self._games[exact_json(episode.recipe)] = env
-            else:
-                env.close()
+        with self._explaining(episode):
+            try:
+                yield env
+            finally:
+                # Any other env may remember this episode.
+                if isinstance(env.unwrapped, Atari) and not self.make_env:
+                    self._games[exact_json(episode.recipe)] = env
+                else:
+                    with suppress(SystemExit):
+                        env.close()
 
     def _env(self, episode: StoredEpisode, render_mode: str | None) -> AnyEnv:
-        recipe = read_recipe(episode.recipe)
+        recipe, lack = read_recipe(episode.recipe), _lack_of(episode)
         try:
-            env = self._games.pop(exact_json(episode.recipe), None) or recipe.make(
+            if self.make_env and not lack:
+                return make_own(self.make_env, episode.summary, render_mode)
+            if not self.make_env:
+                recipe.check_complete()
+            if lack:
+                raise CannotReplay(lack)
+            return self._games.pop(exact_json(episode.recipe), None) or recipe.make(
                 allow_import=self.allow_import, render_mode=render_mode
             )
-            check_ingredients(episode, recipe)
         except CannotReplay as error:
+            way_on = "" if lack or self.make_env else _MAKE_IT_YOURSELF
             raise CannotReplay(
-                f"Episode {episode.summary.id} cannot be replayed: {error}."
+                f"Episode {episode.summary.id} cannot be replayed: {error}.{way_on}"
             ) from None
-        return env
+
+    @contextmanager
+    def _explaining(self, episode: StoredEpisode) -> Iterator[None]:
+        try:
+            yield
+        except Difference as difference:
+            if self._trace(episode, difference) != self._trace(episode, difference):
+                cause = NOT_DETERMINISTIC
+            elif self.make_env:
+                cause = f"{NOT_THE_SAME_ENV}; or {likely_cause(difference)}"
+            else:
+                doubt = read_recipe(episode.recipe).doubt()
+                cause = "; or ".join(filter(None, [doubt, likely_cause(difference)]))
+            raise _mismatch(episode, difference, cause) from None
 
     def _trace(self, episode: StoredEpisode, until: Difference) -> bytes:
         """A hash of all that a new env gives, up to the step of a difference."""
         trace = hashlib.sha256()
-        with self.env_for(episode) as env, suppress(Exception):  # the env may have raised there
+        # The env may have raised there.
+        with self.env_for(episode) as env, suppress(Exception, SystemExit), watching():
             feed(trace, _reset(episode, read_recipe(episode.recipe), env))
             for action in itertools.islice(_actions(episode), until.step + 1):
                 feed(trace, env.step(action)[:4])
         return trace.digest()
 
 
-def check_ingredients(episode: StoredEpisode, recipe: Recipe) -> None:
-    """Raise CannotReplay unless the episode says how it began, and what its actions were."""
-    if not has_state(episode.reset):
-        recipe.check_start(episode.summary.seed, episode.info)
-    if not find_column("actions", episode.columns):
-        raise CannotReplay("it has no actions")
+def _lack_of(episode: StoredEpisode) -> str | None:
+    """Why an episode replays in no env: it does not say how it began, or what its actions were."""
+    recipe = read_recipe(episode.recipe)
+    try:
+        if not has_state(episode.reset):
+            recipe.check_start(episode.summary.seed, episode.info)
+    except CannotReplay as error:
+        return str(error)
+    if recipe.missing == LOST_ACTIONS:
+        return LOST_ACTIONS
+    return None if find_column("actions", episode.columns) else "it has no actions"
 
 
 def compared_in(episode: StoredEpisode) -> set[Compared]:
@@ -146,24 +190,21 @@ def compared_in(episode: StoredEpisode) -> set[Compared]:
     return {what for what, is_there in has.items() if is_there}
 
 
-def play(episode: StoredEpisode, env: AnyEnv) -> Iterator[Any]:
-    """Yield the T + 1 observations, with `env` standing at each. Raise Mismatch on a difference."""
-    try:
-        yield from _play(episode, env)
-    except Difference as difference:
-        raise _mismatch(episode, difference) from None
+def play(episode: StoredEpisode, env: AnyEnv, *, is_lenient: bool = False) -> Iterator[Any]:
+    """Yield the T + 1 observations, with an env of `env_for` standing at each.
 
-
-def _play(episode: StoredEpisode, env: AnyEnv) -> Iterator[Any]:
+    If it `is_lenient`, matching observations are enough, so the rewards may have been edited since.
+    """
     recipe, length = read_recipe(episode.recipe), len(episode)
     is_raw = not recipe.is_preprocessed_elsewhere
+    is_strict = not (is_lenient and compared_in(episode) & EXACT)
     observations = ObservationCheck(episode, env.observation_space)
     rewards = episode.rows(find_column("rewards", episode.columns), check=False)
     with _env_errors(0):
         observation = _reset(episode, recipe, env)
     score, terminated, truncated = 0.0, False, False
     for step, (action, stored) in enumerate(zip(_actions(episode), rewards, strict=True)):
-        if terminated or truncated:
+        if is_strict and (terminated or truncated):
             raise Difference(step, f"the replay has ended, but the episode has {length} steps")
         if is_raw:
             observations.compare(step, observation)
@@ -173,7 +214,7 @@ def _play(episode: StoredEpisode, env: AnyEnv) -> Iterator[Any]:
         if not is_raw:
             score += float(reward)
             reward = np.sign(float(reward))
-        if stored is not None and not is_equal(reward, stored):
+        if is_strict and stored is not None and not is_equal(reward, stored):
             what = f"the reward is {reward}, but {stored} is stored"
             try:
                 if is_raw:
@@ -183,7 +224,8 @@ def _play(episode: StoredEpisode, env: AnyEnv) -> Iterator[Any]:
             raise RewardDifference(step, what, found=reward, stored=stored)
     if is_raw:
         observations.compare(length, observation)
-        _compare_ending(episode, recipe, bool(terminated), bool(truncated))
+        if is_strict:
+            _compare_ending(episode, recipe, bool(terminated), bool(truncated))
     elif score != episode.summary.score:
         raise Difference(length, f"the score is {score}, but {episode.summary.score} is stored")
     yield observation
@@ -235,20 +277,16 @@ def _compare_ending(
 @contextmanager
 def _env_errors(step: int) -> Iterator[None]:
     try:
-        yield
+        with watching():
+            yield
     except (ImportError, DependencyNotInstalled, FormatError):
         raise
-    except Exception as error:
-        raise Difference(step, f"the env raised {type(error).__name__}: {error}") from None
+    except (Exception, SystemExit) as error:
+        raise EnvError(step, f"the env raised {type(error).__name__}: {error}") from None
 
 
-def _mismatch(
-    episode: StoredEpisode, difference: Difference, *, is_deterministic: bool = True
-) -> Mismatch:
+def _mismatch(episode: StoredEpisode, difference: Difference, cause: str) -> Mismatch:
     """The error for a difference, with its likely cause."""
-    cause = likely_cause(difference) if is_deterministic else NOT_DETERMINISTIC
-    if doubt := read_recipe(episode.recipe).doubt():
-        cause = f"{doubt}; or {cause}"
     try:
         episode.verify()
     except FormatError as error:
@@ -266,14 +304,14 @@ def replayed_observations(episode: StoredEpisode, replayer: Replayer) -> Iterato
 
     Each has been compared with its checksum, or with the parts that are stored.
     """
-    if why := why_unrecoverable(episode):
+    if why := why_unrecoverable(episode, has_env=bool(replayer.make_env)):
         raise CannotReplay(
             f"Episode {episode.summary.id} holds only checksums of observations, "
             f"and cannot be replayed: {why}."
         )
     with replayer.env_for(episode) as env:
         dtypes = _dtypes(episode, env.observation_space)
-        rows = (_as_row(observation, dtypes, replayer.warn) for observation in play(episode, env))
+        rows = (_as_row(x, dtypes, replayer.warn) for x in play(episode, env, is_lenient=True))
         for first in rows:
             size = _BLOCK_BYTES // sum(leaf.nbytes for leaf in first.values())
             block = [first, *itertools.islice(rows, size)]
@@ -293,17 +331,17 @@ def _as_row(observation: Any, dtypes: dict[str, Any], warn: WarnOnce) -> dict[st
     return row
 
 
-def why_unrecoverable(episode: StoredEpisode) -> str | None:
+def why_unrecoverable(episode: StoredEpisode, *, has_env: bool = False) -> str | None:
     """Why no replay can give an episode's observations, as far as that shows without its env."""
     recipe = read_recipe(episode.recipe)
     if recipe.is_preprocessed_elsewhere:
         return "other code made its frames, and ours differ from them"
     try:
-        recipe.check_complete()
-        check_ingredients(episode, recipe)
+        if not has_env:
+            recipe.check_complete()
     except CannotReplay as error:
-        return str(error)
-    return None
+        return str(error) + ("" if _lack_of(episode) else f".{_MAKE_IT_YOURSELF[:-1]}")
+    return _lack_of(episode)
 
 
 def _dtypes(episode: StoredEpisode, space: AnySpace) -> dict[str, Any]:

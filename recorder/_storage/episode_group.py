@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recorder._data.footage import FILM, SCENES, pack_bytes
 from recorder._data.names import FINAL_OBSERVATION
 from recorder._data.packing import PackedEpisode
+from recorder._data.spill import ChunkStore
 from recorder._data.summary import EpisodeSummary
 from recorder._storage import hdf5
 from recorder._storage.columns import write_column
@@ -18,7 +20,7 @@ class Contents(NamedTuple):
     """The list of a group's datasets."""
 
     checksums: dict[str, int]
-    """By path, in the order recorded. The final observation's arrays are among them."""
+    """By path, in the order recorded. The final observation and the film are among them."""
     tuples: list[str]
     """The paths of the levels that were tuples."""
     columns: tuple[str, ...]
@@ -35,6 +37,8 @@ def write_group(
     group = hdf5.create_group(file, group_name(number))
     for path, column in episode.columns.items():
         write_column(group, path, column)
+    if episode.scene:
+        _write_scene(file, *episode.scene, next(iter(episode.columns.values())).chunks[0].store)
     checksums = {path: column.checksum for path, column in episode.columns.items()}
     rooms = sorted(summary.rooms)
     attributes = {
@@ -65,12 +69,18 @@ def write_group(
             hdf5.write_attribute(group, name, value)
 
 
+def _write_scene(file: Any, name: str, data: bytes, store: ChunkStore) -> None:
+    path = f"{SCENES}/{name}"
+    if not (file.links.exists(SCENES.encode()) and file.links.exists(path.encode())):
+        write_column(file, path, pack_bytes(data, store))
+
+
 def read_contents(group: Any) -> Contents:
     """What an open group holds."""
     checksums = json.loads(hdf5.read_attribute(group, "adler32"))
     tuples = json.loads(hdf5.optional_attribute(group, "tuples", "[]"))
     columns = (path for path in checksums if path.partition("/")[0] != FINAL_OBSERVATION)
-    return Contents(dict(checksums), list(tuples), tuple(columns))
+    return Contents(dict(checksums), list(tuples), tuple(x for x in columns if x not in FILM))
 
 
 def read_summary(group: Any, rank: int) -> EpisodeSummary:

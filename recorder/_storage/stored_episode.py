@@ -1,17 +1,19 @@
 """One kept episode in its file, read on demand."""
 
+import hashlib
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from h5py import h5a, h5g
+from h5py import h5a, h5d, h5g
 
 from recorder._base.arrays import Array
 from recorder._base.cached import cached
-from recorder._base.errors import EpisodeGone, NotFound
+from recorder._base.errors import EpisodeGone, InputError, NotFound
 from recorder._data.codecs import EMPTY_CHECKSUM
+from recorder._data.footage import FILM, FILM_BYTES, SCENE, SCENES
 from recorder._data.names import FINAL_OBSERVATION, given_rows, mask_path, under, unflatten
 from recorder._data.packing import rows_that_fit
 from recorder._data.schema import ColumnType
@@ -111,6 +113,16 @@ class StoredEpisode:
     def origin(self) -> dict[str, Any] | None:
         """For a copy, the `run`, `run_id` and `id` under which the episode was recorded."""
         return self._json(ORIGIN) or None
+
+    @cached
+    def scene(self) -> dict[str, Any]:
+        """The `name` of the episode's scene, and what else it takes to draw it. Empty for none."""
+        return self._json(SCENE)
+
+    @property
+    def has_film(self) -> bool:
+        """Whether the episode was filmed."""
+        return FILM_BYTES in self.contents.checksums
 
     def __eq__(self, other: object) -> bool:
         """Whether both are the same episode of the same file, by whatever path it was opened."""
@@ -216,12 +228,35 @@ class StoredEpisode:
         leaves = self.final_leaves(check=check)
         return self.nest(leaves, FINAL_OBSERVATION) if leaves else None
 
+    def film_part(self, path: str, start: int = 0, stop: int | None = None) -> Array:
+        """A stretch of one of the `FILM` datasets."""
+        rows = self._fetch([path], start, stop)[path]
+        with as_damage(self.path, self._part):
+            values, found = rows.decode(EMPTY_CHECKSUM)
+            if len(values) == rows.shape[0]:
+                self._compare(path, found)
+        return values
+
+    def scene_file(self, most_bytes: int = 2**30) -> bytes:
+        """The zip file of the episode's scene."""
+        name = str(self.scene.get("name"))
+        path = f"/{SCENES}/{name}"
+        size = self.with_group(lambda group: np.prod(h5d.open(group, path.encode()).shape))
+        if size > most_bytes:
+            raise InputError(f"The scene has {size:,} bytes, expected at most {most_bytes:,}.")
+        rows = self._fetch([path], 0, None)[path]
+        with as_damage(self.path, f"the scene of {self._part}"):
+            data = rows.decode(EMPTY_CHECKSUM)[0].tobytes()
+            if hashlib.sha256(data).hexdigest() != name:
+                raise ValueError("it does not match its checksum")
+        return data
+
     def verify(self, name: str | None = None) -> None:
         """Raise FormatError unless one column, or else the whole episode, is as it was stored."""
         for path in self.columns if name is None else [name]:
             deque(self.blocks(path), maxlen=0)
         if name is None:
-            _ = self.final_leaves(), self.info
+            _ = self.final_leaves(), self.info, [self.film_part(x) for x in FILM if self.has_film]
 
     def with_group(self, read: Callable[[Any], T]) -> T:
         """Call `read` on the low-level group: h5py's own would cost as much as a short episode."""

@@ -2,14 +2,15 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from recorder._base.arrays import Array
 from recorder._base.cached import cached
-from recorder._base.errors import InputError
+from recorder._base.errors import InputError, logger
 from recorder._data.names import as_final, find_column, under
 from recorder._data.schema import ColumnType, is_image
 from recorder._envs.recipe import read_recipe
@@ -19,6 +20,8 @@ from recorder._video import images
 _SAMPLE_ROWS = 32
 _RANGE_BYTES = 128 * 2**20
 """A column's range is that of all its rows up to this size, and of evenly spread ones past it."""
+_TERMINALS = ("tty_chars", "chars")
+"""NetHack's screens of character codes, the best to show first."""
 
 
 class NoFrames(InputError):
@@ -34,13 +37,27 @@ def camera_names(types: Mapping[str, ColumnType]) -> list[str]:
     """
     observed = under(types, find_column("observations", types) or "")
 
-    def rank(path: str) -> tuple[bool, bool, bool]:
-        dtype, shape = types[path]
-        return path not in observed, images.channel_count(shape) != 3, dtype != np.uint8
+    def rank(path: str) -> tuple[bool, ...]:
+        (dtype, shape), name = types[path], path.rpartition("/")[2]
+        is_grey = images.channel_count(shape) != 3
+        return path not in observed, is_grey, *(name != x for x in _TERMINALS), dtype != np.uint8
 
     pictures = sorted((path for path in types if is_image(*types[path])), key=rank)
     texts = [path for path in observed if types[path].dtype.kind == "U" and not types[path].shape]
     return pictures if set(pictures) & set(observed) else texts + pictures
+
+
+def is_text(path: str, row: ColumnType) -> bool:
+    """Whether a camera has screens of text, and not pictures."""
+    is_grid = row.dtype == np.uint8 and len(row.shape) == 2
+    return row.dtype.kind == "U" or (is_grid and path.rpartition("/")[2] in _TERMINALS)
+
+
+def as_text(row: Any) -> str:
+    """A row of a camera that `is_text`."""
+    if np.ndim(row) < 2:
+        return str(row)
+    return "\n".join(line.clip(32).tobytes().decode("cp437") for line in row)
 
 
 def choose_camera(episode: StoredEpisode, names: Sequence[str], wanted: str | None) -> str:
@@ -72,13 +89,20 @@ def observation_painter(
 class Frames(ABC):
     """One view of an episode: RGB arrays, or screens of text."""
 
-    view: Literal["game", "agent"] = "agent"
+    view: Literal["film", "game", "scene", "agent"] = "agent"
+    source = "the stored observations"
     is_text = False
     camera: str | None = None
     cameras: Sequence[str] = ()
-    """In the agent's view, all columns that could be shown. `camera` is the one that is."""
+    """All columns, or cameras of the scene, that could be shown. `camera` is the one that is."""
     note: str | None = None
-    """Why this is not the game, if `auto` had to settle for the agent's view."""
+    """What whoever watches should know, such as why `auto` had to settle for this view."""
+
+    @property
+    def caption(self) -> str:
+        """Where the frames come from, with the note."""
+        view = "This is the agent's view, from" if self.view == "agent" else "From"
+        return f"{view} {self.source}. {self.note or ''}".strip()
 
     @abstractmethod
     def __len__(self) -> int:
@@ -93,6 +117,55 @@ class Frames(ABC):
         return range(len(self))[start:stop:stride]
 
 
+class Blank(NamedTuple):
+    """In the place of a frame that could not be drawn."""
+
+    reason: str
+
+
+class DrawnFrames(Frames):
+    """Frames that take time to make, so that the viewer makes them in the background."""
+
+    @abstractmethod
+    def steps(self) -> Generator[Callable[[], Any]]:
+        """Yields one callback a step that gives its frame or a `Blank`. Callers may skip it."""
+
+    def read(self, start: int = 0, stop: int | None = None, stride: int = 1) -> Iterator[Any]:
+        span, good, blanks = self.span(start, stop), None, list[Blank]()
+        with closing(self.steps()) as steps:
+            for draw in itertools.islice(steps, span.start, span.stop, stride):
+                if isinstance(frame := draw(), Blank):
+                    blanks.append(frame)
+                    if good is not None:
+                        yield self._black(good)
+                    continue
+                if good is None:  # only now is the size of the first ones known
+                    yield from (self._black(frame) for _ in blanks)
+                yield (good := frame)
+        if blanks and good is None:
+            raise NoFrames(blanks[0].reason)
+        if blanks:
+            logger.warning("%s That frame is blank, as is any other like it.", blanks[0].reason)
+
+    def _black(self, like: Any) -> Any:
+        return "" if self.is_text else np.zeros_like(like)
+
+
+class SideBySide(Frames):
+    """Several stored cameras of pictures in one grid."""
+
+    def __init__(self, parts: Sequence[Frames]) -> None:
+        self._parts = parts
+
+    def __len__(self) -> int:
+        return min(map(len, self._parts))
+
+    def read(self, start: int = 0, stop: int | None = None, stride: int = 1) -> Iterator[Any]:
+        span = self.span(start, stop)
+        rows = zip(*(x.read(span.start, span.stop, stride) for x in self._parts), strict=True)
+        return map(images.grid, rows)
+
+
 class StoredFrames(Frames):
     """The frames of one stored column."""
 
@@ -101,7 +174,7 @@ class StoredFrames(Frames):
     ) -> None:
         self.cameras = camera_names(episode.types)
         self.camera = self._name = name = choose_camera(episode, self.cameras, camera)
-        self.is_text = episode.types[name].dtype.kind == "U"
+        self.is_text = is_text(name, episode.types[name])
         self._episode, self._channels = episode, channels
         is_observed = name.partition("/")[0] == find_column("observations", episode.columns)
         self._has_final = is_observed and as_final(name) in episode.final_paths
@@ -115,7 +188,9 @@ class StoredFrames(Frames):
         rows = itertools.chain.from_iterable(block[self._name] for block in blocks)
         if len(episode) in steps:
             rows = itertools.chain(rows, [episode.final_leaves()[as_final(self._name)]])
-        return map(str if self.is_text else self._paint, itertools.islice(rows, 0, None, stride))
+        return map(
+            as_text if self.is_text else self._paint, itertools.islice(rows, 0, None, stride)
+        )
 
     @cached
     def _paint(self) -> images.Painter:

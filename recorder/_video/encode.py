@@ -23,7 +23,13 @@ _ANSI_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 def write_mp4(
-    path: Path, frames: Iterable[Array], fps: float, *, lossless: bool = False, bitrate: int = 0
+    path: Path,
+    frames: Iterable[Array],
+    fps: float,
+    *,
+    lossless: bool = False,
+    bitrate: int = 0,
+    comment: str = "",
 ) -> int:
     """Encode RGB frames, and return how many. A failure leaves no file.
 
@@ -44,6 +50,8 @@ def write_mp4(
             replacing(path) as new,
             av.open(f"file:{new}", "w", format="mp4", options={"movflags": "+faststart"}) as file,
         ):
+            if comment:
+                file.metadata["comment"] = comment
             rate = Fraction(fps).limit_denominator(1001)
             stream = file.add_stream("libx264rgb" if lossless else "libx264", rate=rate)
             stream.height, stream.width = np.pad(first[..., 0], padding).shape
@@ -83,13 +91,13 @@ def read_mp4(path: Path) -> Iterator[Array]:
         raise InputError(f"{path} is no readable video: {error}.") from None
 
 
-def write_asciicast(path: Path, screens: Iterable[str], fps: float) -> int:
+def write_asciicast(path: Path, screens: Iterable[str], fps: float, title: str = "") -> int:
     """Write screens of text in asciicast's version 1, and return how many."""
     if not fps > 0:
         raise InputError(f"fps is {fps}, expected a number above 0.")
     count, width, height = 0, 1, 1
     with replacing(path) as new, new.open("w", encoding="ascii") as file:
-        file.write('{"version": 1, "stdout": [')
+        file.write(f'{{"version": 1, "title": {json.dumps(title)}, "stdout": [')
         for screen in screens:
             if not isinstance(screen, str):
                 raise InputError(f"Frame {count} is bad: it is {screen!r:.40}, expected text.")

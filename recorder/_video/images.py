@@ -1,7 +1,7 @@
 """Turn an observation into an RGB picture: grey, depth, a stack, RGB, RGBA or a grid."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -108,6 +108,18 @@ def paint_grid(view: Array) -> Array:
     image[kind == 0] = 0  # unseen
     image[-1, len(image) // 2] = 255
     return np.asarray(image)
+
+
+def grid(pictures: Sequence[Array]) -> Array:
+    """Pictures in rows, each enlarged to about the size of the largest."""
+    side, across = max(max(each.shape[:2]) for each in pictures), math.ceil(len(pictures) ** 0.5)
+    pictures = [enlarge(each, side) for each in pictures]
+    height, width = (max(each.shape[axis] for each in pictures) for axis in (0, 1))
+    whole = np.zeros((height * math.ceil(len(pictures) / across), width * across, 3), np.uint8)
+    for index, each in enumerate(pictures):
+        top, left = index // across * height, index % across * width
+        whole[top : top + len(each), left : left + each.shape[1]] = each
+    return whole
 
 
 def enlarge(image: Array, side: int) -> Array:

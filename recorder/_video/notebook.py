@@ -21,17 +21,17 @@ _MAX_SCREENS = 20
 _END_ROWS = 10
 
 
-def episode_html(episode: StoredEpisode, caption: str) -> str:
+def episode_html(episode: StoredEpisode, caption: str, replayer: Replayer) -> str:
     """The episode as a video above `caption`, or the reason why there is none."""
     try:
-        shown = _embedded(episode)
+        shown = _embedded(episode, replayer)
     except USER_ERRORS as error:
         shown = _remark(str(error))
     return f"<div>{shown}<p><code>{escape(caption)}</code></p></div>"
 
 
-def _embedded(episode: StoredEpisode) -> str:
-    frames = VideoOptions(stop=MAX_FRAMES).frames(episode, Replayer())
+def _embedded(episode: StoredEpisode, replayer: Replayer) -> str:
+    frames = VideoOptions(stop=MAX_FRAMES).frames(episode, replayer)
     most = _MAX_SCREENS if frames.is_text else MAX_FRAMES
     items = frames.read(0, most)
     if frames.is_text:
@@ -42,7 +42,7 @@ def _embedded(episode: StoredEpisode) -> str:
         body = f'<video src="{source}" controls autoplay loop muted playsinline></video>'
     if len(frames) > most:
         body += _remark(f"These are the first {most:,} frames. episode.video(path) writes all.")
-    return body + (_remark(f"This is the agent's view. {frames.note}") if frames.note else "")
+    return body + _remark(frames.caption)
 
 
 def run_html(table: SummaryTable, rows: Array, caption: str) -> str:

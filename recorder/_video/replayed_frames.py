@@ -1,22 +1,22 @@
 """Frames that come from a replay: what the env renders, or observations that were not stored."""
 
 import functools
-import itertools
 import math
 import os
 import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError, WarnOnce
+from recorder._base.errors import InputError
 from recorder._data.codecs import codec_named
 from recorder._data.names import flatten
 from recorder._data.packing import PackedColumn, pack_array
@@ -24,65 +24,53 @@ from recorder._data.schema import ColumnType, is_image
 from recorder._data.spill import ChunkStore
 from recorder._envs.catalog import AnyEnv
 from recorder._envs.recipe import CannotReplay
-from recorder._replay.replay import Replayer, play
+from recorder._replay.replay import Mismatch, Replayer, play
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._video import images
 from recorder._video.cameras import (
-    Frames,
+    Blank,
+    DrawnFrames,
     NoFrames,
+    as_text,
     camera_names,
     choose_camera,
+    is_text,
     observation_painter,
 )
+from recorder._video.opengl import choose_opengl, drawing_with_mujoco, opengl_advice
 
 _CODEC = codec_named("gzip")
 _FREE_CAMERA = -1
 _CAMERA_OPTIONS = ("camera_id", "camera_name", "default_camera_config")
-_opengl_failure: str | None = None
-"""Why MuJoCo could not load OpenGL. It tries once: a second attempt aborts the whole process."""
 
 
-class ReplayedFrames(Frames):
+class ReplayedFrames(DrawnFrames):
     """The T + 1 frames of a replay. Every read plays the episode from its start."""
 
     def __init__(self, episode: StoredEpisode, replayer: Replayer, mode: str | None) -> None:
         self._episode, self._replayer, self._mode = episode, replayer, mode
         self._first: tuple[tuple[int, ...], images.Painter] | None = None
-        self._last_good: Any = None
         self._failure: NoFrames | None = None
-        self._warn = WarnOnce()
+        self.source = "a replay in your env" if replayer.make_env else "a replay"
 
     def __len__(self) -> int:
         return len(self._episode) + 1
 
-    def read(self, start: int = 0, stop: int | None = None, stride: int = 1) -> Iterator[Any]:
-        span = self.span(start, stop)
-        with closing(self.steps()) as steps:
-            yield from (draw() for draw in itertools.islice(steps, span.start, span.stop, stride))
-        self._warn_of_blank()
-
     def steps(self) -> Generator[Callable[[], Any]]:
-        """Yields one callback a step that draws its frame, so that callers can skip frames."""
+        self._failure = None
         with self._replayer.env_for(self._episode, self._mode) as env:
-            for step, observation in enumerate(play(self._episode, env)):
+            for step, observation in enumerate(play(self._episode, env, is_lenient=True)):
                 yield functools.partial(self._draw_or_blank, env, step, observation)
 
     def _draw_or_blank(self, env: AnyEnv, step: int, observation: Any) -> Any:
-        """A bad frame after a good one is blank. Two in a row show that drawing is broken."""
+        """One bad frame is blank. Two in a row show that drawing is broken."""
         try:
-            self._last_good = self._draw(env, step, observation)
+            frame, self._failure = self._draw(env, step, observation), None
         except NoFrames as error:
-            if self._last_good is None or self._failure:
-                raise self._failure or error from None
-            self._failure = error
-            return "" if self.is_text else np.zeros_like(self._last_good)
-        self._warn_of_blank()
-        return self._last_good
-
-    def _warn_of_blank(self) -> None:
-        if self._failure:
-            self._warn("blank", f"{self._failure} That frame is blank, as is any other like it.")
-        self._failure = None
+            if self._failure:
+                raise self._failure from None
+            frame, self._failure = Blank(str(error)), error
+        return frame
 
     def _draw(self, env: AnyEnv, step: int, observation: Any) -> Any:
         raise NotImplementedError
@@ -154,14 +142,26 @@ class ObservedFrames(ReplayedFrames):
         self.cameras = camera_names({p: ColumnType(a.dtype, a.shape) for p, a in leaves.items()})
         self.camera = name = choose_camera(episode, self.cameras, camera)
         first = leaves[name][None]
-        self.is_text = first.dtype.kind == "U"
-        self._painter = lambda _: observation_painter(
-            episode, name, first, images.finite_range([first]), channels
+        self.is_text = is_text(name, ColumnType(first.dtype, first.shape[1:]))
+        span = (
+            (0, 255) if self.is_text or first.dtype == np.uint8 else _range(episode, replayer, name)
         )
+        self._painter = lambda _: observation_painter(episode, name, first, span, channels)
 
     def _draw(self, env: AnyEnv, step: int, observation: Any) -> Any:
         row = _leaves(observation)[str(self.camera)]
-        return str(row) if self.is_text else self._paint(step, row, self._painter)
+        return as_text(row) if self.is_text else self._paint(step, row, self._painter)
+
+
+@functools.lru_cache(maxsize=8)
+def _range(episode: StoredEpisode, replayer: Replayer, name: str) -> images.Levels:
+    """The range of a camera's values, as far as the episode replays. This takes a whole replay."""
+
+    def rows() -> Iterator[Array]:
+        with suppress(Mismatch), replayer.env_for(episode) as env:
+            yield from (_leaves(each)[name] for each in play(episode, env, is_lenient=True))
+
+    return images.finite_range(rows())
 
 
 def _bad_frame(episode: StoredEpisode, step: int, reason: object) -> NoFrames:
@@ -179,34 +179,34 @@ def _leaves(observation: Any) -> dict[str, Array]:
 
 def _render_modes(episode: StoredEpisode, replayer: Replayer) -> list[str]:
     """The modes in which the episode's env can render."""
+    uses_mujoco = "mujoco" in str(episode.recipe) or bool(episode.scene)
+    if uses_mujoco:
+        choose_opengl()
     try:
         with replayer.env_for(episode) as env:
-            return list(env.metadata.get("render_modes", ()))
+            modes = list(env.metadata.get("render_modes", ()))
+            if modes or not replayer.make_env or type(env.unwrapped).render is gymnasium.Env.render:
+                return modes
+            return [env.render_mode or "rgb_array"]  # a class of one's own need not declare them
     except CannotReplay as error:
         # MuJoCo fails as it is imported if MUJOCO_GL names a library that is not there.
-        is_unloaded = "mujoco" in str(episode.recipe) and "mujoco" not in sys.modules
-        if is_unloaded and os.environ.get("MUJOCO_GL"):
-            raise CannotReplay(f"{error} {_opengl_advice()}") from None
+        has_tried = "could not be made" in str(error) and "mujoco" not in sys.modules
+        if uses_mujoco and has_tried and os.environ.get("MUJOCO_GL"):
+            raise CannotReplay(f"{error} {opengl_advice()}") from None
         raise
 
 
 def _render(episode: StoredEpisode, env: AnyEnv, step: int) -> Any:
     """What `env.render()` gives, or NoFrames."""
-    global _opengl_failure
     uses_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
-    if uses_mujoco and _opengl_failure:
-        raise _failure(episode, step, _opengl_failure, uses_mujoco)
+    guard = drawing_with_mujoco() if uses_mujoco else warnings.catch_warnings(action="ignore")
     try:
-        # GLFW warns many times before it fails.
-        with warnings.catch_warnings(action="ignore"), _following_the_robot(episode, env):
+        with guard, _following_the_robot(episode, env):
             screen: Any = env.render()
-    except Exception as error:  # the env's own code, which may raise anything
+    except (Exception, SystemExit) as error:  # the env's own code, which may raise anything
         if isinstance(error, ImportError | DependencyNotInstalled) and not uses_mujoco:
             raise
-        cause = f"{type(error).__name__}: {error}"
-        if uses_mujoco and type(error).__name__ == "FatalError":
-            _opengl_failure = cause
-        raise _failure(episode, step, cause, uses_mujoco) from None
+        raise _failure(episode, step, f"{type(error).__name__}: {error}", uses_mujoco) from None
     if screen is None:
         raise _failure(episode, step, "render() returned None", uses_mujoco)
     return screen
@@ -236,11 +236,4 @@ def _following_the_robot(episode: StoredEpisode, env: AnyEnv) -> Iterator[None]:
 def _failure(episode: StoredEpisode, step: int, cause: str, uses_mujoco: bool) -> NoFrames:
     in_one_line = " ".join(cause.split()).rstrip(".")
     message = f"The env of episode {episode.summary.id} cannot draw frame {step} ({in_one_line})."
-    return NoFrames(f"{message} {_opengl_advice()}" if uses_mujoco else message)
-
-
-def _opengl_advice() -> str:
-    return (
-        f"MUJOCO_GL is {os.environ.get('MUJOCO_GL') or 'not set'}: without a display, install "
-        "OSMesa or EGL, and start again with MUJOCO_GL=osmesa or MUJOCO_GL=egl."
-    )
+    return NoFrames(f"{message} {opengl_advice()}" if uses_mujoco else message)

@@ -20,7 +20,7 @@ from recorder._viewer.run_page import MAX_LISTED, shortened, summary_row
 _MAX_INFO_TEXT = 2000
 
 
-def details(run: RunIndex, episode: StoredEpisode) -> dict[str, Any]:
+def details(run: RunIndex, episode: StoredEpisode, has_own_env: bool = False) -> dict[str, Any]:
     """An episode's summary, info, cameras and curves, and the id of the one after it."""
     summary = episode.summary
     rooms = sorted(summary.room_steps, key=summary.room_steps.__getitem__)[:MAX_LISTED]
@@ -37,7 +37,7 @@ def details(run: RunIndex, episode: StoredEpisode) -> dict[str, Any]:
         ],
         "fps": fps_of(episode),
         "cameras": [{"name": camera.camera, "frames": len(camera)} for camera in cameras],
-        "has_recipe": bool(episode.recipe),
+        "has_game": has_own_env or bool(episode.recipe or episode.scene or episode.has_film),
         "replays_cameras": OBSERVATION_DIGEST in episode.columns and _observes_frames(episode),
         "curves": [series.curve(episode, name) for name in numbers],
         "pictures": pictures,

@@ -1,6 +1,7 @@
 """What the viewer has drawn so far, in temporary files: the frames of replays, and videos."""
 
 import json
+import threading
 import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -9,14 +10,17 @@ from typing import Any, Literal
 
 from recorder._replay.replay import Replayer
 from recorder._storage.stored_episode import StoredEpisode
-from recorder._video.clips import Clip, VideoOptions
+from recorder._video.cameras import Blank, DrawnFrames, SideBySide, StoredFrames, camera_names
+from recorder._video.clips import Clip, VideoOptions, explained, sources_of
 from recorder._video.encode import plain_text
-from recorder._video.replayed_frames import GameFrames, ObservedFrames, ReplayedFrames
+from recorder._video.replayed_frames import ObservedFrames
+from recorder._viewer.frame_encoding import still
 
 ReplayedView = Literal["game", "agent"]
 Drawing = Callable[[str], AbstractContextManager[None]]
 
 _MAX_CLIPS = 64
+_SIDE_BY_SIDE = 6
 
 
 class FrameCache:
@@ -36,17 +40,35 @@ class FrameCache:
         self._places: dict[int, tuple[int, int]] = {}
         self._is_drawn = bytearray(self.total)
         self._facts: dict[str, Any] = {}
+        self._blanks: dict[int, str] = {}
+        self._errors: list[Exception] = []
+        self._lock = threading.Lock()
         path.touch()
 
-    def frames(self, replayer: Replayer) -> ReplayedFrames:
-        """The source of the frames. The page learns of which kind they are."""
-        frames: ReplayedFrames
+    def sources(self, replayer: Replayer) -> list[Callable[[], DrawnFrames]]:
+        """What may give the frames, the best first, less those that have failed."""
         if self._view == "game":
-            frames = GameFrames(self.episode, replayer)
-        else:
-            frames = ObservedFrames(self.episode, replayer, self._camera, "auto")
-        self._facts = {name: getattr(frames, name) for name in ("is_text", "cameras", "camera")}
-        return frames
+            return list(sources_of(self.episode, replayer))[len(self._errors) :]
+        return [lambda: ObservedFrames(self.episode, replayer, self._camera, "auto")]
+
+    def use(self, frames: DrawnFrames, replayer: Replayer) -> None:
+        """The frames come from here. The page learns of which kind they are."""
+        explained(frames, self._errors, replayer)
+        names = ("is_text", "cameras", "camera", "view", "caption")
+        facts = {name: getattr(frames, name) for name in names}
+        with self._lock:
+            if facts["view"] != self._facts.get("view"):  # frames of two sources must not mix
+                self._places, self._blanks, self._is_drawn = {}, {}, bytearray(len(self._is_drawn))
+            self._facts, self.total = facts, len(frames)
+
+    def pass_over(self, error: Exception) -> None:
+        """The best source has failed, and the next is to be tried."""
+        self._errors.append(error)
+
+    def fail(self, message: str, good_frames: int) -> None:
+        """Only so many frames can be shown."""
+        with self._lock:
+            self.error, self.total = message, good_frames
 
     def has(self, step: int) -> bool:
         """Whether this frame has been drawn."""
@@ -59,23 +81,35 @@ class FrameCache:
 
     def retry(self) -> None:
         """Forget an error, whose cause may have been mended since."""
-        self.error, self.total = None, len(self._is_drawn)
+        with self._lock:
+            if self.error:
+                self.error, self.total, self._errors = None, len(self._is_drawn), []
 
-    def add(self, step: int, still: str) -> None:
-        """Keep a frame."""
-        data = still.encode(errors="replace")
+    def add(self, step: int, frame: Any) -> None:
+        """Keep a frame, or the reason why it is blank."""
+        data = b"" if isinstance(frame, Blank) else still(frame).encode(errors="replace")
         with self.path.open("ab") as file:
             place = (file.tell(), len(data))
             file.write(data)
-        self._places[step], self._is_drawn[step] = place, 1
+        with self._lock:
+            self._places[step], self._is_drawn[step] = place, 1
+            if isinstance(frame, Blank):
+                self._blanks[step] = frame.reason
 
     def read(self, start: int, count: int) -> dict[str, Any]:
         """Frames from `start` on, with None for those not drawn yet; and how far the replay is."""
-        failure, total = self.error, self.total
-        frames = [self._frame(step) for step in range(start, min(start + count, total))]
-        drawn = self._is_drawn.count(1, 0, total)
-        progress = {"drawn": drawn, "total": total, "replayed_to": self.replayed_to}
-        return {"start": start, "frames": frames, "failure": failure, **progress, **self._facts}
+        with self._lock:
+            steps = range(start, min(start + count, self.total))
+            return {
+                "start": start,
+                "frames": [self._frame(step) for step in steps],
+                "blanks": {step: self._blanks[step] for step in steps if step in self._blanks},
+                "failure": self.error,
+                "drawn": self._is_drawn.count(1, 0, self.total),
+                "total": self.total,
+                "replayed_to": self.replayed_to,
+                **self._facts,
+            }
 
     def _frame(self, step: int) -> str | None:
         if not self.has(step):
@@ -89,9 +123,9 @@ class FrameCache:
 class ClipCache:
     """Encodes one episode at a time, inside the worker's `drawing`."""
 
-    def __init__(self, folder: Path, drawing: Drawing, *, allow_import: bool) -> None:
+    def __init__(self, folder: Path, drawing: Drawing, replayer: Replayer) -> None:
         self.folder = folder
-        self._drawing, self._allow_import = drawing, allow_import
+        self._drawing, self._replayer = drawing, replayer
         self._clips: dict[tuple[StoredEpisode, VideoOptions], Clip] = {}
 
     def describe(self, episode: StoredEpisode, options: VideoOptions) -> dict[str, Any]:
@@ -108,8 +142,17 @@ class ClipCache:
         with self._drawing(f"the download of episode {episode.summary.id}"):
             if key not in self._clips:
                 path = self.folder / f"{uuid.uuid4().hex}.mp4"
-                replayer = Replayer(allow_import=self._allow_import)
-                self._clips[key] = options.write(episode, path, replayer)
+                self._clips[key] = self._write(episode, options, path)
                 if len(self._clips) > _MAX_CLIPS:
                     self._clips.pop(next(iter(self._clips))).path.unlink()
             return self._clips[key]
+
+    def _write(self, episode: StoredEpisode, options: VideoOptions, path: Path) -> Clip:
+        """Without a camera, the agent's view has them side by side, as on the page."""
+        names = (
+            camera_names(episode.types) if options.view == "agent" and not options.camera else []
+        )
+        parts = [StoredFrames(episode, name) for name in names[:_SIDE_BY_SIDE]]
+        if len(pictures := [each for each in parts if not each.is_text]) > 1:
+            return options.write_frames(episode, SideBySide(pictures), path)
+        return options.write(episode, path, self._replayer.anew())

@@ -42,7 +42,8 @@ def stored_stills(
     stored = _camera(episode, name)
     count = min(count, MAX_FRAMES, 1 + _ANSWER_BYTES // max(episode.types[name].nbytes, 1))
     frames = [still(frame) for frame in stored.read(start, start + count)]
-    return {"start": start, "frames": frames, "total": len(stored), "is_text": stored.is_text}
+    facts = {"total": len(stored), "is_text": stored.is_text, "caption": stored.caption}
+    return {"start": start, "frames": frames, **facts}
 
 
 @functools.lru_cache(maxsize=32)

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from recorder._base.errors import USER_ERRORS, logger
-from recorder._replay.replay import Compared, Mismatch, Replayer, compared_in
+from recorder._replay.replay import EXACT, Mismatch, Replayer, compared_in
 from recorder._storage.stored_episode import StoredEpisode
+from recorder._video.cameras import Blank, DrawnFrames
+from recorder._video.clips import VIEW_ERRORS
 from recorder._viewer.frame_cache import FrameCache, ReplayedView
-from recorder._viewer.frame_encoding import still
 
 _MAX_CACHES = 128
 _MAX_CACHE_BYTES = 2**30
-_EXACT = {Compared.OBSERVATIONS, Compared.CHECKSUMS}
 _REQUEST_SECONDS = 3.0
 _LEAD_IN_SECONDS = 0.25
 """The time spent on frames just before a requested one, so that a step back finds them there."""
@@ -34,6 +34,12 @@ class Request(NamedTuple):
     is_thumbnail: bool
     """Whether this one frame is all that it wants."""
     time: float
+    moved: float
+    """When the page came to this step."""
+
+    def rank(self) -> tuple[bool, bool, float]:
+        """The least is served first: a page that lacks its own frame, then the last to move."""
+        return self.is_thumbnail, self.cache.has(self.step), 0 if self.is_thumbnail else -self.moved
 
     def next_step(self) -> int | None:
         """The frame to draw next: the first missing one from `step` on, or else before it."""
@@ -46,11 +52,12 @@ class Request(NamedTuple):
 class ReplayWorker:
     """Keeps the latest caches in `folder`, and fills those that pages request."""
 
-    def __init__(self, folder: Path, *, allow_import: bool) -> None:
+    def __init__(self, folder: Path, replayer: Replayer) -> None:
         self.busy_with: str | None = None
         """What is being drawn, in words."""
+        self.has_own_env = bool(replayer.make_env)
         self._drawing = threading.Lock()
-        self._folder, self._allow_import = folder, allow_import
+        self._folder, self._replayer = folder, replayer
         self._caches: dict[tuple[StoredEpisode, ReplayedView, str | None], FrameCache] = {}
         self._requests: dict[str, Request] = {}
         self._changed = threading.Condition()
@@ -94,7 +101,9 @@ class ReplayWorker:
     ) -> None:
         """Have `cache` filled from `step` on, in place of what this page requested before."""
         with self._changed:
-            self._requests[page] = Request(cache, step, is_thumbnail, time.monotonic())
+            now, last = time.monotonic(), self._requests.get(page)
+            moved = last.moved if last and last[:2] == (cache, step) else now
+            self._requests[page] = Request(cache, step, is_thumbnail, now, moved)
             self._changed.notify()
 
     def leave(self, page: str) -> None:
@@ -113,7 +122,7 @@ class ReplayWorker:
                 self._caches.pop(key).path.unlink()
 
     def _current_request(self) -> Request | None:
-        """The oldest request that is not yet fulfilled. Episodes come before thumbnails."""
+        """The most urgent request that is not yet fulfilled. Episodes come before thumbnails."""
         with self._changed:
             oldest = time.monotonic() - _REQUEST_SECONDS
             self._requests = {page: w for page, w in self._requests.items() if w.time > oldest}
@@ -122,10 +131,10 @@ class ReplayWorker:
             ]
             if self._is_closed or not waiting:
                 return None
-            return min(waiting, key=lambda request: request.is_thumbnail)
+            return min(waiting, key=Request.rank)
 
     def _work(self) -> None:
-        recipe, replayer = None, Replayer()
+        recipe, replayer = None, self._replayer
         while not self._is_closed:
             with self._changed:
                 self._changed.wait_for(lambda: self._is_closed or self._current_request())
@@ -137,24 +146,33 @@ class ReplayWorker:
             try:
                 with self.drawing(cache.name):
                     if cache.episode.recipe != recipe:  # do not keep envs of two kinds alive
-                        recipe = cache.episode.recipe
-                        replayer = Replayer(allow_import=self._allow_import)
-                    self._replay(cache, replayer)
+                        recipe, replayer = cache.episode.recipe, self._replayer.anew()
+                    self._try_sources(cache, replayer)
             except USER_ERRORS as error:
                 # Rewards alone do not show that the frames before a mismatch were this episode's.
-                is_unsure = isinstance(error, Mismatch) and not compared_in(cache.episode) & _EXACT
-                cache.error, cache.total = str(error), 0 if is_unsure else self._good_frames
-            except Exception as error:  # a bug of ours, which must not leave the page waiting
+                is_unsure = isinstance(error, Mismatch) and not compared_in(cache.episode) & EXACT
+                cache.fail(str(error), 0 if is_unsure else self._good_frames)
+            except BaseException as error:  # a bug of ours, which must not leave the page waiting
                 logger.exception("The replay of episode %s failed.", cache.episode.summary.id)
-                cache.error = f"The replay failed ({type(error).__name__}: {error})."
-                cache.total = 0
+                cache.fail(f"The replay failed ({type(error).__name__}: {error}).", 0)
 
-    def _replay(self, cache: FrameCache, replayer: Replayer) -> None:
+    def _try_sources(self, cache: FrameCache, replayer: Replayer) -> None:
+        *better, last = cache.sources(replayer)
+        for source in better:
+            try:
+                return self._replay(cache, source(), replayer)
+            except VIEW_ERRORS as error:
+                cache.pass_over(error)
+                cache.replayed_to = self._good_frames = 0
+        return self._replay(cache, last(), replayer)
+
+    def _replay(self, cache: FrameCache, frames: DrawnFrames, replayer: Replayer) -> None:
         """Play from the start, for as long as a requested frame of `cache` lies ahead."""
         seconds_to_draw = 0.0
-        with closing(cache.frames(replayer).steps()) as steps:
+        cache.use(frames, replayer)
+        with closing(frames.steps()) as steps:
             for step, draw in enumerate(steps):
-                cache.replayed_to = step
+                cache.replayed_to, frame = step, None
                 request = self._current_request()
                 target = request.next_step() if request and request.cache is cache else None
                 if request is None or target is None or target < step:
@@ -163,9 +181,9 @@ class ReplayWorker:
                 is_wanted = step == target or (is_near and not request.is_thumbnail)
                 if step < 2 or (is_wanted and not cache.has(step)):
                     # The first frame decides how all are painted, and the second what one costs.
-                    started = time.monotonic()
-                    frame = still(draw())
-                    seconds_to_draw = time.monotonic() - started if step else 0.0
+                    started, frame = time.monotonic(), draw()
                     if not cache.has(step):
                         cache.add(step, frame)
-                self._good_frames = step + 1
+                    seconds_to_draw = time.monotonic() - started if step else 0.0
+                if not isinstance(frame, Blank):
+                    self._good_frames = step + 1

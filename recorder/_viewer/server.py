@@ -12,6 +12,8 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from wsgiref.util import shift_path_info
 
 from recorder._base.errors import InputError
+from recorder._replay.own_env import MakeEnv
+from recorder._replay.replay import Replayer
 from recorder._viewer.frame_cache import ClipCache
 from recorder._viewer.live import RunFolder
 from recorder._viewer.replay_worker import ReplayWorker
@@ -67,15 +69,18 @@ class _QuietHandler(WSGIRequestHandler):
 
 
 @contextmanager
-def serving(path: Path, port: int, *, allow_import: bool = False) -> Iterator[Server]:
+def serving(
+    path: Path, port: int, *, allow_import: bool = False, env: MakeEnv | str | None = None
+) -> Iterator[Server]:
     """A server that is bound to loopback, ready for `serve_forever`. `path` may appear later."""
     if not 0 <= port < 2**16:
         raise InputError(f"--port is {port}, expected 0 to 65535.")
+    replayer = Replayer(allow_import=allow_import, make_env=env)
     with (
         tempfile.TemporaryDirectory(prefix="recorder-view-", ignore_cleanup_errors=True) as scratch,
-        closing(ReplayWorker(Path(scratch), allow_import=allow_import)) as worker,
+        closing(ReplayWorker(Path(scratch), replayer)) as worker,
     ):
-        clips = ClipCache(Path(scratch), worker.drawing, allow_import=allow_import)
+        clips = ClipCache(Path(scratch), worker.drawing, replayer)
         app = Routes(RunFolder(path), worker, clips).application()
         try:
             server = Server(port, app)

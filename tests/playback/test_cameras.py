@@ -60,7 +60,7 @@ def test_frames_and_video_show_the_game_or_the_agents_view(tmp_path):
     assert np.array_equal(episode.frames(), expected * [1, 0, 0])
     assert np.array_equal(episode.frames(view="agent"), expected * [1, 1, 1])
     assert len(decode(episode.video(str(tmp_path / "a.mp4"), curves="rewards"))) == 6
-    with pytest.raises(ValueError, match="view is 'rgb', expected one of auto, game, agent"):
+    with pytest.raises(ValueError, match="view is 'rgb', expected one of auto, film, game, scene"):
         episode.frames(view="rgb")
     with pytest.raises(ValueError, match=r"expected a name that ends in \.mp4"):
         episode.video(tmp_path / "a.gif")

@@ -158,7 +158,7 @@ def test_wrappers_that_cannot_replay_are_explained(tmp_path, cli):
     wrappers = [gymnasium.wrappers.NormalizeObservation, SeedEachEpisode]
     record_env(tmp_path / "a", "CartPole-v1", wrappers=wrappers)
     assert "remembers earlier episodes" in cli("replay", tmp_path / "a", status=1).out
-    for module, message in (("__main__", "move it into a module"), ("gone", "from its folder")):
+    for module, message in (("__main__", "use --env module:function"), ("gone", "from its folder")):
         own = type("Own", (gymnasium.Wrapper,), {"__module__": module})
         record_env(tmp_path / module, "CartPole-v1", wrappers=[own])
         assert message in cli("replay", tmp_path / module, "--allow-import", status=2).err

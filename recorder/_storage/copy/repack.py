@@ -7,8 +7,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from recorder._base.errors import InputError
+from recorder._base.errors import FormatError, InputError, logger
 from recorder._data.codecs import DIGEST_DTYPES, codec_named, observation_digest
+from recorder._data.footage import FILM_BYTES, FILM_ENDS, SCENE, pack_bytes
 from recorder._data.names import (
     FINAL_DIGEST,
     FINAL_OBSERVATION,
@@ -47,7 +48,30 @@ def repack(episode: StoredEpisode, store: ChunkStore, drop: Sequence[str]) -> Pa
         info = episode.info | facts
     tuples = [path for path in episode.contents.tuples if _is_whole(path, gone, list(columns))]
     attributes = {ORIGIN: _origin(episode)} | episode.with_group(_other_attributes)
-    return PackedEpisode(columns, tuple(tuples), info, attributes)
+    if episode.has_film:
+        columns[FILM_BYTES] = pack_bytes(episode.film_part(FILM_BYTES).tobytes(), store)
+        columns[FILM_ENDS] = pack_array(episode.film_part(FILM_ENDS), codec_named("gzip"), store)
+    if not (scene := _scene(episode)):
+        attributes.pop(SCENE, None)
+    return PackedEpisode(columns, tuple(tuples), info, attributes, scene=scene)
+
+
+_last_scene: dict[str, tuple[str, bytes]] = {}
+"""The episodes of a file share their scene, which may be far larger than they are."""
+
+
+def _scene(episode: StoredEpisode) -> tuple[str, bytes] | None:
+    """The name and the file of an episode's scene. A damaged one costs only the picture."""
+    if not episode.scene:
+        return None
+    name = str(episode.scene.get("name"))
+    if name not in _last_scene:
+        _last_scene.clear()
+        try:
+            _last_scene[name] = name, episode.scene_file()
+        except FormatError as error:
+            logger.warning("The copy of episode %s has no scene. %s", episode.summary.id, error)
+    return _last_scene.get(name)
 
 
 def dropped_paths(episode: StoredEpisode, drop: Sequence[str]) -> list[str]:

@@ -7,6 +7,7 @@ import { Rows } from "./rows.js";
 import { episodePath, insist } from "./server.js";
 
 const COMPONENTS = 32;
+const EDGE = 4; // the pixels at the right that stand for the frame after the last step
 
 export const sizeOf = (shape) => shape.reduce((size, side) => size * side, 1);
 
@@ -98,7 +99,8 @@ export class Curve {
     area.append(this.#playhead);
     area.onclick = (event) => {
       const { left, width } = area.getBoundingClientRect();
-      seek(Math.floor(((event.clientX - left) / width) * this.#episode.length));
+      const share = event.clientX >= left + width - EDGE ? 1 : (event.clientX - left) / width;
+      seek(Math.floor(share * this.#episode.length));
     };
   }
 

@@ -135,14 +135,14 @@ function goToNext({ next }) {
 }
 
 async function download() {
-  const [{ id, run }, { view, camera }] = [opened, screen];
+  const [{ id, run }, { view, camera, stop }] = [opened, screen.download];
   const note = (text) => opened?.id === id && say($("download-note"), text);
   Object.assign($("download"), { disabled: true, textContent: "Encoding…" });
   try {
     for (let other; (other = (await ask("busy")).busy_with); await sleep(300)) note(`The download is waiting for ${other}.`);
     note(null);
-    const clip = await ask(episodePath(id, view), { run, camera }, { isSlow: true });
-    const name = ["episode", id, clip.view, camera].filter(Boolean).join("_").replace(/[:/]/g, "_");
+    const clip = await ask(episodePath(id, view), { run, camera, stop }, { isSlow: true });
+    const name = [$("run-name").textContent, "episode", id, clip.view, camera].filter(Boolean).join("_").replace(/[:/]/g, "_");
     element("a", { href: clip.url, download: `${name}.${clip.screens ? "cast" : "mp4"}` }).click();
   } catch (error) {
     note(error.message);

@@ -43,7 +43,7 @@ export class Feed {
     return this.isReplay && (this.latest?.drawn ?? 0) < this.total;
   }
 
-  // `{ data, isText }`, or undefined if the frame has not come.
+  // `{ data, isText, blank }`, or undefined if the frame has not come. `blank` says why it could not be drawn.
   frame(step) {
     return this.#frames.get(step);
   }
@@ -96,10 +96,11 @@ export class Feed {
   }
 
   // Keep an answer's frames, and say whether it had any.
-  #take({ failure, start, frames, ...facts }) {
+  #take({ failure, start, frames, blanks = {}, ...facts }) {
+    if (facts.view !== this.latest?.view) this.#frames.clear(); // another source has taken over
     [this.failure, this.latest, this.total] = [failure, facts, facts.total];
     frames.forEach((data, index) => {
-      if (data !== null) this.#frames.set(start + index, { data, isText: facts.is_text });
+      if (data !== null) this.#frames.set(start + index, { data, isText: facts.is_text, blank: blanks[start + index] });
     });
     for (const step of this.#frames.keys()) if (step >= this.total || Math.abs(step - this.#step) > KEPT) this.#frames.delete(step);
     return frames.some((data) => data !== null);

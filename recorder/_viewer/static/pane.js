@@ -4,7 +4,14 @@ import { colored } from "./ansi.js";
 import { element, say } from "./page.js";
 
 const SHARP_PIXELS = 256 * 256;
-const TERMINAL_COLUMNS = 160;
+const NARROW = 60;
+
+// Long rows of words may wrap. Those of a map or a table must not.
+function isProse(rows) {
+  const long = rows.filter((row) => row.length > NARROW).map((row) => row.trim());
+  const isWords = (row) => !/\s{3}|\S{40}/.test(row) && row.replace(/[^\p{L} ]/gu, "").length > 0.7 * row.length;
+  return rows.length === 1 || (long.length > 0 && long.every(isWords));
+}
 
 export class Pane {
   #canvas = element("canvas", { hidden: true });
@@ -33,25 +40,25 @@ export class Pane {
     while (this.#next) {
       const { step, frame, caption } = this.#next;
       this.#next = null;
-      if (frame && frame !== this.#shown) {
+      if (frame && !frame.blank && frame !== this.#shown) {
         if (frame.isText) this.#write(frame.data);
         else await this.#paint(frame.data);
         [this.#text.hidden, this.#canvas.hidden] = [!frame.isText, frame.isText];
         this.#shown = frame;
         this.node.dataset.step = step;
       }
-      this.node.classList.toggle("stale", !frame);
+      this.node.classList.toggle("stale", !frame || Boolean(frame.blank));
       say(this.#caption, caption);
     }
     this.#isDrawing = false;
   }
 
-  // A terminal's screen keeps its rows, and the style sheet scales it to fit. Prose wraps.
+  // A terminal's screen keeps its rows, and the style sheet scales it to fit while it stays readable. Prose wraps.
   #write(screen) {
     this.#text.replaceChildren(...colored(screen));
     const rows = this.#text.textContent.split("\n");
     const columns = Math.max(...rows.map((row) => row.length));
-    this.#text.classList.toggle("terminal", rows.length > 1 && columns <= TERMINAL_COLUMNS);
+    this.#text.classList.toggle("terminal", !isProse(rows));
     this.#text.style.cssText = `--rows: ${rows.length}; --columns: ${columns || 1}`;
   }
 

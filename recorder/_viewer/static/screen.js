@@ -28,13 +28,20 @@ export class Screen {
   // `events` has `changed()`, for new frames, and `choose({ view, camera })`, for a click.
   constructor(episode, { view = null, camera = undefined, frame = 0 }, events) {
     [this.#episode, this.#events, this.#step] = [episode, events, frame];
-    if (this.#hasAgentView && (view === "agent" || camera || !episode.has_recipe)) this.#openAgentView(camera);
+    if (this.#hasAgentView && (view === "agent" || camera || !episode.has_game)) this.#openAgentView(camera);
     else this.#openGame();
   }
 
   get last() {
     const totals = this.#panes.map(({ feed }) => (feed.failure ? this.#episode.length + 1 : feed.total));
     return Math.max(...totals) - 1;
+  }
+
+  // What a download must ask for, to get what is on show.
+  get download() {
+    const { feed } = this.#panes[0];
+    const view = this.view === "game" ? feed.latest?.view ?? "auto" : this.view;
+    return { view, camera: this.camera, stop: feed.failure ? feed.total : undefined };
   }
 
   get hasFrames() {
@@ -126,9 +133,11 @@ export class Screen {
 
   #caption(feed, name, isStandIn) {
     if (this.#step >= feed.total) return feed.failure ?? "This column has no frame after the last step.";
+    if (feed.frame(this.#step)?.blank) return feed.frame(this.#step).blank;
     if (feed.isReplaying) {
       const { drawn = 0, replayed_to: reached = 0, waiting_for: other } = feed.latest ?? {};
-      const progress = other ? `Waiting for ${other}` : `Replaying: at step ${format(reached)}, ${format(drawn)} of ${format(feed.total)} frames drawn`;
+      const doing = ["film", "scene"].includes(feed.latest?.view) ? "Drawing" : "Replaying";
+      const progress = other ? `Waiting for ${other}` : `${doing}: at step ${format(reached)}, ${format(drawn)} of ${format(feed.total)} frames drawn`;
       return isStandIn ? `Stored frame. ${progress}` : progress;
     }
     return name && this.#cameraNames.length > 1 ? shortName(name, this.#cameraNames) : null;
@@ -138,7 +147,7 @@ export class Screen {
     $("screen").hidden = $("download").hidden = !this.hasFrames;
     say($("screen-message"), this.hasFrames ? null : this.#panes[0].feed.failure);
     say($("view-note"), this.#note ?? (this.hasFrames ? this.#panes[0].feed.failure : null));
-    $("views").hidden = !this.#hasAgentView || !this.#episode.has_recipe;
+    $("views").hidden = !this.#hasAgentView || !this.#episode.has_game;
     for (const button of $("views").children) button.ariaPressed = button.dataset.view === this.view;
     const names = this.#cameraNames;
     $("cameras").hidden = this.view !== "agent" || names.length < 2;
