@@ -44,6 +44,8 @@ class Command:
     """Compare the runs by this key of their config or metadata."""
     allow_import: bool = False
     """Import the modules that a run names for its env. That runs their code."""
+    env: str | None = None
+    """module:function. Replay in the env that this function of yours makes."""
 
     def __call__(self) -> None:
         if self.out.suffix.lower() not in (".html", ".htm"):
@@ -56,8 +58,9 @@ class Command:
             # One run of each group comes before a second of any.
             turns = itertools.chain.from_iterable(itertools.zip_longest(*groups.values()))
             names = list(filter(None, turns))[:_MOST_RUNS]
-            replayer, most = Replayer(allow_import=self.allow_import), _MOST_DISCOVERIES
-            sections = [Section(name, runs[name], replayer, most // len(names)) for name in names]
+            replayer = Replayer(allow_import=self.allow_import, make_env=self.env)
+            most = _MOST_DISCOVERIES // len(names)
+            sections = [Section(name, runs[name], replayer, most) for name in names]
             lines = Tile("Comparison", partial(figure, partial(plot_groups, groups, self.group)))
             values: dict[str, Any] = {"runs": runs, "groups": groups, "key": self.group}
             values |= {"lines": lines, "sections": sections, "warnings": warnings}

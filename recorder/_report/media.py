@@ -46,8 +46,9 @@ def clip(episode: StoredEpisode, moment: int | None, replayer: Replayer, size: i
     items = [x if frames.is_text else _fitted(x) for x in frames.read(start, stop, stride)]
     last = min(len(episode) if moment is None else moment - start, len(items) - 1)
     remark = f"The clip shows one frame in {stride:,}. " if stride > 1 else ""
-    if frames.note:
-        remark += f"This is the agent's view. {frames.note if episode.recipe else ''} "
+    if not episode.recipe and frames.view == "agent":  # nobody expects a replay of it
+        frames.note = None
+    remark += f"{frames.caption} "
     if frames.is_text:
         shown = [*zip(steps, items, strict=True)][: last + 1][-_MOST_SCREENS:]
         text = "\n\n".join(f"frame {step:,}\n{plain_text(x)}" for step, x in shown)

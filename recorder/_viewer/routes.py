@@ -51,7 +51,7 @@ class Routes:
             f"{_EPISODE}/rows": self._rows,
             f"{_EPISODE}/stored": self._stored,
             f"{_EPISODE}/replayed/<view:re:game|agent>": self._replayed,
-            f"{_EPISODE}/<view:re:auto|game|agent>": self._clip,
+            f"{_EPISODE}/<view:re:auto|film|game|scene|agent>": self._clip,
         }
         app = self._bottle.Bottle()
         for route, answer in answers.items():
@@ -101,7 +101,7 @@ class Routes:
 
     def _details(self, episode_id: str) -> Json:
         run = self._run()
-        return episode_page.details(run, run.episode(episode_id))
+        return episode_page.details(run, run.episode(episode_id), self._worker.has_own_env)
 
     def _curve(self, episode_id: str) -> Json:
         return series.curve(self._episode(episode_id), self._text("column"), self._count("first"))
@@ -133,7 +133,8 @@ class Routes:
         return {}
 
     def _clip(self, episode_id: str, view: View) -> Json:
-        options = VideoOptions(view=view, camera=self._text("camera") or None)
+        stop = self._number("stop", int)
+        options = VideoOptions(view=view, camera=self._text("camera") or None, stop=stop)
         return self._clips.describe(self._episode(episode_id), options)
 
     def _changes(self, answer: Json) -> Json:
@@ -149,6 +150,8 @@ class Routes:
 
     def _run(self) -> RunIndex:
         run, notes = self._current()
+        if run is None and not self._text("run") and self._folder.runs():
+            raise InputError("This is a folder of runs: choose a run first.")
         if run is None:
             raise InputError(" ".join(notes) or "The run has no episode yet.")
         return run

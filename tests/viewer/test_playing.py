@@ -70,7 +70,7 @@ def test_terminals_boards_and_cameras(page, serve, tmp_path):
     assert not pixels(page.locator("#screen canvas")).any()
     with page.expect_download() as download:
         page.click("#download")
-    assert download.value.suggested_filename == "episode_2_0_agent_observations_depth.mp4"
+    assert download.value.suggested_filename.endswith("_episode_2_0_agent_observations_depth.mp4")
 
 
 class Stairs(gymnasium.Env):

@@ -243,5 +243,5 @@ def test_the_address_works_without_its_last_slash(page, serve, counting):
     expect_frame(page, 9)
     with page.expect_download() as download:
         page.click("#download")
-    assert download.value.suggested_filename == "episode_0_0_agent.mp4"
+    assert download.value.suggested_filename == f"{counting.name}_episode_0_0_agent.mp4"
     assert download.value.failure() is None

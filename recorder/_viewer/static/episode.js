@@ -51,6 +51,8 @@ export async function showEpisode() {
   $("episode-body").hidden = false;
   $("episode-title").textContent = `Episode ${episode.id}`;
   say($("download-note"), null);
+  const [, error] = episode.info.find(([key]) => key === "error") ?? [];
+  say($("episode-error"), error && `The env raised ${error}`);
   showFacts(episode);
   followAddress();
   for (const follower of makeFollowers()) {

@@ -147,6 +147,7 @@ export class Screen {
     $("screen").hidden = $("download").hidden = !this.hasFrames;
     say($("screen-message"), this.hasFrames ? null : this.#panes[0].feed.failure);
     say($("view-note"), this.#note ?? (this.hasFrames ? this.#panes[0].feed.failure : null));
+    say($("view-source"), this.hasFrames ? this.#panes[0].feed.latest?.caption : null);
     $("views").hidden = !this.#hasAgentView || !this.#episode.has_game;
     for (const button of $("views").children) button.ariaPressed = button.dataset.view === this.view;
     const names = this.#cameraNames;

@@ -63,7 +63,8 @@ async function fetchPicture(target, view, stopped) {
   const frame = await Promise.race([arrived, stopped]);
   feed.close();
   if (UNREADABLE.test(feed.failure)) addProblem(target, feed.failure);
-  if (!frame || frame.isText) return;
+  if (!frame || frame.isText || frame.blank) return;
+  pane.node.title = feed.latest.caption;
   pane.show(step, frame);
   target.prepend(pane.node);
 }
