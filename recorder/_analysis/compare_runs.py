@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from recorder._analysis.discoveries import discoveries_of, label_of, watches
-from recorder._analysis.figures import label_job_steps, new_figure, printable, save_figure
-from recorder._analysis.run_groups import group_curve
-from recorder._analysis.scores import evaluation_of, scores_of
+from recorder._analysis.figures import COLOURS, label_job_steps, new_figure, save_figure, shareable
+from recorder._analysis.intervals import interval
+from recorder._analysis.milestones import milestones_of
+from recorder._analysis.run_groups import envs_of, group_curve
+from recorder._analysis.scores import evaluation_of, scores_of, with_stat
 from recorder._base.errors import logger
 from recorder._storage.run_index import RunIndex
 
@@ -24,8 +26,6 @@ Event = tuple[str, Any]
 """A column, and a value that some run discovered in it."""
 
 _MOST_EVENTS = 50
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-"""Okabe and Ito's, which colour-blind readers can tell apart."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,10 +59,15 @@ class GroupResult:
     runs: list[str]
     least_steps: int | None
     most_steps: int | None
-    final_score: float
-    """The mean over its runs of the mean score, or stat, in a run's last tenth."""
-    lowest_final: float
-    highest_final: float
+    final_score: float | None
+    """The mean of `finals`; None if no run has one."""
+    lowest_final: float | None
+    highest_final: float | None
+    interval_low: float | None
+    interval_high: float | None
+    """The 95% interval of `final_score`, from three runs on."""
+    finals: dict[str, float | None]
+    """By run, the mean score, or stat, in its last tenth; None if no episode there has one."""
     best_score: float
     """That of the best episode of any of its runs."""
     cut_short: int
@@ -89,15 +94,15 @@ def compare(
     """The result of each group, with these events or all. Every run needs a finished episode."""
     events = events_of(groups) if events is None else events
     columns = {column for column, _ in events}
-    results = []
+    results, peers = [], [run for runs in groups.values() for run in runs.values()]
     for label, runs in groups.items():
         found = {name: _first_steps(run) for name, run in runs.items() if events}
-        watching = {c: [name for name, run in runs.items() if watches(run, c)] for c in columns}
+        watching = {c: [n for n, run in runs.items() if _watches(run, c, peers)] for c in columns}
         reachings = []
         for event in events:
             steps = {name: found[name].get(event) for name in watching[event[0]]}
             reachings.append(_reaching(*event, steps, runs))
-        results.append(_result(label, runs, stat, reachings))
+        results.append(_result(label, runs, stat, reachings, peers))
     return results
 
 
@@ -116,6 +121,10 @@ def overview(groups: Groups, stat: str | None) -> tuple[list[GroupResult], list[
     by_event = zip(*(result.events for result in results), strict=True)
     rows = [[label_of(each[0].column, each[0].value), *map(str, each)] for each in by_event]
     return results, rows, len(events)
+
+
+def _watches(run: RunIndex, column: str, peers: Sequence[RunIndex]) -> bool:
+    return watches(with_stat(run, column, peers) or run, column)
 
 
 def _first_steps(run: RunIndex) -> dict[Event, int]:
@@ -142,39 +151,58 @@ def _reaching(
 
 
 def _result(
-    label: str, runs: Mapping[str, RunIndex], stat: str | None, events: list[Reaching]
+    label: str,
+    runs: Mapping[str, RunIndex],
+    stat: str | None,
+    events: list[Reaching],
+    peers: Sequence[RunIndex],
 ) -> GroupResult:
     """A NaN among the last scores spreads to the final ones, so that a diverged run shows."""
     lengths = [int(run.table.job_steps.max()) for run in runs.values()]
-    scores = [scores_of(run, stat) for run in runs.values()]
-    finals = [each.last_tenth() for each in scores]
+    scores = {name: scores_of(run, stat) for name, run in runs.items()}
+    finals = {name: x.last_tenth() for name, x in scores.items() if x.in_last_tenth().any()}
+    values = list(finals.values())
     has_steps = all(run.table.has_steps for run in runs.values())
-    evaluated = [scores_of(run, stat).last_tenth() for run in _evaluations(runs, stat)]
+    tests = (scores_of(run, stat) for run in evaluations_of(runs, stat, peers))
+    evaluated = [each.last_tenth() for each in tests if each.in_last_tenth().any()]
+    low, high = interval(values) or (None, None)
     return GroupResult(
         group=label,
         runs=list(runs),
         least_steps=min(lengths) if has_steps else None,
         most_steps=max(lengths) if has_steps else None,
-        final_score=sum(finals) / len(finals),
-        lowest_final=float(np.min(finals)),
-        highest_final=float(np.max(finals)),
-        best_score=float(np.fmax.reduce([each.best() for each in scores])),
-        cut_short=sum(each.cut_short for each in scores),
+        final_score=sum(values) / len(values) if values else None,
+        lowest_final=float(np.min(values)) if values else None,
+        highest_final=float(np.max(values)) if values else None,
+        interval_low=low,
+        interval_high=high,
+        finals={name: finals.get(name) for name in runs},
+        best_score=float(np.fmax.reduce([each.best() for each in scores.values()])),
+        cut_short=sum(each.cut_short for each in scores.values()),
         final_evaluation=sum(evaluated) / len(evaluated) if evaluated else None,
         events=events,
     )
 
 
-def _evaluations(runs: Mapping[str, RunIndex], stat: str | None) -> list[RunIndex]:
-    return [found for run in runs.values() if (found := evaluation_of(run, stat))]
+def evaluations_of(
+    runs: Mapping[str, RunIndex], stat: str | None, peers: Sequence[RunIndex] = ()
+) -> list[RunIndex]:
+    """The evaluation runs of those that have one, with `stat` if that is given."""
+    peers = peers or list(runs.values())
+    return [found for run in runs.values() if (found := evaluation_of(run, stat, peers))]
 
 
-def plot_groups(groups: Groups, key: str | None, path: Path, stat: str | None = None) -> None:
+def plot_groups(
+    groups: Groups, keys: str | Sequence[str] | None, path: Path, stat: str | None = None
+) -> None:
     """Each group's mean score and range over its runs, sized for the width of a paper."""
-    has_steps = any(run.table.has_steps for runs in groups.values() for run in runs.values())
+    peers = [run for runs in groups.values() for run in runs.values()]
+    has_steps = any(run.table.has_steps for run in peers)
+    title = keys if isinstance(keys, str) else ", ".join(keys or ())
     with new_figure(550, max(340, 60 + 19 * len(groups))) as figure:
         axes = figure.subplots()
-        lines, labels, has_evaluation = [], [], False
+        lines, labels, others = [], [], dict[str, Any]()
+        names = _shortened([shareable(label) for label in groups])
         for index, (label, runs) in enumerate(groups.items()):
             drawn = [run for run in runs.values() if run.table.has_steps == has_steps]
             if len(drawn) < len(runs):
@@ -182,36 +210,46 @@ def plot_groups(groups: Groups, key: str | None, path: Path, stat: str | None = 
                     "The figure lacks the imports of %s: their steps are unknown.", label
                 )
             lines.append(_draw_group(axes, drawn, index, stat))
-            labels.append(printable(label)[:40] + (f" (n = {len(drawn)})" if key else ""))
-            if evaluations := _evaluations(runs, stat):
-                curve, has_evaluation = group_curve(evaluations, stat), True
-                style = {"color": lines[-1].get_color(), "lw": 1.2}
-                means = np.where(curve.runs == len(evaluations), curve.mean, np.nan)
-                axes.plot(curve.step, means, "--", marker="o", ms=3, markevery=[0], **style)
-                if np.isnan(means).any():
-                    axes.plot(curve.step, curve.mean, ":", alpha=0.5, **style)
-        if has_evaluation:
-            lines += axes.plot([], [], "--", color="grey", lw=1.2)
-            labels.append("evaluation")
+            labels.append(names[index] + (f" (n = {len(drawn)})" if title else ""))
+            if evaluations := evaluations_of(runs, stat, peers):
+                _draw_evaluations(axes, evaluations, lines[-1].get_color(), stat)
+                (others["evaluation"],) = axes.plot([], [], "--", color="grey", lw=1.2)
+            others |= _draw_milestones(axes, drawn, lines[-1].get_color())
         if axes.patches:
-            lines.append(axes.patches[0])
-            labels.append("episodes not recorded")
+            others["episodes not recorded"] = axes.patches[0]
         label_job_steps(axes, has_steps)
-        axes.set_ylabel(f"mean {printable(stat or 'score')}")
+        axes.set_ylabel(f"mean {shareable(stat or 'score')}")
         axes.set_xlim(left=0)
-        names = {run.env_id() for runs in groups.values() for run in runs.values()}
-        if len(names) == 1:
-            axes.set_title(printable(names.pop() or ""), loc="left")
+        if len(envs := set(map(envs_of, peers))) == 1:
+            axes.set_title(shareable(envs.pop())[:80], loc="left")
         beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(groups) > 5 else {}
-        axes.legend(lines, labels, title=key and printable(key), frameon=False, **beside)
+        entries = [*lines, *others.values()], [*labels, *others]
+        axes.legend(*entries, title=shareable(title) or None, frameon=False, **beside)
         save_figure(figure, path, dpi=300)
+
+
+def _shortened(labels: list[str], most: int = 40) -> list[str]:
+    """Labels that fit a legend, and still differ: a long one keeps the part that tells it apart.
+
+    >>> _shortened(["sweep/lr=1/seed=0", "sweep/lr=2/seed=0", "other"], 8)
+    ['…lr=1/see…', '…lr=2/see…', 'other']
+    """
+    short = []
+    for label in labels:
+        twins = [other for other in labels if other[:most] == label[:most]]
+        alike = itertools.takewhile(lambda x: len(set(x)) == 1, zip(*twins, strict=False))
+        start = len(list(alike)) + 1 - most // 2 if len(twins) > 1 else 0
+        start = max(min(start, len(label) - most), 0)
+        stop = start + most
+        short.append("…" * (start > 0) + label[start:stop] + "…" * (stop < len(label)))
+    return short if len(set(short)) == len(set(labels)) else labels
 
 
 def _draw_group(axes: Any, runs: Sequence[RunIndex], index: int, stat: str | None) -> Any:
     """Return the solid line. It goes on dotted where some of the group's runs have ended."""
     curve = group_curve(runs, stat)
-    lap, place = divmod(index, len(_COLOURS))
-    colour = _COLOURS[place]
+    lap, place = divmod(index, len(COLOURS))
+    colour = COLOURS[place]
     style = {"color": colour, "marker": ["", "o", "s", "^"][lap % 4], "markevery": 0.1, "ms": 3}
     is_whole = curve.runs == len(runs)
     axes.fill_between(curve.step, curve.low, curve.high, color=colour, alpha=0.18, lw=0)
@@ -221,3 +259,22 @@ def _draw_group(axes: Any, runs: Sequence[RunIndex], index: int, stat: str | Non
     if not is_whole.all():
         axes.plot(curve.step, curve.mean, ":", color=colour, lw=1.2)
     return axes.plot(curve.step, np.where(is_whole, curve.mean, np.nan), lw=1.5, **style)[0]
+
+
+def _draw_evaluations(axes: Any, runs: Sequence[RunIndex], colour: str, stat: str | None) -> None:
+    curve, style = group_curve(runs, stat), {"color": colour, "lw": 1.2}
+    means = np.where(curve.runs == len(runs), curve.mean, np.nan)
+    axes.plot(curve.step, means, "--", marker="o", ms=3 if len(means) < 50 else 1.2, **style)
+    if np.isnan(means).any():
+        axes.plot(curve.step, curve.mean, ":", alpha=0.5, **style)
+
+
+def _draw_milestones(axes: Any, runs: Sequence[RunIndex], colour: str) -> dict[str, Any]:
+    """Ticks along the top, since lines for many runs would hide the curves. Return their keys."""
+    keys, found = {}, [each for run in runs for each in milestones_of(run)]
+    for label, marker, is_launch in (("later launch", "v", True), ("mark", "|", False)):
+        if steps := [each.step for each in found if each.is_launch == is_launch]:
+            top = {"transform": axes.get_xaxis_transform(), "clip_on": False, "ms": 4}
+            axes.plot(steps, np.ones(len(steps)), marker, color=colour, label=label, **top)
+            (keys[label],) = axes.plot([], [], marker, color="grey", ms=4)
+    return keys

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recorder._analysis.scores import outcomes_of, scores_of
+from recorder._analysis.scores import outcomes_of
 from recorder._base.errors import FormatError
-from recorder._data.names import OUTCOME, ROOM, find_column, under
+from recorder._data.names import INFOS, OUTCOME, ROOM, find_column, under
 from recorder._envs.recipe import read_recipe
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
@@ -28,7 +28,9 @@ class Discovery(NamedTuple):
     step: int
     """The step of that episode's env."""
     episodes: int
-    """How many episodes reached it. For a count, how many had the first value above zero."""
+    """How many episodes reached it. For a count, how many had it above zero."""
+    is_least: bool = False
+    """Whether `episodes` is only a lower bound: the count jumps, and is in no last info."""
 
 
 def discoveries_of(run: RunIndex) -> dict[str, list[Discovery]]:
@@ -37,17 +39,15 @@ def discoveries_of(run: RunIndex) -> dict[str, list[Discovery]]:
     A flag is discovered when it is first true. So is a count in a tracked group, such as an
     achievement, when it is first above zero.
     """
-    groups: dict[str, list[Discovery]] = {}
+    members: dict[str, list[list[Discovery]]] = {}
     for column in run.visited_columns():
         name = next((name for name in run.tracked_names if under([column], name)), column)
         visits = run.first_visits(column)
         arrays = visits.job_steps, visits.rows, visits.steps, visits.episodes
         job_steps, *rest = (array.tolist() for array in arrays)
         found = list(map(Discovery, job_steps, [column] * len(job_steps), visits.values, *rest))
-        kinds = set(map(type, visits.values))
-        if kinds == {bool} or (kinds == {int} and column != name and min(visits.values) == 0):
-            found = [each._replace(value=type(each.value)(1)) for each in found if each.value][:1]
-        groups.setdefault(name, []).extend(found)
+        members.setdefault(name, []).extend([found] if found else [])
+    groups = {name: _of_group(run, name, columns) for name, columns in members.items()}
     firsts = (first_true(run, name) for name in outcomes_of(run) if _is_watched_outcome(run, name))
     groups.setdefault(OUTCOMES, []).extend(filter(None, firsts))
     return {
@@ -55,6 +55,43 @@ def discoveries_of(run: RunIndex) -> dict[str, list[Discovery]]:
         for name, found in groups.items()
         if found
     }
+
+
+def _of_group(run: RunIndex, name: str, columns: list[list[Discovery]]) -> list[Discovery]:
+    """The discoveries among the first visits of a group's columns."""
+    omits_zeros = any(min(each.step for each in visits) > 0 for visits in columns)
+    found: list[Discovery] = []
+    for visits in columns:
+        values = [each.value for each in visits]
+        kinds = set(map(type, values))
+        if kinds == {bool}:
+            found += [each for each in visits if each.value]
+        elif kinds == {int} and visits[0].column != name and _is_count(min(values), omits_zeros):
+            found += _first_above_zero(run, [each for each in visits if each.value])
+        else:
+            found += visits
+    return found
+
+
+def _is_count(least: int, omits_zeros: bool) -> bool:
+    return least == 0 or (least > 0 and omits_zeros)
+
+
+def _first_above_zero(run: RunIndex, visits: list[Discovery]) -> list[Discovery]:
+    """The first of a count's visits, if it has any, with all the episodes that had any of them.
+
+    A file counts the episodes for each value. If the count rises one by one, all of them had the 1.
+    """
+    if not visits:
+        return []
+    counts = {each.value: each.episodes for each in visits}
+    episodes = max(counts.values())
+    jumps = any(counts.get(value - 1, 0) < count for value, count in counts.items() if value > 1)
+    outcome = OUTCOME + visits[0].column.removeprefix(INFOS).replace("/", ".")
+    if (finals := run.table.stats.get(outcome)) is not None:
+        episodes = max(episodes, int(run.table.weights[finals > 0].sum()))
+    is_least = jumps and finals is None and len(counts) > 1
+    return [visits[0]._replace(value=1, episodes=episodes, is_least=is_least)]
 
 
 def _is_watched_outcome(run: RunIndex, name: str) -> bool:
@@ -70,15 +107,16 @@ def _is_flag(run: RunIndex, outcome: str) -> bool:
 
 def first_true(run: RunIndex, outcome: str) -> Discovery | None:
     """The end of the first episode in which an outcome was true; None unless it is such a flag."""
-    scores, columns = scores_of(run, outcome), run.table.columns
-    trues = scores.rows[scores.values == 1]
+    table, columns = run.table, run.table.columns
+    has_happened = table.whole | (not outcome.startswith(OUTCOME))  # at any step, in any episode
+    trues = np.flatnonzero((table.stats[outcome] == 1) & has_happened)
     if not (len(trues) and _is_flag(run, outcome)):
         return None
-    steps = run.table.job_steps[trues]
+    steps = table.job_steps[trues]
     earliest = trues[steps == steps.min()]  # the episodes of one evaluation share their step
-    row = int(earliest[np.argmax(run.table.is_kept(earliest))])
-    end = int(columns["start_step"][row] + columns["length"][row])
-    return Discovery(int(run.table.job_steps[row]), outcome, True, row, end, len(trues))
+    row = int(earliest[np.argmax(table.is_kept(earliest))])
+    end, count = columns["start_step"][row] + columns["length"][row], table.weights[trues].sum()
+    return Discovery(int(table.job_steps[row]), outcome, True, row, int(end), int(count))
 
 
 def label_of(column: str, value: Any, group: str = "") -> str:
@@ -122,7 +160,7 @@ def moment_of(run: RunIndex, found: Discovery) -> tuple[StoredEpisode | None, in
     if row is None or (episode := run.episode_in(row)) is None:
         return None, None
     if _is_watched_outcome(run, found.column):
-        return episode, len(episode)
+        return episode, len(episode) if found.column.startswith(OUTCOME) else None
     if found.column == ROOM:
         return episode, entry_frame(episode, found.value)
     return episode, found.step - episode.summary.start_step + follows_action(episode, found.column)

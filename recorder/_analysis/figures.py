@@ -7,8 +7,11 @@ from typing import Any
 
 from recorder._base.errors import InputError, require
 from recorder._base.files import replacing
+from recorder._base.secrets import without_paths, without_secrets
 
 BLUE, ORANGE, GREEN, RED = "#2f6fd0", "#e07b1a", "#23885a", "#d02828"
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+"""Okabe and Ito's, which colour-blind readers can tell apart."""
 DPI = 100
 _STYLE = {
     "text.parse_math": False,  # a name with dollar signs is text, not a formula
@@ -36,6 +39,11 @@ def new_figure(width: int, height: int) -> Iterator[Any]:
 def printable(text: str) -> str:
     """A user's text with its control characters, and bytes that are no text, spelled out."""
     return text if text.isprintable() else repr(text)[1:-1]
+
+
+def shareable(text: str) -> str:
+    """A user's text for a figure, which others will see: without secrets and paths."""
+    return printable(without_paths(without_secrets(text)))
 
 
 def short_numbers() -> Any:

@@ -9,16 +9,20 @@ import numpy as np
 from recorder._analysis.discoveries import OUTCOMES, Discovery, discoveries_of, label_of
 from recorder._analysis.figures import (
     BLUE,
+    COLOURS,
     GREEN,
     ORANGE,
     RED,
     label_job_steps,
     new_figure,
-    printable,
     save_figure,
+    shareable,
 )
-from recorder._analysis.scores import evaluation_of, scores_of
-from recorder._analysis.series import Trend, marked_rows, non_finite_episodes, spread
+from recorder._analysis.milestones import milestones_of
+from recorder._analysis.run_groups import envs_of
+from recorder._analysis.scores import evaluation_of, scores_of, stat_families
+from recorder._analysis.series import marked_rows, non_finite_episodes, spread
+from recorder._analysis.trends import Trend
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger, require
 from recorder._data.names import ROOM
@@ -27,24 +31,30 @@ from recorder._storage.run_index import RunIndex
 _MOST_PANELS = 6
 _MOST_POINTS = 5000
 _MOST_LABELS = 30
+_MOST_LINES = 14
 _MAP_SIDE = 256
 """A map that spans more cells than this gathers neighbours into one square."""
 
 
 def plot_run(run: RunIndex, path: Path, stat: str | None = None) -> None:
-    """The score or a stat, and how many rooms and tracked values were found, over the steps."""
+    """Over the steps: the score or a stat, the terms of the reward, and what was discovered."""
     table = run.table
     if not len(table):
         raise InputError(f"{run.path} has no finished episode yet, so there is nothing to plot.")
     panels = [panel for panel in discoveries_of(run).items() if panel[0] != OUTCOMES]
     if len(panels) > _MOST_PANELS:
-        left_out = ", ".join(printable(name) for name, _ in panels[_MOST_PANELS:])
+        left_out = ", ".join(shareable(name) for name, _ in panels[_MOST_PANELS:])
         logger.warning("The plot has room for %d columns, and lacks %s.", _MOST_PANELS, left_out)
         panels = panels[:_MOST_PANELS]
-    with new_figure(1000, 420 + 200 * len(panels)) as figure:
-        axes = figure.subplots(1 + len(panels), sharex=True, squeeze=False)[:, 0]
+    families = {} if stat else stat_families(run)
+    first = 1 + len(families)
+    with new_figure(1000, 220 + 200 * (first + len(panels))) as figure:
+        axes = figure.subplots(first + len(panels), sharex=True, squeeze=False)[:, 0]
         _draw_scores(axes[0], run, stat)
-        for each, (name, found) in zip(axes[1:], panels, strict=True):
+        for each, family in zip(axes[1:first], families.items(), strict=True):
+            _draw_family(each, run, *family)
+        _draw_milestones(axes, run)
+        for each, (name, found) in zip(axes[first:], panels, strict=True):
             if name == ROOM:
                 scores = scores_of(run)
                 rooms = scores._replace(values=table.columns["num_rooms"][scores.rows])
@@ -53,11 +63,12 @@ def plot_run(run: RunIndex, path: Path, stat: str | None = None) -> None:
         for each in axes:
             each.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         label_job_steps(axes[-1], table.has_steps)
-        counts = f"{run.num_kept:,} of {len(table):,} episodes kept"
+        counts = f"{run.num_kept:,} of {run.num_episodes:,} episodes kept"
         axes[0].set_title(f"{_name(run)}: {counts}", loc="left")
         figure.draw_without_rendering()  # labels need to know where their points lie
-        for each, panel in zip(axes[1:], panels, strict=True):
+        for each, panel in zip(axes[first:], panels, strict=True):
             _label_firsts(each, *panel)
+        _label_milestones(axes[0], run)
         save_figure(figure, path)
 
 
@@ -73,14 +84,55 @@ def _draw_scores(axes: Any, run: RunIndex, stat: str | None) -> None:
         axes.axvspan(gap.first_step, gap.last_step, color="grey", alpha=0.2, lw=0, label=label)
     kept = marked_rows(table, _MOST_POINTS, stat)
     axes.scatter(table.job_steps[kept], table.scores(stat)[kept], 9, ORANGE, lw=0, label="kept")
-    axes.set_ylabel(printable(stat or "score"))
+    axes.set_ylabel(shareable(stat or "score"))
     axes.set_title(scores.among.strip(), loc="right", color=RED)
     if broken := list(non_finite_episodes(table).values()):
-        bad = np.sort(table.job_steps[np.unique(np.concatenate(broken))])
+        rows = np.unique(np.concatenate(broken))
+        bad = np.sort(table.job_steps[rows])
         shown = bad[spread(len(bad), _MOST_POINTS)]
-        label = f"score or stat\nnot finite ({len(bad):,})"
+        label = f"episodes that are\nnot finite ({table.weights[rows].sum():,})"
         along_top = {"transform": axes.get_xaxis_transform(), "clip_on": False}
         axes.plot(shown, np.ones(len(shown)), "x", color=RED, label=label, **along_top)
+
+
+def _draw_family(axes: Any, run: RunIndex, title: str, stats: list[str]) -> None:
+    """A line for each stat. If they are too many, those that get furthest from zero."""
+    lines = {name: scores_of(run, name).trend() for name in stats}
+    sizes = {name: np.fmax.reduce(np.abs(line.mean), initial=0) for name, line in lines.items()}
+    shown = sorted(stats, key=sizes.__getitem__, reverse=True)[:_MOST_LINES]
+    for index, name in enumerate(name for name in stats if name in shown):
+        lap, place = divmod(index, len(COLOURS))
+        style = {"color": COLOURS[place], "ls": "--" if lap else "-", "lw": 1.3}
+        axes.plot(lines[name].step, lines[name].mean, label=shareable(name)[:40], **style)
+    if len(shown) < len(stats):
+        axes.set_title(f"the largest {len(shown)} of {len(stats)}", loc="right")
+    axes.set_ylabel(title)
+
+
+def _draw_milestones(panels: Any, run: RunIndex) -> None:
+    found = milestones_of(run)
+    for label, dashes, is_launch in (("later launch", "--", True), ("mark", ":", False)):
+        steps = [each.step for each in found if each.is_launch == is_launch]
+        for axes in panels if steps else ():
+            style = {"lw": 0.8, "transform": axes.get_xaxis_transform(), "zorder": 1}
+            axes.vlines(steps, 0, 1, "grey", dashes, label if axes is panels[0] else "", **style)
+
+
+def _label_milestones(axes: Any, run: RunIndex) -> None:
+    found, taken = milestones_of(run), list[Any]()
+    for each in (found[at] for at in spread(len(found), 2 * _MOST_LABELS)):
+        place = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
+        style = {"rotation": 90, "ha": "right", "size": 7, "color": "dimgrey", "in_layout": False}
+        label = shareable(each.text)[:30]
+        _keep_if_free(axes.annotate(label, (each.step, 0), (-1, 3), **place, **style), taken)
+
+
+def _keep_if_free(text: Any, taken: list[Any]) -> None:
+    """Remove a label that would cover one of those in `taken`, or else add it to them."""
+    if any(text.get_window_extent().overlaps(box) for box in taken):
+        text.remove()
+    else:
+        taken.append(text.get_window_extent())
 
 
 def _draw_trend(axes: Any, line: Trend, label: str) -> None:
@@ -96,7 +148,7 @@ def _draw_coverage(axes: Any, name: str, discoveries: list[Discovery], end: int)
     if total <= _MOST_LABELS:
         axes.plot(steps, found, "D", color=GREEN, markersize=5, label="first visit")
     axes.yaxis.get_major_locator().set_params(integer=True)
-    axes.set_ylabel(textwrap.fill(printable(name)[:60], 30))
+    axes.set_ylabel(textwrap.fill(shareable(name)[:60], 30))
     axes.margins(y=0.12)
 
 
@@ -106,15 +158,12 @@ def _label_firsts(axes: Any, group: str, found: list[Discovery]) -> None:
         return
     taken: list[Any] = []
     for count, each in enumerate(found, 1):
-        label = printable(label_of(each.column, each.value, group))
+        label = shareable(label_of(each.column, each.value, group))
         place = {"textcoords": "offset points", "ha": "right", "in_layout": False}
         text = axes.annotate(label[:40], (each.job_step, count), (-4, 3), **place)
         if text.get_window_extent().x0 < axes.get_window_extent().x0:
             text.set(ha="left", position=(5, -10))
-        if any(text.get_window_extent().overlaps(box) for box in taken):
-            text.remove()
-        else:
-            taken.append(text.get_window_extent())
+        _keep_if_free(text, taken)
 
 
 def plot_map(run: RunIndex, column: str, path: Path) -> None:
@@ -140,11 +189,11 @@ def plot_map(run: RunIndex, column: str, path: Path) -> None:
             ticks = np.unique(np.geomspace(norm.vmin, norm.vmax, 4).round())
             figure.colorbar(image, ax=axes, ticks=ticks, format="{x:,.0f}").minorticks_off()
             axes.set_title(title, loc="left")
-            axes.set_xlabel(f"{printable(column)}[0]")
+            axes.set_xlabel(f"{shareable(column)}[0]")
             axes.locator_params(integer=True)
             axes.grid(False)
-        left.set_ylabel(f"{printable(column)}[1]")
-        figure.suptitle(f"{_name(run)}: {len(cells):,} cells in {len(run.table):,} episodes")
+        left.set_ylabel(f"{shareable(column)}[1]")
+        figure.suptitle(f"{_name(run)}: {len(cells):,} cells in {run.num_episodes:,} episodes")
         save_figure(figure, path)
 
 
@@ -160,4 +209,4 @@ def _as_grid(cells: Array, values: Array, gather: Any) -> tuple[Array, list[floa
 
 
 def _name(run: RunIndex) -> str:
-    return printable(run.env_id() or run.path.resolve().name)
+    return shareable(envs_of(run) or run.path.resolve().name)[:80]

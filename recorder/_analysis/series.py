@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -85,75 +84,6 @@ def extremes(values: Array, most: int) -> Array:
     high = np.where(np.isnan(blocks), -np.inf, blocks).argmax(axis=1)
     starts = np.arange(len(blocks)) * width
     return np.unique(np.concatenate([starts + low, starts + high]).clip(max=len(values) - 1))
-
-
-class Trend(NamedTuple):
-    """A number of all episodes, in bins along the steps at which they ended."""
-
-    step: Array
-    mean: Array
-    low: Array
-    high: Array
-
-
-class Lockstep(NamedTuple):
-    """Envs that start together and mostly fail time out together, in round after round."""
-
-    envs: int
-    period: int
-    """The job's steps in one round."""
-    until: int
-    """The step of the last time-out."""
-
-
-def lockstep_of(table: SummaryTable) -> Lockstep | None:
-    """The rounds of a run whose first episodes mostly ran into one time limit; else None."""
-    lengths = table.columns["length"][(table.columns["start_step"] == 0) & table.whole]
-    limit = lengths.max(initial=0)
-    if np.count_nonzero(lengths == limit) <= max(len(lengths) / 2, 1):
-        return None
-    until = table.job_steps[table.columns["length"] == limit].max()
-    return Lockstep(len(lengths), len(lengths) * int(limit), int(until))
-
-
-def trend(steps: Array, values: Array, rounds: Lockstep | None = None) -> Trend:
-    """Up to 200 bins, of about ten episodes or more. Values that are not finite are left out.
-
-    If there are several `rounds`, a bin spans whole ones, so that it has its share of time-outs.
-    """
-    finite = np.isfinite(values)
-    steps, values = steps[finite], values[finite].astype(float)
-    bins = min(200, max(len(steps) // 10, min(len(steps), 20)))
-    end, least = steps.max(initial=0), min(10, len(steps) // max(bins, 1))
-    index = (steps / (end + 1) * bins).astype(int).clip(min=0)
-    if rounds and 0 < 3 * rounds.period <= end and len(steps):
-        width, until = rounds.period * math.ceil(end / bins / rounds.period), rounds.until
-        count, least = until // width, rounds.envs
-        in_rounds = np.maximum(count - 1 - (until - steps) // width, 0)
-        index, bins = np.where(steps <= until, in_rounds, count + index), count + bins
-    index = _merged(np.bincount(index, minlength=bins), least)[index]
-    counts = np.bincount(index, minlength=bins)
-    low, high = np.full(bins, np.inf), np.full(bins, -np.inf)
-    np.minimum.at(low, index, values)
-    np.maximum.at(high, index, values)
-    used = counts > 0
-    step, mean = (np.bincount(index, x, bins)[used] / counts[used] for x in (steps, values))
-    return Trend(step, mean, low[used], high[used])
-
-
-def _merged(counts: Array, least: int) -> Array:
-    """For each bin, its number once those with fewer than `least` have joined the next.
-
-    Episodes that a time limit ends all fall into the same few bins. The rare early finishers
-    between them would otherwise make spikes in the mean.
-    """
-    numbers, number, gathered = [], 0, 0
-    for count in counts.tolist():
-        numbers.append(number)
-        gathered += count
-        if gathered >= least:
-            number, gathered = number + 1, 0
-    return np.array(numbers, int)
 
 
 def marked_rows(table: SummaryTable, most: int, stat: str | None = None) -> Array:

@@ -12,16 +12,17 @@ from tyro.conf import Positional
 
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError
-from recorder._cli.output import as_text, cell, finite, print_table
-from recorder._data.summary import FIELDS, EpisodeSummary, format_rooms
+from recorder._cli.output import as_text, finite, print_table
+from recorder._data.summary import FIELDS, UNFINISHED, EpisodeSummary, format_rooms
 from recorder._storage.run_index import open_index
 from recorder._storage.selection import Selection
+from recorder._storage.summaries.datasets import is_unknown
 from recorder._storage.summaries.table import JOB_STEP, SummaryTable, ending, summary_json
 
-_SHOWN = ("id", "rank", "env", "start_step", "length", "score", "rooms")
+_SHOWN = ("id", "rank", "env", "start_step", "length")
 
-Listed = Iterator[tuple[EpisodeSummary, dict[str, Any]]]
-"""Summaries, each with the values of the columns that follow `FIELDS`."""
+Listed = Iterator[tuple[EpisodeSummary, float | None, str | None, dict[str, Any]]]
+"""Summaries, each with its score, its ending, and the columns that follow `FIELDS`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,24 +53,38 @@ class Command:
 
 
 def _with_extras(table: SummaryTable, rows: Array) -> Listed:
-    for summary in table.summaries(rows):
-        stats = {name: summary.stats.get(name) for name in table.stats}
-        yield summary, {JOB_STEP: summary.job_step, **stats}
+    """As in `Run.table`, an episode that was cut short has no score and no stats."""
+    columns = {name: table.scores(name) for name in table.stats}
+    known = {name: ~is_unknown(values) & table.whole for name, values in columns.items()}
+    has_score = ~is_unknown(table.scores()) & table.whole
+    for row, summary in zip(rows.tolist(), table.summaries(rows), strict=True):
+        stats = {name: x[row].item() if known[name][row] else None for name, x in columns.items()}
+        score = summary.score if has_score[row] else None
+        end = ending(summary) if table.whole[row] else UNFINISHED
+        yield summary, score, end, {JOB_STEP: summary.job_step, **stats}
 
 
 def _print_plain(listed: Listed, names: list[str]) -> None:
     rows = (
-        [*(getattr(s, name) for name in _SHOWN), ending(s), s.reason, *map(extras.get, names)]
-        for s, extras in listed
+        [
+            *(getattr(s, name) for name in _SHOWN),
+            score,
+            s.rooms,
+            end,
+            s.reason,
+            *map(extras.get, names),
+        ]
+        for s, score, end, extras in listed
     )
-    print_table([*_SHOWN, "ending", "reason", *map(cell, names)], rows)
+    print_table([*_SHOWN, "score", "rooms", "ending", "reason", *names], rows)
 
 
 def _print_json(listed: Listed) -> None:
     """Strict JSON: a number that is NaN or infinite becomes null."""
     print("[", end="")
-    for index, (summary, extras) in enumerate(listed):
-        row = {name: finite(value) for name, value in (summary_json(summary) | extras).items()}
+    for index, (summary, score, _, extras) in enumerate(listed):
+        row = summary_json(summary) | {"score": score} | extras
+        row = {name: finite(value) for name, value in row.items()}
         print(",\n" if index else "\n", json.dumps(row), end="")
     print("\n]")
 
@@ -78,8 +93,8 @@ def _print_csv(listed: Listed, extra_names: list[str]) -> None:
     """A long seed goes as text, which a spreadsheet does not round."""
     writer = csv.writer(sys.stdout)
     writer.writerow(map(as_text, [*FIELDS, *extra_names]))
-    for summary, extras in listed:
-        row = {name: getattr(summary, name) for name in FIELDS}
+    for summary, score, _, extras in listed:
+        row = {name: getattr(summary, name) for name in FIELDS} | {"score": score}
         row["id"], row["reason"] = as_text(summary.id), as_text(summary.reason)
         row["rooms"] = format_rooms(summary.rooms)
         if summary.seed and summary.seed >= 10**15:

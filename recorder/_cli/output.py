@@ -29,7 +29,7 @@ def cell(value: Any) -> str:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print aligned columns. The first thousand rows set the widths, so a long table streams."""
     lines = ([cell(value) for value in row] for row in rows)
-    first = [list(header), *(line for _, line in zip(range(1000), lines, strict=False))]
+    first = [list(map(cell, header)), *(line for _, line in zip(range(1000), lines, strict=False))]
     widths = [max(map(len, column)) for column in zip(*first, strict=True)]
     for batch in (first, lines):
         for line in batch:

@@ -7,6 +7,7 @@ from tyro.conf import Positional
 
 from recorder._analysis.episode_plots import plot_episode
 from recorder._analysis.run_plots import plot_map, plot_run
+from recorder._analysis.scores import warn_of_caveats
 from recorder._base.errors import InputError
 from recorder._storage.run_index import open_index
 
@@ -42,4 +43,5 @@ class Command:
             raise InputError("--curves needs an episode id, such as 3:12.")
         else:
             plot_run(run, self.out, self.stat)
+            warn_of_caveats(run, self.stat)
         print(f"Wrote {self.out}.")

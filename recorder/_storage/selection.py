@@ -70,8 +70,8 @@ class Selection:
         rows = rows[chosen[rows]]
         if key == "id":
             return (rows[::-1] if self.reverse else rows)[: self.limit]
-        sortable = {**columns, "rooms": columns["num_rooms"], **table.stats}
-        values = (table.job_steps if key == JOB_STEP else sortable[key])[rows]
+        sortable = {**columns, "rooms": columns["num_rooms"], JOB_STEP: table.job_steps}
+        values = (table.scores(key) if key in table.stats else sortable[key])[rows]
         values = -values if self.reverse else values
         if key == "score":
             values = np.where(table.whole[rows], values, np.nan)

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from recorder._analysis.compare_runs import compare
-from recorder._analysis.run_groups import group_curve, group_runs, settings_of
+from recorder._analysis.run_groups import group_curve, group_runs, no_seeds, settings_of
 from recorder._analysis.scores import caveats_of, evaluation_notes, evaluation_of
 from recorder._storage.run_index import RunIndex
 from recorder._viewer.live import LiveRun, Reading
@@ -29,6 +29,8 @@ class Comparison:
         states = {name: live.current() for name, live in lives.items()}
         runs = {name: state.run for name, state in states.items() if state.run is not None}
         left_out = {name: why for name, state in states.items() if (why := _left_out(state))}
+        if key:
+            left_out = {n: f"is left out, since {x}." for n, x in no_seeds(runs).items()} | left_out
         counted = [run for name, run in runs.items() if name not in left_out]
         settings = [settings_of(run) for run in runs.values()]
         stats = list(dict.fromkeys(name for run in counted for name in curve_names(run)))
@@ -46,7 +48,7 @@ class Comparison:
             return made[asked]
 
         groups, rows = [], []
-        for label, members in group_runs(runs, key or None).items():
+        for label, members in group_runs(runs, key, everyone=True).items():
             out = [f"{name} {left_out[name]}" for name in members if name in left_out]
             members = {name: run for name, run in members.items() if name not in left_out}
             groups.append({"label": label, **figures(members), "left_out": out})

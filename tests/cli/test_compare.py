@@ -51,6 +51,9 @@ def test_groups_get_their_scores_and_count_the_runs_that_never_arrived(sweep, cl
         "final_score": 30,
         "lowest_final": 10,
         "highest_final": 60,
+        "interval_low": pytest.approx(30 - 4.302653 * (700 / 3) ** 0.5),
+        "interval_high": pytest.approx(30 + 4.302653 * (700 / 3) ** 0.5),
+        "finals": {"a/0": 10, "a/1": 20, "a/2": 60},
         "best_score": 60,
     }
     assert list(room["steps"].values()) == [60, 160, None]
@@ -132,7 +135,8 @@ def test_a_damaged_run_and_one_without_the_stat_hide_no_other(tmp_path, cli):
 def test_a_selection_says_that_its_means_are_not_the_runs(sweep, tmp_path, cli):
     cli("copy", sweep / "a" / "1", "--sort", "score", "--limit", 3, "--out", tmp_path / "few")
     assert "37 episodes are left out: this copy is a selection" in cli("compare", tmp_path).err
-    assert "37 episodes are left out" in cli("show", tmp_path / "few").out
+    shown = cli("show", tmp_path / "few")
+    assert (shown.out + shown.err).count("37 episodes are left out") == 1
 
 
 def test_the_table_works_out_only_the_events_that_it_shows(tmp_path, cli, monkeypatch):

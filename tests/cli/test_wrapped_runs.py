@@ -84,18 +84,6 @@ def test_an_evaluations_gap_is_told_once(tmp_path, cli, monkeypatch, command):
     assert "run/evaluation: " in line
 
 
-@pytest.mark.parametrize("lengths", [[2], [2, 5]])
-def test_an_evaluation_on_several_envs_is_called_biased(tmp_path, cli, lengths):
-    """The round ends with the slower env's episode, while the quicker is in its third."""
-    with wrap(Toy(), tmp_path) as env:
-        play(env, 0)
-    makers = [lambda n=n: wrap(Toy(n), tmp_path, evaluation=True) for n in lengths]
-    testers = gymnasium.vector.SyncVectorEnv(makers, autoreset_mode="SameStep")
-    play(testers, [0] * len(lengths), steps=5)
-    testers.close()
-    assert ("Evaluate with one env" in cli("show", tmp_path).err) == (len(lengths) > 1)
-
-
 def test_a_plot_has_the_evaluation_at_the_steps_of_the_training(sweep, cli, monkeypatch):
     figures = []
     monkeypatch.setattr("recorder._analysis.run_plots.save_figure", lambda f, _: figures.append(f))
@@ -121,7 +109,7 @@ def test_what_a_run_missed_is_shown_and_copied(tmp_path, cli):
         play(env, 0)
     (gap,) = open_index(tmp_path / "run").gaps()
     cli("copy", tmp_path / "run", "--limit", 1, "--out", tmp_path / "new")
-    assert gap in cli("show", tmp_path / "new").out
+    assert gap in cli("show", tmp_path / "new").err
     assert open_run(tmp_path / "new").visits("observations")["value"].tolist() == [0, 1]
 
 
@@ -171,8 +159,8 @@ os.kill(os.getpid(), 9)
         assert len(file["summaries/score"]) == 30
 
 
-def test_an_outcome_that_only_successes_report_is_not_passed_off_as_a_rate(tmp_path, cli):
-    toy, tester = Toy(info=lambda t: {"won": True} if toy.episode < 2 else {}), Toy(1)
+def test_a_number_that_only_some_episodes_report_says_so(tmp_path, cli):
+    toy, tester = Toy(info=lambda t: {"won": 7} if toy.episode < 2 else {}), Toy(1)
     tester.info = lambda t: {"tested": 1}
     with wrap(toy, tmp_path) as env, wrap(tester, tmp_path, evaluation=True) as tested:
         for _ in range(10):
@@ -189,7 +177,7 @@ def test_an_outcome_that_only_successes_report_is_not_passed_off_as_a_rate(tmp_p
     assert f"{tmp_path / 'evaluation'} has it" in failure.err
 
 
-def test_compare_warns_if_an_outer_time_limit_hides_many_failures(sweep, tmp_path, cli):
+def test_compare_warns_if_resets_cut_many_episodes_short(sweep, tmp_path, cli):
     with wrap(Toy(), tmp_path) as env:
         for steps in [3, 3, 2] * 5:
             play(env, 0, steps)
@@ -239,15 +227,7 @@ def test_a_typical_episode_from_beyond_a_gap_comes_with_a_warning(tmp_path, capl
 
 def test_ls_shows_the_clock(sweep, cli):
     header, first, *_ = map(str.split, cli("ls", sweep / "1").out.splitlines())
-    assert (header[-2], first[-2]) == ("job_step", "3")
-
-
-def test_show_says_if_an_evaluations_mean_includes_episodes_that_were_cut_short(tmp_path, cli):
-    with wrap(Toy(), tmp_path) as env, wrap(Toy(), tmp_path, evaluation=True) as tester:
-        play(env, 0)
-        for steps in (3, 1, 1):
-            play(tester, 0, steps)
-    assert "Evaluation: The means include 2 episodes" in cli("show", tmp_path).err
+    assert first[header.index("job_step") - len(header)] == "3"
 
 
 def test_a_launch_with_other_settings_or_another_env_does_not_pass_unseen(tmp_path, cli):

@@ -114,7 +114,7 @@ def test_ppo_learns_cartpole_without_a_bonus(tmp_path, job):
     job("--config", "cartpole", "--total-steps", "2e4", "--out", tmp_path)
     scores = open_run(tmp_path).table()["score"]
     assert scores[:30].mean() < 40
-    assert scores[-30:].mean() > 80
+    assert np.nanmean(scores[-30:]) > 80
     assert not [name for name in open_run(tmp_path)[0].columns if "intrinsic" in name]
     assert load_config(str(tmp_path / "config.toml")).total_steps == 20_000
 
@@ -208,4 +208,4 @@ def test_max_size_bounds_the_files_of_all_ranks_and_keeps_every_summary(tmp_path
     assert 10**6 < sum(path.stat().st_size for path in found.path.glob("*.hdf5")) <= 2 * 10**6
     assert sum(summary.length for summary in found.summaries) > 29_000
     assert len(found) < len(found.summaries) / 2
-    assert max(episode.summary.score for episode in found) == max(found.table()["score"])
+    assert max(episode.summary.score for episode in found) == np.nanmax(found.table()["score"])

@@ -4,7 +4,8 @@ from matplotlib.image import imread
 
 from recorder import Recorder, open_run
 from recorder._analysis.scores import scores_of
-from recorder._analysis.series import extremes, trend
+from recorder._analysis.series import extremes
+from recorder._analysis.trends import trend
 from support import add_episode, one_episode
 
 
@@ -50,7 +51,12 @@ def test_the_trend_covers_dropped_episodes_too(tmp_path):
     with Recorder(tmp_path, 3, keep=lambda summary: False) as recorder:
         recorder.record_step({"rewards": [1, 2, 6]}, ends=[True] * 3)
     table = open_run(tmp_path)._index.table
-    assert np.ravel(trend(table.job_steps // 3, table.columns["score"])).tolist() == [1, 3, 1, 6]
+    assert np.ravel(trend(table.job_steps // 3, table.scores(), table.weights)).tolist() == [
+        1,
+        3,
+        1,
+        6,
+    ]
 
 
 def test_one_early_finisher_makes_no_spike_in_the_trend(tmp_path):
@@ -59,7 +65,7 @@ def test_one_early_finisher_makes_no_spike_in_the_trend(tmp_path):
     with Recorder(tmp_path, 300, keep=lambda summary: False) as recorder:
         recorder.record({"rewards": rewards}, ends=ends, layout="time_major")
     table = open_run(tmp_path)._index.table
-    assert trend(table.job_steps, table.columns["score"]).mean.tolist() == [0, 1 / 301]
+    assert trend(table.job_steps, table.scores(), table.weights).mean.tolist() == [0, 1 / 301]
 
 
 @pytest.mark.parametrize(("envs", "limit", "steps"), [(512, 100, 1250), (256, 20, 1500)])

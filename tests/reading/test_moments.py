@@ -148,7 +148,8 @@ def test_a_stub_that_was_cut_short_is_counted_but_is_not_the_best(tmp_path, cli)
                 env.step(0)
         env.reset()
     best = open_run(tmp_path).select(sort="score", reverse=True)
-    assert best.table()["score"].tolist() == [-5, -5, -1]
+    assert [summary.score for summary in best.summaries] == [-5, -5, -1]
+    np.testing.assert_array_equal(best.table()["score"], [-5, -5, np.nan])
     shown = " ".join(cli("show", tmp_path).out.split())
     assert "best score -5 best episode 0:0 cut short 1 episode" in shown
     (group,) = json.loads(cli("compare", tmp_path, "--json").out)

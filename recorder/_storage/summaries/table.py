@@ -11,9 +11,17 @@ import numpy as np
 
 from recorder._base.arrays import Array, joined
 from recorder._base.cached import cached
-from recorder._data.summary import FIELDS, UNFINISHED, EpisodeSummary, by_episode, make_summaries
+from recorder._data.summary import (
+    CRASHED,
+    FIELDS,
+    UNFINISHED,
+    EpisodeSummary,
+    by_episode,
+    make_summaries,
+)
 from recorder._storage.file_format import WEIGHT
 from recorder._storage.header import Header
+from recorder._storage.summaries.counting import outer_time_limits, with_zeros
 from recorder._storage.summaries.datasets import (
     FLAGS,
     is_unknown,
@@ -123,8 +131,8 @@ class SummaryTable:
         return np.asarray(self.columns["number"][rows] >= 0)
 
     def scores(self, stat: str | None = None) -> Array:
-        """The score of each row, or a stat in its place."""
-        return self.columns["score"] if stat is None else self.stats[stat]
+        """The score of each row, or a stat in its place, with the zeros that go without saying."""
+        return self.columns["score"] if stat is None else with_zeros(stat, self.stats[stat])
 
     def steps_of(self, num_envs: int) -> list[int]:
         """The rows that each of one rank's first `num_envs` envs has in finished episodes."""
@@ -161,15 +169,18 @@ class SummaryTable:
     def table(self, rows: Array) -> dict[str, Array]:
         """`FIELDS`, the job's step and the stats as arrays.
 
-        One that holds a None is an object array, as pandas would make it.
+        An episode that is not `whole` has NaN for its score and its stats, so that no mean counts
+        it. An array that holds a None is an object array, as pandas would make it.
         """
-        facts = {**self._facts(rows), "rooms": self._room_sets(rows)}
+        facts, whole = {**self._facts(rows), "rooms": self._room_sets(rows)}, self.whole[rows]
+        facts["score"] = np.where(whole, facts["score"], np.nan)
         later = {
             JOB_STEP: self._known_steps(rows),
-            "cut_short": _flags(self.columns["cut_short"][rows]),
+            "cut_short": _flags(np.where(whole, self.columns["cut_short"][rows].clip(max=0), 1)),
             WEIGHT: self.weights[rows],
         }
-        return {name: facts[name] for name in FIELDS} | later | self._stats(rows)
+        stats = {n: _known(np.where(whole, self.scores(n)[rows], np.nan)) for n in self.stats}
+        return {name: facts[name] for name in FIELDS} | later | stats
 
     @cached
     def job_steps(self) -> Array:
@@ -182,10 +193,20 @@ class SummaryTable:
     def whole(self) -> Array:
         """For each row, whether means and best scores count it.
 
-        Episodes that were cut short are left out, unless most are, as under an outer time limit.
+        What a reset, a close or an error has cut short is left out, unless it has the length at
+        which a time limit above `wrap` ends episodes.
         """
-        is_whole = np.asarray(self.columns["cut_short"] != 1)
-        return is_whole if 2 * is_whole.sum() >= len(self) else np.ones(len(self), bool)
+        columns = self.columns
+        is_piece = np.asarray(columns["cut_short"] == 1)
+        older = self.kept_for(UNFINISHED)  # from before `cut_short` was stored
+        older = older[columns["cut_short"][older] < 0]
+        is_piece[older] = (columns["terminated"][older] == 0) & (columns["truncated"][older] == 0)
+        if self.shares_filter:
+            was_reset = is_piece & (columns["truncated"] == 1)
+            was_reset[self.kept_for(CRASHED)] = False
+            for limit in outer_time_limits(columns, was_reset).tolist():
+                is_piece &= columns["length"] != limit
+        return ~is_piece
 
     def job_steps_at(self, rows: Array, steps: Array) -> Array:
         """The step of the job at which each of these episodes stood at a step of its env.
@@ -204,7 +225,7 @@ class SummaryTable:
 
     def _fields(self, rows: Array) -> dict[str, Any]:
         """The arguments of `make_summaries`."""
-        stats = {name: column.tolist() for name, column in self._stats(rows).items()}
+        stats = {name: _known(column[rows]).tolist() for name, column in self.stats.items()}
         starts = self.columns["job_start"][rows]
         return {
             **{name: column.tolist() for name, column in self._facts(rows).items()},
@@ -232,13 +253,6 @@ class SummaryTable:
         if not raw["has_seed"].all():
             table["seed"] = np.where(raw["has_seed"], raw["seed"].astype(object), np.array(None))
         return {name: table[name] for name in FIELDS if name != "rooms"}
-
-    def _stats(self, rows: Array) -> dict[str, Array]:
-        stats = {name: column[rows] for name, column in self.stats.items()}
-        for name, values in stats.items():
-            if (unknown := is_unknown(values)).any():
-                stats[name] = np.where(unknown, np.array(None), values)
-        return stats
 
     def _room_steps(self, rows: Array) -> list[dict[int, int]] | None:
         counts = self.columns["num_rooms"][rows]
@@ -283,6 +297,12 @@ class SummaryTable:
     @cached
     def _reason_offsets(self) -> Array:
         return np.concatenate([[0], np.cumsum(self.columns["reason_bytes"], dtype=np.int64)])
+
+
+def _known(values: Array) -> Array:
+    """Stats as floats, or as objects if any is unknown."""
+    unknown = is_unknown(values)
+    return np.where(unknown, np.array(None), values) if unknown.any() else values
 
 
 def _flags(stored: Array) -> Array:

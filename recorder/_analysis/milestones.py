@@ -1,0 +1,22 @@
+"""The steps of a run that curves point out: its later launches, and the user's marks."""
+
+from typing import NamedTuple
+
+from recorder._storage.run_index import RunIndex
+
+
+class Milestone(NamedTuple):
+    """A step of the job, with a word on what happened there."""
+
+    step: int
+    text: str
+    is_launch: bool
+
+
+def milestones_of(run: RunIndex) -> list[Milestone]:
+    """Where each launch but the first began, and the marks, by step."""
+    older = bool(run.launches and run.launches[0].step)  # an older format lists no launches
+    launches = enumerate(run.launches, 1 + older)
+    found = [Milestone(each.step, f"launch {n}", True) for n, each in launches if n > 1]
+    found += [Milestone(mark.job_step, mark.text, False) for mark in run.marks]
+    return sorted(found, key=lambda each: each.step)
