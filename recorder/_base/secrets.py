@@ -59,9 +59,10 @@ def without_secrets(data: Any) -> Any:
     return _changed(data, _text_without_secrets, is_secret, 0)
 
 
-def has_secrets(data: Any) -> bool:
-    """Whether `without_secrets` would hide anything, or has done so."""
-    return _changed(data, _marked, is_secret, 0) is not data
+def lacks_secrets(data: Any) -> bool:
+    """Whether `without_secrets` has hidden anything in this data."""
+    changed = _changed(data, lambda text: text.replace(HIDDEN, ""), lambda _key, _value: False, 0)
+    return changed is not data
 
 
 def without_paths(data: Any) -> Any:
@@ -116,16 +117,14 @@ def _changed(
 
 
 def _text_without_secrets(text: str) -> str:
+    if not ("=" in text or ":" in text or "--" in text):
+        return text
     text = _URL_LOGIN.sub(HIDDEN, text)
     for name in reversed(list(_ASSIGNMENT.finditer(text))):
         if names_secret(name[name.lastindex or 0]) and (value := _ASSIGNED.match(text, name.end())):
             quote = value[0][0] if value[0][0] in "'\"" else ""
             text = f"{text[: value.start()]}{quote}{HIDDEN}{quote}{text[value.end() :]}"
     return text
-
-
-def _marked(text: str) -> str:
-    return "" if HIDDEN in _text_without_secrets(text) else text
 
 
 def _text_without_paths(text: str) -> str:

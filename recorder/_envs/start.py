@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from recorder._base.secrets import has_secrets
+from recorder._base.secrets import lacks_secrets
 from recorder._envs.catalog import AnyEnv
 from recorder._envs.recipe import CannotReplay
 from recorder._storage.json_values import exact_json, generator_from, loads
@@ -94,7 +94,7 @@ def note_options(options: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
     if (text := exact_json({"options": options})) is None:
         return {"missing": "the options of its reset are not plain data"}
     noted: Mapping[str, Any] = loads(text)
-    if has_secrets(noted):
+    if lacks_secrets(noted):
         return {"missing": "the options of its reset had a secret, which was not stored"}
     return noted
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from recorder._base.arrays import STORABLE_KINDS, to_array
 from recorder._base.errors import logger
+from recorder._base.secrets import HIDDEN, is_secret, without_secrets
 
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 32
@@ -25,7 +26,10 @@ class _TooLarge(OverflowError):
 
 
 class ValueEncoder:
-    """Turns a dict into JSON. What it cannot read or store it leaves out, with one warning."""
+    """Turns a dict into JSON. What it cannot read or store it leaves out, with one warning.
+
+    All that a file has as JSON passes through here, so this is where secrets are hidden.
+    """
 
     def __init__(self, *, quiet: bool = False) -> None:
         self.has_left_out = False
@@ -49,7 +53,8 @@ class ValueEncoder:
         for key in values:
             where, budget = f"{label}[{key!r}]", self._budget
             try:
-                pair = [self._encode(key, where, depth), self._encode(values[key], where, depth)]
+                value = HIDDEN if is_secret(key, given := values[key]) else given
+                pair = [self._encode(key, where, depth), self._encode(value, where, depth)]
                 if not depth:  # `_encode` has counted the least that it can take; now be exact
                     self._budget = budget
                     self._spend(len(_to_json(pair)) + 1)
@@ -102,11 +107,13 @@ class ValueEncoder:
             return {"$complex": [float(value.real), float(value.imag)]}
         if isinstance(value, str | bytes):
             self._spend(len(value))
-            return value if isinstance(value, str) else {"$bytes": _base64(value)}
+            return without_secrets(value) if isinstance(value, str) else {"$bytes": _base64(value)}
         if isinstance(value, Mapping):
             return self._mapping(value, where, depth + 1)
         if isinstance(value, list | tuple | set | frozenset):
             items = [self._encode(item, where, depth + 1) for item in value]
+            if items and all(isinstance(item, str) for item in items):  # perhaps a command line
+                items = without_secrets(items)
             if isinstance(value, list):
                 return items
             if isinstance(value, tuple):

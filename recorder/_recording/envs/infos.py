@@ -9,6 +9,7 @@ import numpy as np
 
 from recorder._base.arrays import Array, is_tensor, stack_exactly, to_array
 from recorder._base.errors import InputError, WarnOnce
+from recorder._base.secrets import HIDDEN, names_secret, without_secrets
 from recorder._data.names import INFOS, ROOM, check_name, check_storable
 from recorder._data.schema import ColumnType
 from recorder._recording.buffers.blocks.schema_drift import absent, misfit, warn_absent
@@ -99,7 +100,17 @@ def _checked(path: str, batch: Array) -> Array:
     """A batch of an info's values, or an error if it cannot be stored under `path`."""
     check_name(path.rpartition("/")[2], path)
     check_storable(batch.dtype, batch.shape[1:], "it")
+    if batch.dtype.kind in "US":
+        batch = _without_secrets(path, batch)
     return whole_rooms(batch) if path == ROOM else batch
+
+
+def _without_secrets(path: str, texts: Array) -> Array:
+    if any(map(names_secret, path.split("/"))):
+        return np.full(texts.shape, HIDDEN)
+    given = texts.ravel().tolist()
+    left = without_secrets(given)
+    return texts if left is given else np.reshape(left, texts.shape)
 
 
 def merge(columns: Sparse, path: str, values: Array, given: Array, warn: WarnOnce) -> None:
