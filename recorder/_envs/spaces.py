@@ -1,7 +1,10 @@
 """Gymnasium spaces: as JSON and back, and as the columns in which their values are stored."""
 
+import functools
 import inspect
+import operator
 import re
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -145,13 +148,26 @@ class SpaceColumns:
         return {path: a[None] if a.shape == self._shapes[path] else a for path, a in leaves.items()}
 
     def nest(self, leaves: dict[str, Array]) -> Any:
-        """Undo `split`."""
-        return unflatten(leaves, self.tuples, self.name)
+        """Undo `split`. A key with a `/` is there both whole and as levels."""
+        nested = unflatten(leaves, self.tuples, self.name)
+        for keys in (keys for keys in self._keys.values() if "/" in "".join(map(str, keys))):
+            level = nested
+            for key in keys:
+                if "/" in str(key):
+                    level[key] = functools.reduce(operator.getitem, key.split("/"), level)
+                level = level[key]
+        return nested
 
-    def _walk(self, space: AnySpace, path: str, keys: tuple[Any, ...]) -> AnySpace | None:
+    def _walk(
+        self, space: AnySpace, path: str, keys: tuple[Any, ...], siblings: Container[Any] = ()
+    ) -> AnySpace | None:
         try:
             if keys and not isinstance(keys[-1], _Position):
-                check_name(keys[-1], "its Dict")
+                is_grouped = self.name == "observations" and isinstance(keys[-1], str)
+                for part in keys[-1].split("/") if is_grouped else keys[-1:]:
+                    check_name(part, "its Dict")
+                if is_grouped and _is_within(keys[-1], siblings):
+                    raise ValueError("it lies within another key, since '/' groups columns")
             if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
                 return self._walk_parts(space, path, keys)
             if not (isinstance(space, ARRAY_SPACES) or is_text(space)):
@@ -171,12 +187,30 @@ class SpaceColumns:
             parts = dict(space.spaces)
         else:
             parts = {_Position(index): part for index, part in enumerate(space.spaces)}
-        found = ((k, self._walk(part, f"{path}/{k}", (*keys, k))) for k, part in parts.items())
+        found = (
+            (k, self._walk(part, f"{path}/{k}", (*keys, k), parts)) for k, part in parts.items()
+        )
         stored = [(str(key), part) for key, part in found if part is not None]
         if isinstance(space, spaces.Tuple) and len(stored) == len(parts):
             self.tuples += (path,)
             return spaces.Tuple([part for _, part in stored])
-        return spaces.Dict(stored) if stored else None
+        return _nested(stored) if stored else None
+
+
+def _is_within(key: str, others: Container[Any]) -> bool:
+    return any(key[:at] in others for at, letter in enumerate(key) if letter == "/")
+
+
+def _nested(parts: list[tuple[str, AnySpace]]) -> AnySpace:
+    """A Dict in which a key such as dm_control's `walker/joints` is two levels, as in a file."""
+    whole: dict[str, AnySpace] = {}
+    groups: dict[str, list[tuple[str, AnySpace]]] = {}
+    for key, part in parts:
+        first, slash, rest = key.partition("/")
+        whole[first] = part
+        if slash:
+            groups.setdefault(first, []).append((rest, part))
+    return spaces.Dict([(k, _nested(groups[k]) if k in groups else s) for k, s in whole.items()])
 
 
 class _Position(int):

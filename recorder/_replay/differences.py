@@ -74,12 +74,14 @@ def as_leaves(observation: Any, dtypes: Mapping[str, Any]) -> dict[str, Array]:
 
 def part_of(value: Any, path: str) -> Any:
     """The array at a path such as `/arm/0`, or None if `value` is not nested in that way."""
-    for key in path.split("/")[1:]:
+    key = ""
+    for level in path.split("/")[1:]:
+        key += level
         if isinstance(value, tuple | list):
             value = {str(index): item for index, item in enumerate(value)}
-        if not isinstance(value, Mapping) or key not in value:
+        if not isinstance(value, Mapping):
             return None
-        value = value[key]
+        value, key = (value[key], "") if key in value else (value, key + "/")  # a key may have "/"
     return None if isinstance(value, Mapping) else value
 
 

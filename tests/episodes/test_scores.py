@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Dict, Discrete
 
-from recorder import Recorder, open_run
+from recorder import Recorder, open_run, wrap
+from support import Toy
 
 
 def recorded(folder, buffers, block=6):
@@ -38,3 +40,22 @@ def test_a_slash_in_a_name_groups_columns(tmp_path):
     episode = recorded(tmp_path, {"rewards": np.ones(6), "metrics": metrics})
     assert episode["metrics"]["reward"]["up"].sum() == 6
     assert episode["metrics/reward/ctrl/arm"].sum() == 12
+
+
+class Walker(Toy):
+    observation_space = Dict({"walker/x": Toy.observation_space, "walker/arm/y": Discrete(9)})
+
+    def observe(self):
+        return {"walker/x": super().observe(), "walker/arm/y": self.t}
+
+
+@pytest.mark.parametrize("observations", [True, False])
+def test_a_slash_in_a_key_of_the_observations_does_too(tmp_path, observations):
+    with wrap(Walker(), tmp_path, observations=observations, on_error="raise") as env:
+        env.reset()
+        while not env.step(0)[2]:
+            pass
+    (episode,) = open_run(tmp_path, make_env=Walker)
+    episode.restore(3)
+    if observations:
+        assert episode["observations"]["walker"]["arm"]["y"].tolist() == [0, 1, 2]
