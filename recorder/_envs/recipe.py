@@ -18,8 +18,10 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
 from recorder._base.errors import InputError, MissingExtra, require
+from recorder._base.secrets import lacks_secrets, without_secrets
 from recorder._envs.atari import Atari
 from recorder._envs.catalog import AnyEnv, EnvChoice, atari_game, entry_point_name, find_spec
+from recorder._envs.game_catalog import make_game
 from recorder._envs.spaces import describe_space
 from recorder._envs.watching import as_recorded, watching
 
@@ -77,6 +79,12 @@ class Recipe:
         """A spec from which other tools can make the env, or CannotReplay with the reason."""
         with self._attempt(allow_import):
             spec = self._spec(allow_import)
+            wrappers = (
+                replace(each, kwargs=_usable(without_secrets(each.kwargs or {}), {}))
+                for each in spec.additional_wrappers
+            )
+            kwargs = _usable(without_secrets(spec.kwargs), {})
+            spec = replace(spec, kwargs=kwargs, additional_wrappers=tuple(wrappers))
             spec.to_json()  # refuses a spec that holds code
             return spec
 
@@ -105,6 +113,10 @@ class Recipe:
         """Whether a clock or a caller may have truncated an episode where the env would go on."""
         return True
 
+    def _lack(self) -> str | None:
+        """Which of the env's arguments the file leaves out, if any."""
+        return None
+
     def _make(self, allow_import: bool, render_mode: str | None) -> AnyEnv:
         raise NotImplementedError
 
@@ -126,7 +138,8 @@ class Recipe:
             raise CannotReplay(f"{error}; install it, or run this from its folder") from None
         except (Exception, SystemExit) as error:  # the env's own code may do anything
             cause = f"{type(error).__name__}: {error}"
-            raise CannotReplay(f"its env could not be made ({cause})") from None
+            lack = f", and {why}" if (why := self._lack()) else ""
+            raise CannotReplay(f"its env could not be made ({cause}){lack}") from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,6 +166,15 @@ class GymnasiumRecipe(Recipe):
             cls = getattr(sys.modules.get(module), name, None)
             if cls and wrapper["kwargs"] is None and len(inspect.signature(cls).parameters) > 1:
                 return f"{name} does not tell its arguments, so a replay uses its defaults"
+        return self._lack()
+
+    def _lack(self) -> str | None:
+        for kwargs in (self.kwargs, *(wrapper["kwargs"] or {} for wrapper in self.wrappers)):
+            for key, value in kwargs.items():
+                if lacks_secrets(value):
+                    return f"its argument {key} has a secret, which is never stored"
+                if isinstance(value, str) and value.startswith(".../"):
+                    return f"its argument {key} was a path, which a copy leaves out"
         return None
 
     def script_classes(self) -> list[str]:
@@ -179,13 +201,30 @@ class GymnasiumRecipe(Recipe):
             spec = EnvSpec(str(self.id), entry_point)
         if lost := [key for key in self.registered_kwargs if key not in spec.kwargs]:
             raise CannotReplay(f"its env's argument {lost[0]} is not registered here")
-        kwargs = {key: spec.kwargs[key] for key in self.registered_kwargs} | self.kwargs
+        kwargs = {key: spec.kwargs[key] for key in self.registered_kwargs}
+        kwargs |= _usable(self.kwargs, spec.kwargs)
         return replace(
             spec,
             kwargs={key: value for key, value in kwargs.items() if key != "render_mode"},
             max_episode_steps=self.max_episode_steps,
             additional_wrappers=tuple(_wrapper(each, allow_import) for each in self.wrappers),
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GameRecipe(GymnasiumRecipe):
+    """A PettingZoo env. Its `entry_point` is the module, and its spaces are those of a `Game`."""
+
+    kind = "pettingzoo"
+
+    is_parallel: bool = False
+
+    def _make(self, allow_import: bool, render_mode: str | None) -> AnyEnv:
+        kwargs = self.kwargs | {"render_mode": render_mode}
+        return make_game(self.entry_point, kwargs, is_parallel=self.is_parallel)
+
+    def _spec(self, allow_import: bool) -> EnvSpec:
+        raise CannotReplay("it is a PettingZoo env, which has no Gymnasium spec")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -251,7 +290,7 @@ class RndRecipe(Recipe):
 
 def read_recipe(stored: Mapping[str, Any]) -> Recipe:
     """The recipe that a file's dict describes. An empty dict gives one that makes nothing."""
-    classes = (GymnasiumRecipe, TrainerRecipe, RndRecipe)
+    classes = (GymnasiumRecipe, GameRecipe, TrainerRecipe, RndRecipe)
     cls = next((cls for cls in classes if cls.kind == stored.get("kind")), Recipe)
     return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
 
@@ -262,7 +301,21 @@ def _wrapper(wrapper: dict[str, Any], allow_import: bool) -> WrapperSpec:
     if not allow_import and not _is_stock(entry_point, name):
         raise not_trusted(entry_point)
     # One that does not record its arguments may well take none. If not, the replay differs.
-    return WrapperSpec(name, entry_point, kwargs or {})
+    return WrapperSpec(name, entry_point, _usable(kwargs or {}, {}))
+
+
+def _usable(stored: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored arguments. One whose secret was left out takes its default, which may well do."""
+    usable = {}
+    for key, value in stored.items():
+        if not lacks_secrets(value):
+            usable[key] = value
+        elif isinstance(value, Mapping):
+            default = defaults.get(key)
+            usable[key] = _usable(value, default if isinstance(default, Mapping) else {})
+        elif key in defaults:
+            usable[key] = defaults[key]
+    return usable
 
 
 def _is_stock(entry_point: str, name: str) -> bool:

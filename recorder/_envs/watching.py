@@ -23,7 +23,14 @@ def watching() -> Iterator[None]:
         is_watching.reset(token)
 
 
-class Unrecorded(gymnasium.Wrapper[Any, Any, Any, Any]):
+class Watched:
+    """Stands where `wrap` is in an env that is made for a replay."""
+
+    def annotate(self, **columns: Any) -> None:
+        """Nothing is recorded."""
+
+
+class Unrecorded(Watched, gymnasium.Wrapper[Any, Any, Any, Any]):
     """What `wrap` makes of a single env in a replay."""
 
     def __getattr__(self, name: str) -> Any:
@@ -35,9 +42,6 @@ class Unrecorded(gymnasium.Wrapper[Any, Any, Any, Any]):
     def spec(self) -> Any:  # type: ignore[override]
         """That of the env beneath."""
         return self.env.spec
-
-    def annotate(self, **columns: Any) -> None:
-        """Nothing is recorded."""
 
 
 def as_recorded(env: AnyEnv) -> AnyEnv:

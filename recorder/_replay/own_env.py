@@ -12,8 +12,9 @@ import gymnasium
 from recorder._base.errors import InputError
 from recorder._data.summary import EpisodeSummary
 from recorder._envs.catalog import AnyEnv
+from recorder._envs.games import game_layers, kind_of_game, view_of
 from recorder._envs.recipe import CannotReplay
-from recorder._envs.watching import as_recorded, watching
+from recorder._envs.watching import Watched, as_recorded, watching
 
 MakeEnv = Callable[..., AnyEnv]
 """It gets `render_mode` and the episode's `summary`, if it has parameters of those names."""
@@ -62,9 +63,13 @@ def make_own(function: MakeEnv, summary: EpisodeSummary, render_mode: str | None
             env = function(**{name: value for name, value in offered.items() if name in wanted})
     except (Exception, SystemExit) as error:
         raise CannotReplay(f"your function raised {type(error).__name__}: {error}") from None
+    if kind_of_game(env):
+        inner = (vars(layer)["env"] for layer in game_layers(env) if isinstance(layer, Watched))
+        env = view_of(next(inner, env))
     if not isinstance(env, gymnasium.Env):
         raise CannotReplay(
-            f"your function returned a {type(env).__name__}, expected a single Gymnasium env"
+            f"your function returned a {type(env).__name__}, expected a single Gymnasium env "
+            "or a PettingZoo env"
         )
     env = as_recorded(env)
     if "render_mode" not in wanted and render_mode in env.metadata.get("render_modes", ()):

@@ -18,6 +18,7 @@ from recorder._data.names import ACTION_DTYPES, OBSERVATION_DIGEST, find_column
 from recorder._envs.atari import Atari
 from recorder._envs.catalog import AnyEnv
 from recorder._envs.recipe import LOST_ACTIONS, CannotReplay, Recipe, read_recipe
+from recorder._envs.rewards import reward_parts, total_of
 from recorder._envs.spaces import AnySpace
 from recorder._envs.start import has_state, reset_again
 from recorder._envs.watching import watching
@@ -211,6 +212,8 @@ def play(episode: StoredEpisode, env: AnyEnv, *, is_lenient: bool = False) -> It
         yield observation
         with _env_errors(step):
             observation, reward, terminated, truncated, _ = env.step(action)
+        if isinstance(reward, dict):
+            reward = total_of(reward_parts(reward))
         if not is_raw:
             score += float(reward)
             reward = np.sign(float(reward))

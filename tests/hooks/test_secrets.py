@@ -1,5 +1,6 @@
 """No file gets a secret."""
 
+import gymnasium
 import h5py
 import pytest
 from gymnasium.vector import SyncVectorEnv
@@ -50,3 +51,32 @@ def test_a_recorder_stores_none_and_resumes_with_the_same_metadata(tmp_path, cap
     assert SECRET.encode() not in all_bytes(tmp_path)
     assert open_run(tmp_path)[1].info == {"db": {"password": "<secret>"}, "max_tokens": 5}
     assert "hf_token" not in caplog.text
+
+
+class Remote(Toy):
+    def __init__(self, needs, password=None):
+        if needs and password != SECRET:
+            raise PermissionError("wrong password")
+        super().__init__()
+
+
+def remote_run(folder, monkeypatch, needs):
+    spec = gymnasium.envs.registration.EnvSpec("Remote-v0", Remote)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    with wrap(gymnasium.make(spec.id, needs=needs, password=SECRET), folder) as env:
+        env.reset(seed=0)
+        while not env.step(0)[2]:
+            pass
+    assert SECRET.encode() not in all_bytes(folder)
+
+
+def test_an_env_replays_without_a_secret_that_it_does_not_need(tmp_path, monkeypatch):
+    remote_run(tmp_path, monkeypatch, needs=False)
+    open_run(tmp_path)[0].restore(3)
+
+
+def test_an_env_that_needs_its_secret_says_so_and_replays_when_given_it(tmp_path, monkeypatch):
+    remote_run(tmp_path, monkeypatch, needs=True)
+    with pytest.raises(ValueError, match=r"argument password has a secret.*make_env"):
+        open_run(tmp_path)[0].restore(3)
+    open_run(tmp_path, make_env=lambda: Remote(True, SECRET))[0].restore(3)
