@@ -17,7 +17,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from recorder._envs.catalog import AnyEnv, EnvChoice, entry_point_name
-from recorder._envs.recipe import LOST_ACTIONS, GymnasiumRecipe
+from recorder._envs.recipe import LOST_ACTIONS, SCRIPT_MODULES, GymnasiumRecipe
 from recorder._envs.spaces import AnySpace, SpaceColumns, describe_space
 from recorder._storage.json_values import exact_json
 
@@ -114,6 +114,18 @@ def recipe_of(env: AnyEnv | str, spec: EnvSpec | None = None) -> GymnasiumRecipe
     )
     is_limited = recipe.max_episode_steps is not None  # a spec is cached, and may be out of date
     return replace(recipe, max_episode_steps=time_limit_of(env)) if is_limited else recipe
+
+
+def recipe_as_given(env: AnyEnv, spec: EnvSpec | None) -> GymnasiumRecipe:
+    """The recipe of an env that had `spec` when it was wrapped.
+
+    One that had none may since have that of a factory, which serves if it can be imported.
+    """
+    recipe = recipe_of(env, spec)
+    module, _, name = recipe.entry_point.partition(":")
+    if spec is None and ("<" in name or module in SCRIPT_MODULES or module.startswith("ray.")):
+        return _with_spec(_outline(env.observation_space, env.action_space, env.metadata), None)
+    return recipe
 
 
 def time_limit_of(env: Any) -> int | None:

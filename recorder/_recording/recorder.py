@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from recorder._data.schema import Schema
 from recorder._data.summary import KeepRule
 from recorder._envs.describe import recipe_of
 from recorder._envs.recipe import Recipe
+from recorder._envs.watching import is_watching
 from recorder._recording.buffers.blocks.block import (
     FIRST_ENV,
     LAYOUTS,
@@ -28,6 +30,7 @@ from recorder._recording.buffers.blocks.block import (
 )
 from recorder._recording.buffers.blocks.boundaries import find_ends, unfinished
 from recorder._recording.buffers.slicer import Slicer
+from recorder._recording.footage import given_scene, take_with_footage
 from recorder._recording.run_recorder import RunRecorder
 from recorder._recording.settings import Settings
 from recorder._storage.journal.interrupts import Uninterrupted
@@ -65,6 +68,7 @@ class Recorder:
             size of the job of mpirun or torchrun. Under srun alone, it must be given.
         max_size: The most that all ranks' files may take, in bytes or as a text such as "5GB".
             None is no limit. "auto" is 5 GB under the default rule, and else no limit.
+        scene: A MuJoCo XML file or `MjSpec`, in which videos show the column `qpos`.
 
     >>> with Recorder("runs/walk", num_envs=2) as recorder:
     ...     recorder.record_step({"actions": [0, 1], "rewards": [0.5, 2.0]}, ends=[True, True])
@@ -91,7 +95,11 @@ class Recorder:
         env: gymnasium.Env[Any, Any] | str | None = None,
         num_ranks: int | None = None,
         max_size: int | str | None = "auto",
+        scene: Any = None,
     ) -> None:
+        if is_watching.get():  # the env of a replay has made it, and must not add to the run
+            self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+            directory, keep, max_size = self._scratch.name, [], None
         settings = Settings.checked(
             directory,
             keep=keep,
@@ -110,6 +118,7 @@ class Recorder:
             size, num_ranks=_count_ranks(settings.rank, num_ranks), first_envs=0
         )
         recipe = None if env is None else _recipe(env)
+        self._scene = given_scene(scene, settings.max_size)
         self._run, self._keeps_unfinished = RunRecorder(settings, header), keep_unfinished
         seat = self._run.sit(size, settings.keep)
         self._writer, self._start_steps = seat.file.writer, seat.start_steps
@@ -213,7 +222,7 @@ class Recorder:
             ends = ends._replace(job_steps=self._job_steps(block, rows, ends))
         finished = self._slicer.take(block, valid, ends)
         run.clock.count(int(rows.sum()))
-        run.take(finished, unjudged=unjudged)
+        take_with_footage(run, finished, self._scene, unjudged=unjudged)
         run.store()
 
     def _job_steps(self, block: Block, rows: Array, ends: Ends) -> Array:

@@ -11,6 +11,7 @@ from recorder._base.errors import InputError
 from recorder._data.summary import KeepRule
 from recorder._envs.describe import inner_layers, layers
 from recorder._envs.watching import Unrecorded, is_watching
+from recorder._recording.envs.camera import CameraPlan
 from recorder._recording.envs.columns import ColumnMaker
 from recorder._recording.envs.recording import EnvOptions
 from recorder._recording.envs.wrappers import WrappedEnv, WrappedVectorEnv
@@ -31,6 +32,8 @@ def wrap(
     info_keys: Sequence[str] = (),
     columns: ColumnMaker | None = None,
     observations: bool = True,
+    scene: Any = None,
+    film: bool | float = False,
     autoreset_mode: Any = None,
     stats: Mapping[str, tuple[str, str]] | None = None,
     track: Sequence[str] = (),
@@ -62,6 +65,9 @@ def wrap(
         columns: From the observation and info that a step led to, to a dict of more columns.
             Around a vector env, it deals in `[envs, ...]` batches.
         observations: If false, a checksum is stored in the place of each observation.
+        scene: A MuJoCo XML file or `MjSpec`, in which videos show the column `qpos`. Gymnasium's
+            MuJoCo envs store both by themselves, unless this is False.
+        film: Store what the env renders in some episodes, for 1% of the time or for this share.
         autoreset_mode: Needed only for a vector env that does not state its own.
         stats: Numbers for every summary, such as `{"bonus": ("intrinsic_rewards", "sum")}`.
         track: Columns whose values are places or events. First visits to them are noted.
@@ -98,7 +104,10 @@ def wrap(
         clock=TRAINING_CLOCK if evaluation else OWN_CLOCK,
         has_outcomes=outcomes,
     )
-    options = EnvOptions(settings, outcomes, info_keys, columns, observations, keep_unfinished)
+    cameras = CameraPlan.checked(scene, film, env, settings)
+    options = EnvOptions(
+        settings, outcomes, info_keys, columns, observations, keep_unfinished, cameras
+    )
     if _is_wrapped(env):
         raise InputError("env is recorded by wrap already, so its steps would count twice.")
     if not _is_single(env):

@@ -1,6 +1,5 @@
 """What the recording of a single env and that of a vector env have in common."""
 
-import functools
 import os
 import threading
 import traceback
@@ -9,12 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from recorder._base.errors import logger
 from recorder._data.summary import CRASHED, Vital
 from recorder._recording import recorders
 from recorder._recording.buffers.finished import Finished
 from recorder._recording.buffers.row_types import Row
+from recorder._recording.envs.camera import CameraPlan
 from recorder._recording.envs.columns import ColumnMaker, WrapperColumns
+from recorder._recording.footage import Footage, take_with_footage
 from recorder._recording.run_recorder import RunRecorder, Seat
 from recorder._recording.settings import Settings
 from recorder._storage.journal.interrupts import Uninterrupted, is_from_handler
@@ -32,6 +32,7 @@ class EnvOptions(NamedTuple):
     columns: ColumnMaker | None
     observations: bool
     keep_unfinished: bool
+    cameras: CameraPlan = CameraPlan(finds_scene=False)
 
 
 class Recording(ABC):
@@ -90,6 +91,10 @@ class Recording(ABC):
     ) -> Finished:
         """End the running episodes now. `infos` has, by index, what to store with some."""
 
+    @abstractmethod
+    def _footage_of(self) -> Callable[[int], Footage | None] | None:
+        """From an env's number to the footage of its episode. None if there are no cameras."""
+
     def guarded(self, call: Callable[..., Any], *arguments: Any) -> Any:
         """Call one of the methods. If the recorder forgives its error, the result is None."""
         with recorders.lock:
@@ -124,12 +129,25 @@ class Recording(ABC):
             with Uninterrupted():
                 try:
                     finished = self._cut_short(run, seat, {}, truncated=False)
-                    run.take(finished, unjudged=self._options.keep_unfinished)
+                    self._take(run, finished, unjudged=self._options.keep_unfinished)
                     run.store()
                 finally:
                     run.leave(seat, may_wait=not recorders.exiting.is_set())
         if not recorders.exiting.is_set():
             self._run = None
+
+    def _take(
+        self,
+        run: RunRecorder,
+        finished: Finished,
+        urged: Mapping[int, str] | None = None,
+        *,
+        unjudged: bool = False,
+    ) -> None:
+        """`run.take`, with what it takes to watch the episodes."""
+        if finished.summaries:
+            scene, footage_of = self._options.cameras.scene, self._footage_of()
+            take_with_footage(run, finished, scene, footage_of, urged, unjudged=unjudged)
 
     def _find_recorder(self) -> RunRecorder:
         """The recorder of this process for the env's folder."""
@@ -166,7 +184,7 @@ class Recording(ABC):
         self._cause = f"The env raised {type(error).__name__}, and was not reset."
         finished = self._cut_short(run, seat, infos, truncated=True)
         urged = {seat.envs[index]: _CRASHED for index in infos}
-        run.take(finished, urged)
+        self._take(run, finished, urged)
         if empty := urged.keys() - {each.env for each in finished.summaries if each.length}:
             cause = f"The env raised {type(error).__name__}."
             run.note("episodes ended at their first step", cause, len(empty))
@@ -176,13 +194,3 @@ class Recording(ABC):
 def _is_left_behind() -> bool:
     """Whether Python is exiting, and may stop this thread inside HDF5 and then hang."""
     return recorders.exiting.is_set() and threading.current_thread().daemon
-
-
-@functools.cache
-def warn_of_script_class(name: str) -> None:
-    """Say, once, that no replay can import a class."""
-    logger.warning(
-        "%s is defined in the training script, so these episodes cannot be replayed, and only "
-        "stored pictures give video. Move the class into a module that can be imported.",
-        name,
-    )

@@ -3,22 +3,23 @@
 import functools
 import itertools
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from gymnasium.error import ResetNeeded
 
-from recorder._envs.describe import layers, recipe_of, time_limit_of
-from recorder._envs.recipe import SCRIPT_MODULES
+from recorder._envs.describe import recipe_as_given, spec_now, time_limit_of
 from recorder._envs.start import Start
 from recorder._recording.buffers.episode_buffer import EpisodeBuffer
 from recorder._recording.buffers.finished import Finished
 from recorder._recording.buffers.row_types import Row
 from recorder._recording.envs.columns import as_flag, warn_of_lost_step, warn_of_preprocessing
+from recorder._recording.envs.no_video import warn_if_no_video
 from recorder._recording.envs.outcomes import TRAINERS_KEYS, copy_of, outcomes_in
-from recorder._recording.envs.recording import NO_RESET, EnvOptions, Recording, warn_of_script_class
+from recorder._recording.envs.recording import NO_RESET, EnvOptions, Recording
 from recorder._recording.envs.resets import start_after, start_before
 from recorder._recording.envs.terms import Terms
+from recorder._recording.footage import Footage
 from recorder._recording.gaps import MISSED
 from recorder._recording.run_recorder import RunRecorder, Seat
 from recorder._storage.journal.interrupts import Uninterrupted
@@ -47,9 +48,7 @@ class SingleRecording(Recording):
         """The last step's info, and our copy of the env's own part of it."""
         self._terms = Terms()
         warn_of_preprocessing(env)
-        for layer in layers(env) if env.unwrapped.spec else ():  # `env.spec` would cache too early
-            if type(layer).__module__ in SCRIPT_MODULES:
-                warn_of_script_class(type(layer).__name__)
+        self._spec, self._camera = spec_now(env), options.cameras.camera(env)
         self._find_recorder()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -79,15 +78,20 @@ class SingleRecording(Recording):
         if (
             now := (env.observation_space, env.action_space, time_limit_of(env))
         ) != self._described:
-            recipe = recipe_of(env)
+            recipe = recipe_as_given(env, self._spec)
             columns.use_spaces(*now[:2])
             columns.warn_if_lost([recipe])
+            self._camera = self._camera or self._options.cameras.camera(env)  # a copy has none
+            if not (self._camera or self._options.cameras.scene):
+                warn_if_no_video(env, [recipe], columns, has_starts=True)
             run.describe(seat, [recipe])
             self._buffer.forget_columns()
             self._described = now
         self._buffer.begin(columns.observations.copy(observation), columns.tuples)
         if self._terms.totals:
             self._terms = Terms()
+        if self._camera:
+            self._camera.begin(env)
         self._start, self._state = start, RECORDING
 
     def before_step(self, action: Any) -> Row | None:
@@ -121,6 +125,8 @@ class SingleRecording(Recording):
             self._start = self._start.at(run.clock.now() if run.clock.weight else run.listen())
         run.clock.count(1)
         try:
+            if self._camera:
+                self._camera.shoot()
             terminated, truncated = self._add_row(run, taken, *result)
         except Exception as error:
             self._infos = None, None
@@ -171,7 +177,7 @@ class SingleRecording(Recording):
     def _end(self, run: RunRecorder, seat: Seat, **flags: bool) -> None:
         with Uninterrupted():
             self._state = ENDED
-            run.take(self._finish(run, seat, {}, **flags))
+            self._take(run, self._finish(run, seat, {}, **flags))
             run.store()
 
     def _finish(self, run: RunRecorder, seat: Seat, info: Any, **flags: bool) -> Finished:
@@ -188,6 +194,10 @@ class SingleRecording(Recording):
         self._buffer = EpisodeBuffer(seat.file.setup, seat.envs.start, seat.start_steps.item())
         self._described = None
 
+    def _footage_of(self) -> Callable[[int], Footage | None] | None:
+        camera = self._camera
+        return (lambda env: camera.footage) if camera else None
+
     def _lose_track(self) -> None:
         if self._state != NEW:
             self._state = STEPPING if self._state in (RECORDING, STEPPING) else IDLE
@@ -199,6 +209,8 @@ class SingleRecording(Recording):
         self, run: RunRecorder, seat: Seat, infos: Mapping[int, Any], *, truncated: bool
     ) -> Finished:
         self._state = IDLE
+        if self._camera:
+            self._camera.stop()
         self._columns.take_annotations()
         flags = {"terminated": False, "truncated": truncated, "cut_short": True}
         return self._finish(run, seat, infos.get(0, {}), **flags)

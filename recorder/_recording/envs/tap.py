@@ -17,12 +17,16 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from recorder._base.arrays import snapshot
 from recorder._envs.describe import ask_each
 from recorder._envs.start import Start
+from recorder._recording.envs.camera import Camera, CameraPlan
 from recorder._recording.envs.outcomes import by_name, outcomes_in
+from recorder._recording.envs.reels import Inbox, Outbox
 from recorder._recording.envs.resets import start_after, start_before
 from recorder._recording.envs.terms import Terms
+from recorder._recording.footage import Footage
 from recorder._storage.journal.interrupts import is_from_handler
 
-_KEY = "recorder_note"
+_KEY, _SHOTS = "recorder_note", "recorder_shots"
+_NO_CAMERAS = CameraPlan(finds_scene=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +53,13 @@ class Tap:
         self._terms = Terms()
         self._info: Any = None
         """The last info of the running episode."""
+        self.camera: Camera | None = None
+        self._outbox: Outbox | None = None
+
+    def point_camera(self, plan: CameraPlan) -> None:
+        """Take what the plan asks for, from the next reset on."""
+        self.camera = plan.camera(self._env)
+        self._outbox = Outbox() if self.camera and self._is_in_worker else None
 
     def __getstate__(self) -> dict[str, Any]:
         """An info may hold what cannot be copied."""
@@ -62,11 +73,17 @@ class Tap:
             self.has_raised = True
             raise
         try:
+            if camera := self.camera:
+                camera.shoot()
+                if self._outbox:
+                    self._outbox.put(camera.footage, is_new=False)
             self._info = info = result[4]
             if info:
                 self._terms.add(info)
             if not (result[2] or result[3]):
-                return result
+                return (
+                    (*result[:4], {**info, _SHOTS: self._outbox.take()}) if self._outbox else result
+                )
             observation = copy.deepcopy(result[0]) if self._is_same_step else None
             last = observation, snapshot(info, as_numpy=False)
             self.note = Note(last=last, stats=self.take_stats())
@@ -92,6 +109,13 @@ class Tap:
             start = start and start_after(self._env, start, result[1])
         except Exception as error:
             start, fault = None, _as_fault(error)
+        try:
+            if camera := self.camera:
+                camera.begin(self._env)
+                if self._outbox:
+                    self._outbox.put(camera.footage, is_new=True)
+        except Exception as error:
+            fault = _as_fault(error)
         self.note = Note(start, last if self._is_same_step else None, fault, stats)
         return self._with_note(result)
 
@@ -111,25 +135,37 @@ class Tap:
         """A worker sends its note in the info, out of which `Taps` takes it again."""
         if not self._is_in_worker:
             return result
-        return *result[:-1], {**result[-1], _KEY: self.take_note()}
+        shots = {_SHOTS: self._outbox.take()} if self._outbox else {}
+        return *result[:-1], {**result[-1], _KEY: self.take_note(), **shots}
 
 
 class Taps:
     """The taps of one vector env. One that is neither Sync nor Async has none."""
 
-    def __init__(self, base: Any, *, is_same_step: bool) -> None:
+    def __init__(self, base: Any, plan: CameraPlan = _NO_CAMERAS, *, is_same_step: bool) -> None:
         self._near: list[Tap] = []
         self._sent: dict[int, Note] = {}
-        self.has_failed = False
+        self._inbox = Inbox()
+        self.has_failed = self.has_cameras = False
         if not isinstance(base, SyncVectorEnv | AsyncVectorEnv):
             return
         is_async = isinstance(base, AsyncVectorEnv)
         for name in ("step_wait", "reset_wait") if is_async else ():
             # Beneath every vector wrapper, so that none of those sees a note either.
             setattr(base, name, functools.partial(self._wait, weakref.ref(base), name))
-        taps = ask_each(base, functools.partial(_install, is_same_step, is_async))
-        self.has_failed = not all(taps)
-        self._near = [] if is_async or self.has_failed else taps
+        if is_async:  # a step waits for each worker that films
+            plan = plan._replace(film=plan.film / base.num_envs)
+        answers = ask_each(base, functools.partial(_install, plan, is_same_step, is_async))
+        self.has_failed = not all(answers)
+        self.has_cameras = not self.has_failed and any(has_camera for _, has_camera in answers)
+        self._near = [] if is_async or self.has_failed else [tap for tap, _ in answers]
+
+    def footage(self, env: int) -> Footage | None:
+        """What the camera of an env has taken since its last reset."""
+        if not self._near:
+            return self._inbox.latest.get(env)
+        camera = self._near[env].camera
+        return camera.footage if camera else None
 
     def notes(self, envs: Iterable[int]) -> dict[int, Note]:
         """The notes of these envs about the last call."""
@@ -151,6 +187,10 @@ class Taps:
         if _KEY in (info := result[-1]):
             notes, given = info.pop(_KEY), info.pop(f"_{_KEY}")
             self._sent = {env: notes[env] for env in given.nonzero()[0].tolist()}
+        if _SHOTS in info:
+            del info[f"_{_SHOTS}"]
+            for env, messages in enumerate(info.pop(_SHOTS).tolist()):
+                self._inbox.put(env, messages or [])
         return result
 
 
@@ -168,8 +208,8 @@ def _own(env: Any, name: str) -> Callable[..., Any]:
     return functools.partial(getattr(type(env), name), env) if is_of_class else method
 
 
-def _install(is_same_step: bool, is_in_worker: bool, env: Any) -> Any:
-    """The tap of an env; in a worker only True. None if the env does not take one."""
+def _install(plan: CameraPlan, is_same_step: bool, is_in_worker: bool, env: Any) -> Any:
+    """The tap of an env, unless it is in a worker, and whether it has a camera. None for no tap."""
     tap = getattr(env.step, "__self__", None)
     if not isinstance(tap, Tap):
         tap = Tap(env, is_same_step=is_same_step, is_in_worker=is_in_worker)
@@ -178,4 +218,5 @@ def _install(is_same_step: bool, is_in_worker: bool, env: Any) -> Any:
                 object.__setattr__(env, method.__name__, method)
         except AttributeError:
             return None
-    return is_in_worker or tap
+    tap.point_camera(plan)
+    return None if is_in_worker else tap, bool(tap.camera)

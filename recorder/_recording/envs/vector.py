@@ -1,7 +1,7 @@
 """Record a vector env, in any autoreset mode."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -20,11 +20,14 @@ from recorder._recording.buffers.vector_buffer import Endings, VectorBuffer
 from recorder._recording.envs.columns import row_of, warn_of_lost_step, warn_of_preprocessing
 from recorder._recording.envs.finals import Finals, Returned, StepResults
 from recorder._recording.envs.infos import batched, reported
+from recorder._recording.envs.no_video import warn_if_no_video
 from recorder._recording.envs.positions import Positions
-from recorder._recording.envs.recording import NO_RESET, EnvOptions, Recording, warn_of_script_class
+from recorder._recording.envs.recording import NO_RESET, EnvOptions, Recording
+from recorder._recording.envs.reels import Reels
 from recorder._recording.envs.tap import Note
 from recorder._recording.envs.vector_kind import VectorKind
 from recorder._recording.envs.vector_stats import VectorStats
+from recorder._recording.footage import Footage
 from recorder._recording.gaps import MISSED
 from recorder._recording.run_recorder import RunRecorder, Seat
 from recorder._storage.journal.interrupts import Uninterrupted
@@ -46,15 +49,17 @@ class VectorRecording(Recording):
         self._stats = VectorStats(env, kind.dialect.bookkeeping, is_on=options.outcomes)
         self._recipes, self._positions = recipes_of(env), Positions(kind.size, kind.mode)
         self._held: Any = None
+        self._first_env = 0
         warn_of_preprocessing(env)
         self._columns.warn_if_lost(self._recipes)
-        for name in {name for recipe in self._recipes for name in recipe.script_classes()}:
-            warn_of_script_class(name)
+        self._reels: Reels | None = None
         try:
             self._tap(env, self._find_recorder())
         except BaseException:
             self.close()
             raise
+        if not (self._reels or options.cameras.scene):
+            warn_if_no_video(env, self._recipes, self._columns, has_starts=kind.has_single_envs)
 
     def hold(self, value: Any) -> Any:
         """Hold what the second half of an asynchronous call needs; return what was held."""
@@ -96,6 +101,8 @@ class VectorRecording(Recording):
             positions.note_reset(chosen, resets_again=kind.resets_again)
             starts = self._starts(envs, info, notes, run.clock.now(), start)
             positions.arrive(observations, self._stats.begin(starts, info))
+            if self._reels:
+                self._reels.begin(starts)
             run.store()
 
     def before_step(self, action: Any) -> Row | None:
@@ -146,6 +153,8 @@ class VectorRecording(Recording):
             positions.note_late_ends(envs := np.flatnonzero(late).tolist())
             self._end(run, envs, late, {})
         idle, ended, started = positions.note_step(terminated | truncated, dialect.paused)
+        if self._reels:
+            self._reels.note_step(idle, started)
         notes = self._notes(run, {*ended, *started}) if ended or started else {}
         step = Returned(raw, batches, info, idle, ended, notes)
         now = run.listen() if ended or (started and not run.clock.weight) else run.clock.now()
@@ -159,7 +168,7 @@ class VectorRecording(Recording):
                 endings = self._endings_of(step, terminated, truncated, now) if ended else None
                 with Uninterrupted() if ended else _AS_IT_IS:
                     finished, before = self._buffer.add(row, sparse, idle, endings), {}
-                    run.take(finished)
+                    self._take(run, finished)
         except Exception:
             positions.arrive(before, {})
             self._lose_step(run, knows_ends=True)
@@ -170,6 +179,8 @@ class VectorRecording(Recording):
     def _arrive(self, step: Returned, starts: dict[int, Start]) -> None:
         if starts:
             starts = self._stats.begin(starts, self._results.first_infos(step))
+            if self._reels:
+                self._reels.begin(starts)
         self._positions.arrive(step.batches, starts)
 
     def _endings_of(self, step: Returned, terminated: Array, truncated: Array, now: int) -> Endings:
@@ -227,7 +238,7 @@ class VectorRecording(Recording):
         notes: dict[int, Note] | None,
     ) -> None:
         with Uninterrupted():
-            run.take(self._finish(run, envs, terminated, {}, notes))
+            self._take(run, self._finish(run, envs, terminated, {}, notes))
 
     def _starts(
         self,
@@ -258,7 +269,13 @@ class VectorRecording(Recording):
         return notes
 
     def _tap(self, env: Any, run: RunRecorder) -> None:
-        if not self._kind.tap(env):
+        kind, plan = self._kind, self._options.cameras
+        is_tapped = kind.tap(env, plan)
+        camera = None if kind.has_single_envs else plan.camera(env, is_batch=True)
+        self._reels = (
+            Reels(env, kind.taps.footage, camera) if camera or kind.taps.has_cameras else None
+        )
+        if not is_tapped:
             run.fault(InputError("An env does not let us set its step and reset."), _NO_TAP)
 
     def _catch_up(self, run: RunRecorder) -> None:
@@ -282,8 +299,13 @@ class VectorRecording(Recording):
         run.describe(seat, self._recipes)
         setup, tuples = seat.file.setup, self._columns.tuples
         self._buffer = VectorBuffer(setup, seat.envs, seat.start_steps, tuples)
+        self._first_env = seat.envs.start
         self._stats.measure_with(setup.measures)
         self._positions.skip_all(knows_ends=True)
+
+    def _footage_of(self) -> Callable[[int], Footage | None] | None:
+        reels, first = self._reels, self._first_env
+        return (lambda env: reels.running.get(env - first)) if reels else None
 
     def _lose_track(self) -> None:
         self._positions.leave()

@@ -1,0 +1,137 @@
+"""A camera on one env: it notes MuJoCo's poses and takes film, wherever that env runs."""
+
+import functools
+import os
+import weakref
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from recorder._base.errors import InputError
+from recorder._data.footage import LOOKS
+from recorder._envs.scene import Scene, pack_scene
+from recorder._recording.envs.film import Budget, Film, film_share
+from recorder._recording.footage import Footage, check_room, given_scene
+from recorder._recording.settings import Settings
+
+_MOST_SCENES = 16
+_MAX_LOOK_BYTES = 2**20
+
+
+class CameraPlan(NamedTuple):
+    """The `scene` and `film` arguments of `wrap`."""
+
+    scene: Scene | None = None
+    finds_scene: bool = True
+    """Whether a Gymnasium MuJoCo env gives its own scene."""
+    film: float = 0.0
+    """The share of the time."""
+    folder: Path = Path()
+    max_size: int | None = None
+
+    @classmethod
+    def checked(cls, scene: Any, film: Any, env: Any, settings: Settings) -> "CameraPlan":
+        """The plan, or an error that names a bad argument."""
+        given, share = given_scene(scene, settings.max_size), film_share(film, env)
+        return cls(given, scene is None, share, settings.folder, settings.max_size)
+
+    def camera(self, env: Any, *, is_batch: bool = False) -> "Camera | None":
+        """A camera for this env, if there is anything to take. It films the first of a batch."""
+        base = env.unwrapped
+        has_scene = self.scene or (self.finds_scene and hasattr(base, "fullpath"))
+        has_poses = bool(has_scene) and not is_batch and _is_mujoco(base)
+        return Camera(self, has_poses, is_batch) if has_poses or self.film else None
+
+
+class Camera:
+    """Fills one `Footage` an episode. It keeps no env alive, and a copy of it is None."""
+
+    def __init__(self, plan: CameraPlan, has_poses: bool, is_batch: bool) -> None:
+        self._plan, self._has_poses, self._is_batch = plan, has_poses, is_batch
+        self._budget = Budget.of(plan.folder) if plan.film else None
+        self.footage = Footage()
+        self._film: Film | None = None
+        self._find_env: Any = None
+        self._model: Any = None
+        self._data: Any = None
+        self._has_mocap, self._scenes = False, set[str]()
+        self._scene: Scene | None = None
+        self._why_no_scene = ""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+    def begin(self, env: Any) -> None:
+        """The env has been reset."""
+        self.stop()
+        self.footage = self._staged(env.unwrapped) if self._has_poses else Footage()
+        if self._budget and self._budget.begin():
+            self._film = Film(self._budget, self._plan.film, self._plan.folder)
+            self._find_env = weakref.ref(env)
+        self.shoot()
+
+    def shoot(self) -> None:
+        """The env has taken a step."""
+        if (data := self._data) is not None:
+            pose = data.qpos.tobytes()
+            if self._has_mocap:
+                pose += data.mocap_pos.tobytes() + data.mocap_quat.tobytes()
+            self.footage.add_pose(pose)
+        if film := self._film:
+            try:
+                self.footage.add_frame(film.frame(self._find_env(), is_batch=self._is_batch))
+            except InputError as error:
+                self.footage.add_fault(str(error))
+                self._film = None
+            if film.is_full:
+                self._film = None
+
+    def stop(self) -> None:
+        """Take nothing more until the next reset."""
+        if self._film and self._film.frames == 1:
+            self._film.call_off()
+        self._film = self._data = None
+
+    def _staged(self, base: Any) -> Footage:
+        """Footage with the scene as it is now. Some envs load another model at a reset."""
+        model = base.model
+        if model is not self._model:
+            self._model, self._has_mocap = model, bool(model.nmocap)
+            try:
+                self._scene = self._scene_of(base)
+            except (InputError, OSError) as error:
+                self._scene, self._why_no_scene = None, str(error)
+        if (scene := self._scene) is None:
+            return Footage(why_no_scene=self._why_no_scene)
+        changed = {}
+        for name in LOOKS:
+            if (now := getattr(model, name).tobytes()) != scene.looks[name]:
+                changed[name] = now if len(now) <= _MAX_LOOK_BYTES else None
+        self._data = base.data
+        return Footage(scene, changed)
+
+    def _scene_of(self, base: Any) -> Scene:
+        model, scene = base.model, self._plan.scene
+        if scene is None:
+            if len(self._scenes) >= _MOST_SCENES:
+                raise InputError(f"The env has loaded more than {_MOST_SCENES} models.")
+            path = os.path.abspath(base.fullpath)
+            scene = _packed(path, Path(path).stat().st_mtime_ns, model.ngeom, model.nmeshvert)
+            check_room(scene, self._plan.max_size)
+            self._scenes.add(scene.name)
+        is_alike = len(scene.looks["geom_size"]) == model.geom_size.nbytes or self._plan.scene
+        if not (is_alike and scene.shapes["qpos"] == (model.nq,)) or (
+            scene.shapes["mocap_pos"] != (model.nmocap, 3)
+        ):
+            raise InputError("The env's model is not that of the XML: pass its MjSpec as scene=.")
+        return scene
+
+
+@functools.lru_cache(maxsize=4)
+def _packed(path: str, *version: int) -> Scene:
+    """Many envs of one process come from the same file."""
+    return pack_scene(path)
+
+
+def _is_mujoco(base: Any) -> bool:
+    kinds = (type(getattr(base, name, None)).__name__ for name in ("model", "data"))
+    return tuple(kinds) == ("MjModel", "MjData")
