@@ -38,6 +38,13 @@ def evaluation_weights(table: SummaryTable) -> Array:
     return weights
 
 
+def env_keys(table: SummaryTable, rows: Array | slice = slice(None)) -> Array:
+    """For each of these rows, a number that tells its env from all others of the run."""
+    return np.asarray(
+        table.columns["rank"][rows].astype(np.int64) << 32 | table.columns["env"][rows]
+    )
+
+
 class Lockstep(NamedTuple):
     """Envs that start together and often fail time out together, in round after round."""
 
@@ -63,7 +70,9 @@ def lockstep_of(table: SummaryTable) -> Lockstep | None:
     lengths, is_first = table.columns["length"], (table.columns["start_step"] == 0) & table.whole
     limit, weights = lengths[is_first].max(initial=0), table.weights[is_first]
     timed_out = lengths[is_first] == limit
-    if np.count_nonzero(timed_out) < 2 or 10 * weights[timed_out].sum() <= weights.sum():
+    if len(np.unique(env_keys(table, is_first)[timed_out])) < 2:
+        return None
+    if 10 * weights[timed_out].sum() <= weights.sum():
         return None
     if limit < lengths.max() and 2 * weights[timed_out].sum() <= weights.sum():
         return None  # a tie by chance
@@ -93,8 +102,7 @@ def last_rounds(table: SummaryTable, lockstep: Lockstep, steps: float) -> Array 
     rows = np.flatnonzero(table.whole & (ends > end - (count + 1) * lockstep.period))
     if not count or lockstep.until < ends[rows].min() or table.weights[rows].max() > 1:
         return None
-    players = columns["rank"][rows].astype(np.int64) << 32 | columns["env"][rows]
-    envs = np.unique(players, return_inverse=True)[1]
+    envs = np.unique(env_keys(table, rows), return_inverse=True)[1]
     own_ends = (columns["start_step"] + columns["length"])[rows]
     own_last, job_last = np.zeros((2, envs.max() + 1), np.int64)
     np.maximum.at(own_last, envs, own_ends)

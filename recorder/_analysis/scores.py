@@ -9,6 +9,7 @@ import numpy as np
 
 from recorder._analysis.rounds import (
     Lockstep,
+    env_keys,
     evaluation_weights,
     first_rounds,
     last_rounds,
@@ -152,7 +153,7 @@ def caveats_of(run: RunIndex, stat: str | None) -> list[str]:
             f"{end:,}, so the final figures are of that time."
         )
     table = run.table
-    envs = len(np.unique(table.columns["rank"].astype(np.int64) << 32 | table.columns["env"]))
+    envs = len(np.unique(env_keys(table)))
     firsts = table.weights[~table.whole & (table.columns["start_step"] == 0)].sum()
     if scores.cut_short and scores.cut_short == run.num_episodes:
         caveats.append("No episode has run to its end, so there are no means.")

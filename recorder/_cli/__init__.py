@@ -1,15 +1,18 @@
 """The `recorder` command. Each module here has one `Command`, whose fields are its flags."""
 
+import dataclasses
+import errno
 import importlib
 import logging
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import tyro
 
-from recorder._base.errors import USER_ERRORS, explain
+from recorder._base.errors import USER_ERRORS, InputError, explain
 
 COMMANDS = {
     "ls": "list the kept episodes, or all",
@@ -50,12 +53,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # envs draw with pygame, never on a screen
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("warning: %(message)s"))
+    handler.setFormatter(_Warnings())
     logger = logging.getLogger("recorder")
     logger.addHandler(handler)
     try:
-        words = [*map(_with_home, flags)]
-        command = tyro.cli(command_class(name), prog=f"recorder {name}", args=words, config=_STYLE)
+        cls = command_class(name)
+        words = _gathered(cls, [*map(_with_home, flags)])
+        command = tyro.cli(cls, prog=f"recorder {name}", args=words, config=_STYLE)
+        _check_links(command)
         status = int(command() or 0)
         sys.stdout.flush()
         return status
@@ -65,10 +70,53 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except USER_ERRORS as error:
-        print(f"error: {explain(error)}", file=sys.stderr)
+        print(f"error: {_inert(explain(error))}", file=sys.stderr)
         return 2
     finally:
         logger.removeHandler(handler)
+
+
+class _Warnings(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"warning: {_inert(super().format(record))}"
+
+
+def _inert(message: str) -> str:
+    """A message may quote a file's text, whose control characters a terminal must not obey."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in message)
+
+
+def _gathered(cls: type[Any], words: list[str]) -> list[str]:
+    """`--drop a --drop b` as `--drop a b`, since the parser would forget the first."""
+    lists = {f"--{x.name}".replace("_", "-") for x in dataclasses.fields(cls) if x.default == ()}
+    plain: list[str] = []
+    values: dict[str, list[str]] = {}
+    target = plain
+    for word in words:
+        flag, equals, value = word.partition("=")
+        if flag in lists:
+            target = values.setdefault(flag, [])
+            target += [value] * bool(equals)
+        else:
+            target = plain if word.startswith("--") else target
+            target.append(word)
+    given = [word.partition("=")[0] for word in words]
+    if all(given.count(flag) == 1 for flag in values):
+        return words
+    return plain + [word for flag, listed in values.items() for word in (flag, *listed)]
+
+
+def _check_links(value: object) -> None:
+    """Refuse a path that leads into a loop of links, on which `Path.resolve` would crash."""
+    if dataclasses.is_dataclass(value) or isinstance(value, tuple):
+        for part in value if isinstance(value, tuple) else vars(value).values():
+            _check_links(part)
+    elif isinstance(value, Path):
+        try:
+            value.stat()
+        except OSError as error:
+            if error.errno == errno.ELOOP:
+                raise InputError(f"{value} leads into a loop of links.") from error
 
 
 def _with_home(word: str) -> str:

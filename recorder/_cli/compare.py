@@ -5,9 +5,8 @@ import json
 import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated
 
-from tyro.conf import Positional, UseAppendAction, arg
+from tyro.conf import Positional
 
 from recorder._analysis.compare_runs import GroupResult, Groups, compare, overview, plot_groups
 from recorder._analysis.run_groups import group_runs, open_runs
@@ -24,9 +23,7 @@ class Command:
 
     run: Positional[tuple[Path, ...]]
     """Runs, or folders of runs."""
-    group: Annotated[
-        UseAppendAction[tuple[tuple[str, ...], ...]], arg(metavar="KEY [KEY ...]")
-    ] = ()
+    group: tuple[str, ...] = ()
     """Gather the runs that agree in these keys of their config or metadata."""
     stat: str | None = None
     """Take this stat or outcome, such as final.is_success, in the place of the score."""
@@ -40,17 +37,16 @@ class Command:
     def __call__(self) -> None:
         if self.json and self.csv:
             raise InputError("--json and --csv are both given: choose one.")
-        keys = [key for given in self.group for key in given]
-        groups = group_runs(open_runs(self.run, self.stat), keys)
+        groups = group_runs(open_runs(self.run, self.stat), self.group)
         if self.out:
-            plot_groups(groups, keys, self.out, self.stat)
+            plot_groups(groups, self.group, self.out, self.stat)
             print(f"Wrote {self.out}.", file=sys.stderr)
         if self.json:
             _print_json(compare(groups, self.stat))
         elif self.csv:
             _print_csv(compare(groups, self.stat))
         else:
-            _print_plain(groups, self.stat, ", ".join(keys))
+            _print_plain(groups, self.stat, ", ".join(self.group))
 
 
 def _print_plain(groups: Groups, stat: str | None, keys: str) -> None:

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Literal
 
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError, logger
+from recorder._base.errors import EpisodeGone, InputError, logger
 from recorder._base.files import replacing
 from recorder._formats import minari, monitor, rollouts, transitions
-from recorder._formats.steps import CommonForm, steps_of
+from recorder._formats.steps import CommonForm, Ending, steps_of
 from recorder._replay.replay import Replayer
+from recorder._storage.copy.write import check_not_current
 from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
 from recorder._storage.stored_episode import StoredEpisode
@@ -40,6 +41,8 @@ class Export:
     """Replace an earlier export at --out."""
     drop_last_step: bool = False
     """minari, transitions: leave out the last step of episodes with no final observation."""
+    unknown_ending: Ending | None = None
+    """minari, transitions: how the episodes ended whose recorder was not told."""
     videos: bool = False
     """monitor: also write a video of each kept episode."""
     allow_import: bool = False
@@ -55,16 +58,29 @@ class Export:
         if not len(rows):
             raise InputError(f"No episode of {run.path} passes the filters.")
         kept = rows[table.is_kept(rows)]
-        if not takes_dropped and run.num_kept < len(table):
+        if not takes_dropped and run.num_kept < run.num_episodes:
             logger.warning(
                 "This is a biased sample: the keep rule chose %d of %d episodes.",
                 run.num_kept,
-                len(table),
+                run.num_episodes,
             )
-        with replacing(out) as new:
-            count = self._write(new, run, rows, track(run.episodes(kept), len(kept)))
-            self._check_target(out)  # something may have come there meanwhile
-        return count
+        while True:
+            try:
+                with replacing(out) as new:
+                    episodes = track(run.episodes(kept), len(kept))
+                    count = self._write(new, run, rows if takes_dropped else kept, episodes)
+                    self._check_target(out)  # something may have come there meanwhile
+                return count
+            except EpisodeGone:
+                left = kept[[_is_there(episode) for episode in run.episodes(kept)]]
+                if len(left) == len(kept) or not (len(left) or takes_dropped):
+                    raise
+                logger.warning(
+                    "The export begins again without %d episodes, which the run has given up "
+                    "meanwhile to stay within max_size.",
+                    len(kept) - len(left),
+                )
+                kept = left
 
     def _write(self, new: Path, run: RunIndex, rows: Array, kept: Iterable[StoredEpisode]) -> int:
         replayer = Replayer(allow_import=self.allow_import, make_env=self.env)
@@ -76,7 +92,13 @@ class Export:
             return len(rows)
         name = minari.dataset_id(self.out.resolve()) if self.format == "minari" else ""
         form = CommonForm(run.episodes(rows))
-        steps = steps_of(kept, form, replayer, drop_last_step=self.drop_last_step)
+        steps = steps_of(
+            kept,
+            form,
+            replayer,
+            drop_last_step=self.drop_last_step,
+            unknown_ending=self.unknown_ending,
+        )
         if self.format == "transitions":
             return transitions.write_transitions(new, steps)
         return minari.write_minari(new, name, steps, allow_import=self.allow_import)
@@ -86,6 +108,7 @@ class Export:
         contents = _CONTENTS.get(self.format)
         if re.fullmatch(r"episodes_\d+\.hdf5(\.journal|\.log)?", out.name):
             raise InputError(f"--out is {self.out}, the name of a run's file: choose another.")
+        check_not_current(out)
         is_empty_folder = out.is_dir() and not any(out.iterdir())
         if not out.exists() or (contents and is_empty_folder):
             return
@@ -100,6 +123,13 @@ class Export:
                 f"{self.out} holds more than an earlier {self.format} export, so --overwrite "
                 "leaves it alone: choose another --out."
             )
+
+
+def _is_there(episode: StoredEpisode) -> bool:
+    try:
+        return episode.with_group(lambda _: True)
+    except EpisodeGone:
+        return False
 
 
 def _holds_just(folder: Path, patterns: tuple[str, ...]) -> bool:

@@ -13,6 +13,7 @@ from gymnasium import spaces
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger, require
 from recorder._base.files import LateErrorFile
+from recorder._base.secrets import HIDDEN, names_secret, without_paths, without_secrets
 from recorder._data.names import (
     ACTION_DTYPES,
     OBSERVATION_DIGEST,
@@ -113,7 +114,11 @@ class _Dataset:
         try:
             if len(self._recipes) > 1:
                 raise CannotReplay("its episodes come from different envs")
-            return {"env_spec": self._recipes[0].portable_spec(allow_import=allow_import).to_json()}
+            text = self._recipes[0].portable_spec(allow_import=allow_import).to_json()
+            spec = json.loads(text)
+            if without_paths(spec) is not spec or HIDDEN in json.dumps(without_secrets(spec)):
+                raise CannotReplay("its arguments have a secret, or a path of this machine")
+            return {"env_spec": text}
         except (CannotReplay, ImportError) as error:
             logger.warning(
                 "The dataset names no env, so its recover_environment() will fail: %s.", error
@@ -169,8 +174,21 @@ def _infos(steps: Steps) -> dict[str, Any]:
         if path in at_reset and given.shape == first.shape and _fits(given, rows):
             first = given if rows.dtype.kind in "SU" else given.astype(rows.dtype)
             at_reset[mask_path(path)] = True
-        leaves[f"/{key}"] = np.concatenate([first, rows])
+        leaves[f"/{key}"] = _shareable(path, np.concatenate([first, rows]))
     return dict(unflatten(_with_text_as_lists(leaves), (), ""))
+
+
+def _shareable(path: str, rows: Array) -> Array:
+    """A column of the infos without secrets and this machine's paths. Those are always text."""
+    if rows.dtype.kind not in "SU":
+        return rows
+    if any(map(names_secret, path.split("/"))):
+        return np.full(rows.shape, HIDDEN)
+    if rows.dtype.kind == "S":
+        return rows
+    texts, places = np.unique(rows, return_inverse=True)
+    clean = np.array([without_paths(without_secrets(text)) for text in texts.tolist()])
+    return np.asarray(clean[places].reshape(rows.shape))
 
 
 def _fits(value: Array, rows: Array) -> bool:

@@ -1,15 +1,20 @@
 """The folders of gym's Monitor: a manifest and a stats file for each monitor, in and out."""
 
+import functools
 import json
 import math
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from recorder._analysis.scores import weights_of
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError
-from recorder._data.summary import UNFINISHED
+from recorder._base.errors import InputError, logger
+from recorder._base.secrets import without_paths, without_secrets
 from recorder._formats.sources import (
     NO_STEPS,
     OldEpisode,
@@ -94,54 +99,88 @@ def read(manifest: Path) -> Iterator[OldEpisode | str]:
         yield episode if length else NO_STEPS
 
 
-def log_of(run: RunIndex, rank: int, rows: Array) -> MonitorLog:
-    """One rank's among some `rows` of a run's table, as a monitor would have logged them."""
-    file, rows = run.files[rank], rows[run.table.columns["rank"][rows] == rank]
-    header = file.header
-    imported = header.metadata.get("imported_from") == "monitor"
-    ours = {"gym_version": header.versions.get("gymnasium"), "env_id": run.env_id(rank)}
-    kind = "e" if run.is_evaluation else "t"
-    episodes = []
-    for each in run.table.summaries(rows[run.table.whole[rows]]):
-        if each.reason != UNFINISHED:
-            own_kind = run.episode(each.id).info["type"] if imported and each.id else kind
-            episodes.append((each.end_time, each.length, each.score, own_kind))
-    return MonitorLog(
-        manifest=file.path,
-        env_info=header.metadata["env_info"] if imported else ours,
-        started=header.start_time,
-        episodes=sorted(episodes, key=lambda episode: episode[0]),
-    )
+def logs_of(run: RunIndex, rank: int, rows: Array) -> list[MonitorLog]:
+    """One rank's among some `rows` of a run's table, as a monitor for each env would have them.
+
+    A monitor knows no weights, so a summary is listed as often as it counts in a mean.
+    """
+    file, table, weights = run.files[rank], run.table, weights_of(run)
+    rows = rows[(table.columns["rank"][rows] == rank) & table.whole[rows]]
+    imported = file.header.metadata.get("imported_from") == "monitor"
+    kind, env_ids = "e" if run.is_evaluation else "t", _env_ids(run, rank)
+    episodes: dict[str | None, list[tuple[Any, ...]]] = {}
+    for row, each in zip(rows.tolist(), table.summaries(rows), strict=True):
+        own_kind = run.episode(each.id).info["type"] if imported and each.id else kind
+        entry = (each.end_time, each.length, each.score, own_kind)
+        episodes.setdefault(env_ids[row], []).extend([entry] * weights[row])
+    if weights[rows].max(initial=0) > 1:
+        logger.warning("%s has a sample of its summaries: each is listed for several.", file.path)
+    version = file.header.versions.get("gymnasium")
+    return [
+        MonitorLog(
+            manifest=file.path,
+            env_info=file.header.metadata["env_info"]
+            if imported
+            else {"gym_version": version, "env_id": env_id},
+            started=file.header.start_time,
+            episodes=sorted(listed, key=lambda episode: episode[0]),
+        )
+        for env_id, listed in (episodes or {run.env_id(rank): []}).items()
+    ]
+
+
+def _env_ids(run: RunIndex, rank: int) -> dict[int, str | None]:
+    """By row of the run's table, the id of the env that played an episode of this rank.
+
+    A file says from which kept episode on an env played. So the env of a dropped episode is
+    unknown if it changed between the kept ones around it.
+    """
+    header, columns = run.files[rank].header, run.table.columns
+    rows = np.flatnonzero(columns["rank"] == rank)
+    numbers = columns["number"][rows]
+    before = np.maximum.accumulate(numbers)
+    after = np.minimum.accumulate(np.where(numbers < 0, sys.maxsize, numbers)[::-1])[::-1]
+
+    @functools.cache
+    def env_id(env: int, *around: int) -> str | None:
+        ids = {str(name) for number in around if (name := header.recipe(env, number).get("id"))}
+        return ids.pop() if len(ids) == 1 else None
+
+    found = map(env_id, columns["env"][rows].tolist(), before.tolist(), after.tolist())
+    return dict(zip(rows.tolist(), found, strict=True))
 
 
 def write_folder(
     folder: Path, run: RunIndex, rows: Array, filmed: Iterable[StoredEpisode], replayer: Replayer
 ) -> int:
-    """Write a monitor for each rank, and videos of `filmed`. Return how many `rows` they list."""
+    """Write the monitors of each rank, and videos of `filmed`. Return their episodes' count."""
     folder.mkdir()
-    videos: dict[int, list[Path]] = {rank: [] for rank in run.files}
+    logs = {rank: logs_of(run, rank, rows) for rank in run.files}
+    videos: dict[tuple[int, int], list[Path]] = {}
     for episode in filmed:
-        stem = f"openaigym.video.{episode.summary.rank}.recorder.video{episode.number:06}"
+        rank = episode.summary.rank
+        stem = f"openaigym.video.{rank}.recorder.video{episode.number:06}"
         clip = VideoOptions().write(episode, folder / f"{stem}.mp4", replayer)
         path = clip.path.rename(folder / f"{stem}.json") if clip.is_text else clip.path
-        videos[episode.summary.rank].append(path)
-    logs = {rank: log_of(run, rank, rows) for rank in run.files}
-    for rank, log in logs.items():
-        _write_log(folder, rank, log, videos[rank])
-    return sum(len(log.episodes) for log in logs.values())
+        is_own = [log.env_info.get("env_id") == episode.recipe.get("id") for log in logs[rank]]
+        videos.setdefault((rank, int(np.argmax(is_own))), []).append(path)
+    for rank, own in logs.items():
+        for at, log in enumerate(own):
+            _write_log(folder, f"{rank}-{at}" if at else str(rank), log, videos.get((rank, at), ()))
+    return sum(len(log.episodes) for own in logs.values() for log in own)
 
 
-def _write_log(folder: Path, rank: int, log: MonitorLog, videos: Sequence[Path]) -> None:
-    """Write one rank's manifest and stats file, and the metadata of its `videos`."""
+def _write_log(folder: Path, prefix: str, log: MonitorLog, videos: Sequence[Path]) -> None:
+    """Write one monitor's manifest and stats file, and the metadata of its `videos`."""
     lists = {name: [row[i] for row in log.episodes] for i, name in enumerate(STATS_LISTS)}
-    stats = f"openaigym.episode_batch.{rank}.recorder.stats.json"
+    stats = f"openaigym.episode_batch.{prefix}.recorder.stats.json"
     pairs = [[video.name, video.with_suffix(".meta.json").name] for video in videos]
     files = {
         stats: {"initial_reset_timestamp": log.started, **lists},
-        f"{MANIFEST_PREFIX}{rank}.recorder.manifest.json": {
+        f"{MANIFEST_PREFIX}{prefix}.recorder.manifest.json": {
             "stats": stats,
             "videos": pairs,
-            "env_info": log.env_info,
+            "env_info": without_paths(without_secrets(log.env_info)),
         },
     }
     for video, meta in pairs:

@@ -10,6 +10,7 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._base.errors import FormatError, InputError, logger
 from recorder._base.files import write_atomically
+from recorder._base.secrets import without_paths, without_secrets
 from recorder._formats.sources import NO_STEPS, OldEpisode, Source, load_json, natural_order
 from recorder._formats.steps import column_for
 from recorder._replay.replay import Replayer
@@ -70,7 +71,7 @@ def write_episode(folder: Path, episode: StoredEpisode, replayer: Replayer) -> N
     if frames.is_text:
         raise InputError(f"Episode {episode.summary.id} has text, but a rollout needs pictures.")
     path = folder / f"episode_{episode.summary.rank}_{episode.number}.json"
-    agent = episode.info.get("agent") or policy or "unknown"
+    agent = without_paths(without_secrets(episode.info.get("agent") or policy or "unknown"))
     write_pair(path, frames.read(0, len(episode)), actions, rewards, agent)
 
 

@@ -2,18 +2,26 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from recorder._base.arrays import Array, fitted, joined
 from recorder._base.errors import InputError
 from recorder._data.names import FINAL_DIGEST, OBSERVATION_DIGEST, as_final, find_column, under
+from recorder._formats.endings import flags_of
 from recorder._replay.replay import Replayer, replayed_observations
 from recorder._storage.stored_episode import StoredEpisode
 
 Leaves = dict[str, Array]
 """Rows of the arrays of one column, by their paths below it: `""`, or such as `/image`."""
+Ending = Literal["terminated", "truncated"]
+
+
+def has_huge_integers(rows: Array) -> bool:
+    """Whether these are whole numbers of which a float would round some."""
+    is_wide = rows.dtype.kind in "iu" and rows.dtype.itemsize == 8 and rows.size > 0
+    return is_wide and max(int(rows.max()), -int(rows.min())) > 2**53
 
 
 class CommonForm:
@@ -54,7 +62,13 @@ class CommonForm:
     def _cast(self, key: tuple[str, str], rows: Array) -> Array:
         if rows.dtype.kind in "SU" or key not in self._dtypes:
             return rows
-        return rows.astype(np.promote_types(self._dtypes[key], rows.dtype), copy=False)
+        dtype = np.promote_types(self._dtypes[key], rows.dtype)
+        if dtype.kind not in "iu" and has_huge_integers(rows):
+            raise InputError(
+                f"The episodes differ in the dtype of their {key[0]}, and {dtype} would round "
+                "some: choose episodes of one kind with the filters."
+            )
+        return rows.astype(dtype, copy=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,24 +138,29 @@ def column_for(role: str, episode: StoredEpisode) -> str:
 
 
 def steps_of(
-    episodes: Iterable[StoredEpisode], form: CommonForm, replayer: Replayer, *, drop_last_step: bool
+    episodes: Iterable[StoredEpisode],
+    form: CommonForm,
+    replayer: Replayer,
+    *,
+    drop_last_step: bool,
+    unknown_ending: Ending | None,
 ) -> Iterator[Steps]:
     """The steps of each episode that has any.
 
-    An ending that is unknown or dropped counts as truncated, so that learners bootstrap.
+    An ending that is dropped counts as truncated, so that learners bootstrap.
     """
     is_empty = True
     for episode in episodes:
-        count, terminated = len(episode), bool(episode.summary.terminated)
-        truncated = episode.summary.truncated or not terminated
-        if not _has_final_observation(episode):
-            if not drop_last_step:
-                raise InputError(
-                    f"Episode {episode.summary.id} has no final observation, and this format "
-                    "needs the observation after every step. --drop-last-step leaves out the "
-                    "last step of such episodes."
-                )
-            count, terminated, truncated = count - 1, False, True
+        if _has_final_observation(episode):
+            count, (terminated, truncated) = len(episode), _flags(episode, unknown_ending)
+        elif drop_last_step:
+            count, terminated, truncated = len(episode) - 1, False, True
+        else:
+            raise InputError(
+                f"Episode {episode.summary.id} has no final observation, and this format "
+                "needs the observation after every step. --drop-last-step leaves out the "
+                "last step of such episodes."
+            )
         if count:
             is_empty = False
             yield Steps(
@@ -154,6 +173,17 @@ def steps_of(
             )
     if is_empty:
         raise InputError("No step is left after dropping the last one of each episode.")
+
+
+def _flags(episode: StoredEpisode, unknown_ending: Ending | None) -> tuple[bool, bool]:
+    if flags := flags_of(episode.summary):
+        return flags
+    if unknown_ending is None:
+        raise InputError(
+            f"Episode {episode.summary.id} was recorded without saying how it ended. Give "
+            "--unknown-ending terminated or --unknown-ending truncated, whichever holds."
+        )
+    return unknown_ending == "terminated", unknown_ending == "truncated"
 
 
 def _has_final_observation(episode: StoredEpisode) -> bool:

@@ -9,13 +9,15 @@ import functools
 import heapq
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from recorder._base.arrays import Array, joined
-from recorder._base.errors import InputError, logger, whole_number
+from recorder._base.errors import EpisodeGone, InputError, logger, whole_number
 from recorder._data.packing import CHUNK_BYTES, rows_that_fit
+from recorder._formats.steps import has_huge_integers
 from recorder._reading.pieces import PieceReader
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
@@ -43,7 +45,13 @@ def shuffled_batches(
         why = f"the longest episode has {longest} rows, fewer than window={window}"
         logger.warning("There are no batches: %s.", why if len(rows) else "no episode is chosen")
         return iter(())
-    pieces = _Pieces(run, rows, names, window or 1)
+    gone = _Gone()
+    for first in run.episodes(rows):
+        with gone.skipping(first):
+            pieces = _Pieces(run, rows, PieceReader(names, first), window or 1, gone)
+            break
+    else:
+        return iter(())
     mine = np.random.default_rng(0).permutation(pieces.count)
     if shard[1] > 1:
         mine = mine[
@@ -54,16 +62,39 @@ def shuffled_batches(
     return _batches(pieces, mine, batch_size, window, random)
 
 
+class _Gone:
+    """The episodes that a live run has given up since it was opened."""
+
+    def __init__(self) -> None:
+        self._has_warned = False
+
+    @contextmanager
+    def skipping(self, episode: StoredEpisode) -> Iterator[None]:
+        """Leave the body if the episode is gone. Only the first time gets a warning."""
+        try:
+            yield
+        except EpisodeGone:
+            if not self._has_warned:
+                logger.warning(
+                    "The batches go on without episode %s, and without any other that the run has "
+                    "given up since it was opened, to stay within max_size.",
+                    episode.summary.id,
+                )
+            self._has_warned = True
+
+
 class _Pieces:
     """The episodes, cut into numbered pieces. Each window begins in exactly one of them."""
 
-    def __init__(self, run: RunIndex, rows: Array, names: list[str], window: int) -> None:
+    def __init__(
+        self, run: RunIndex, rows: Array, reader: PieceReader, window: int, gone: _Gone
+    ) -> None:
         @functools.lru_cache(maxsize=_OPEN_EPISODES)
         def episode(index: int) -> StoredEpisode:
             return next(run.episodes(rows[index : index + 1]))
 
-        self._episode, self._window = episode, window
-        self.reader = PieceReader(names, episode(0))
+        self._episode, self._window, self._gone = episode, window, gone
+        self.reader = reader
         self.overlap = window - 1 + self.reader.looks_ahead
         """How many rows a piece holds beyond those at which its windows begin."""
         row_bytes = max(self.reader.stored_bytes, 1)
@@ -93,13 +124,15 @@ class _Pieces:
     def read(
         self, piece: int, room: dict[str, Array]
     ) -> tuple[StoredEpisode, dict[str, Array], int]:
-        """A piece's episode, its arrays, and how many windows begin in it."""
+        """A piece's episode, its arrays, and how many windows begin in it: none if it is gone."""
         index = int(np.searchsorted(self._firsts, piece, side="right")) - 1
         start = (piece - int(self._firsts[index])) * self._size
         count = min(self._size, int(self._windows[index]) - start)
         episode = self._episode(index)
         stop = start + count + self._window - 1
-        return episode, self.reader.read(episode, start, stop, room), count
+        with self._gone.skipping(episode):
+            return episode, self.reader.read(episode, start, stop, room), count
+        return episode, {}, 0
 
 
 def _piece_size(row_bytes: int, overlap: int) -> int:
@@ -117,6 +150,8 @@ class _Pool:
     def __init__(self, pieces: _Pieces) -> None:
         self._pieces = pieces
         self.arrays: dict[str, Array] = {}
+        self._huge = set[str]()
+        """The paths that have had whole numbers which a float would round."""
 
     def fill(self, numbers: Array) -> Array:
         """Load these pieces, and return the rows at which their windows begin."""
@@ -133,7 +168,15 @@ class _Pool:
     def _array_for(self, episode: StoredEpisode, path: str, rows: Array) -> Array:
         """The array of `path`, widened if these rows have longer text or a wider dtype."""
         array = self.arrays.get(path, rows[:0])
-        is_same_kind = (array.dtype.kind in "SUO") == (rows.dtype.kind in "SU")
+        kinds = {array.dtype.kind, rows.dtype.kind}
+        is_same_kind = (array.dtype.kind in "SUO") == (rows.dtype.kind in "SU") and kinds != {
+            "S",
+            "U",
+        }
+        if has_huge_integers(rows):
+            self._huge.add(path)
+        if is_same_kind and path in self._huge:
+            is_same_kind = np.promote_types(array.dtype, rows.dtype).kind in "iu"
         if array.shape[1:] != rows.shape[1:] or not is_same_kind:
             raise InputError(
                 f"{path} is {rows.dtype}{list(rows.shape[1:])} in episode {episode.summary.id}, "

@@ -5,6 +5,7 @@ import numpy as np
 from recorder._base.arrays import Array, fitted
 from recorder._base.errors import InputError
 from recorder._data.names import as_final, find_column, unflatten
+from recorder._formats.endings import flags_of
 from recorder._storage.stored_episode import StoredEpisode
 
 NEXT = "next_observations"
@@ -44,13 +45,17 @@ class PieceReader:
         self._flags: list[str] = []
         self._following: dict[str, str] = {}
         """For each array of the next observations, its path among the observations."""
+        self._parts: dict[str, list[str]] = {}
+        """For each column that is read, the arrays below it."""
         for name in names:
             if name in _FLAGS and name not in first:
                 self._flags.append(name)
+                _ending(first)
             elif name.partition("/")[0] == NEXT and name not in first:
                 self._add_following(name, first)
             else:
-                self._stored += first.paths(name)
+                self._stored += self._parts.setdefault(name, first.paths(name))
+        self._first_id = first.summary.id
         self._paths = list(dict.fromkeys([*self._stored, *self._following.values()]))
         self.stored_bytes = sum(first.types[path].nbytes for path in self._paths)
         """How much one row of the stored arrays takes."""
@@ -69,6 +74,12 @@ class PieceReader:
 
         They may lie at the start of the arrays in `room`.
         """
+        for name, paths in self._parts.items():
+            if odd := sorted(set(episode.paths(name)).symmetric_difference(paths)):
+                raise InputError(
+                    f"Only one of the episodes {self._first_id} and {episode.summary.id} has "
+                    f"{odd[0]}: name the parts of {name} that all have, or select one kind."
+                )
         followed = set(self._following.values())
         spans = {path: (start, stop + (path in followed)) for path in self._paths}
         held = self._shelf.columns_of(episode) if stop - start < len(episode) else {}
@@ -94,7 +105,8 @@ class PieceReader:
 
     def _add_following(self, name: str, first: StoredEpisode) -> None:
         column = find_column("observations", first.columns) or "observations"
-        for path in first.paths(column + name.removeprefix(NEXT)):
+        source = column + name.removeprefix(NEXT)
+        for path in self._parts.setdefault(source, first.paths(source)):
             self._following[NEXT + path.removeprefix(column)] = path
         levels = [path for path in first.contents.tuples if path.partition("/")[0] == column]
         self._tuples |= {NEXT + path.removeprefix(column) for path in levels}
@@ -111,6 +123,9 @@ def _with_final_row(episode: StoredEpisode, path: str, rows: Array) -> Array:
 
 
 def _ending(episode: StoredEpisode) -> dict[str, bool]:
-    """As in exports, an unknown ending counts as truncated, so that learners bootstrap."""
-    terminated = bool(episode.summary.terminated)
-    return {"terminated": terminated, "truncated": episode.summary.truncated or not terminated}
+    if (flags := flags_of(episode.summary)) is None:
+        raise InputError(
+            f"Episode {episode.summary.id} was recorded without saying how it ended, so it has no "
+            "`terminated` or `truncated`: leave those out, or record with terminated=."
+        )
+    return dict(zip(_FLAGS, flags, strict=True))

@@ -93,7 +93,7 @@ class Run(Sequence[Episode]):
 
     def __repr__(self) -> str:
         index = self._index
-        kept = f"{len(self)} of {len(index.table)} episodes kept"
+        kept = f"{len(self)} of {index.num_episodes} episodes kept"
         if self._selected is not None:
             kept = f"{len(self)} of {index.num_kept} kept episodes selected"
         return f"<Run {str(index.path)!r}: {kept}, {len(index.files)} ranks>"
@@ -188,7 +188,8 @@ class Run(Sequence[Episode]):
     ) -> Iterator[dict[str, Any]]:
         """One shuffled pass over the rows of the kept episodes, as dicts of `[batch, ...]` arrays.
 
-        Every row comes once, and the last batch may be short. Memory stays bounded.
+        Every row comes once, and the last batch may be short. Memory stays bounded. An episode
+        that a live run gives up meanwhile is left out, with a warning.
 
         Args:
             columns: Names or paths. `next_observations`, `terminated` and `truncated` count too.
@@ -209,7 +210,10 @@ class Run(Sequence[Episode]):
         return list(self._index.table.summaries(self._selected))
 
     def table(self) -> dict[str, Array]:
-        """`summaries` as numpy columns, with `job_step` and the stats. pandas takes it as it is."""
+        """`summaries` as numpy columns, with `job_step` and the stats. pandas takes it as it is.
+
+        An episode that was cut short has NaN for its score and its stats. Means go by `weight`.
+        """
         table = self._index.table
         return table.table(np.arange(len(table)) if self._selected is None else self._selected)
 

@@ -56,8 +56,12 @@ def _logs(folder: Path) -> list[monitor.MonitorLog]:
     if not files_in(folder):
         return []
     run = open_index(folder)
-    logs = [monitor.log_of(run, rank, np.arange(len(run.table))) for rank in run.files]
-    if len(set(map(run.env_id, run.files))) > 1 and "imported_from" not in run.metadata:
+    rows = np.arange(len(run.table))
+    logs = [log for rank in run.files for log in monitor.logs_of(run, rank, rows)]
+    if (
+        len({log.env_info.get("env_id") for log in logs}) > 1
+        and "imported_from" not in run.metadata
+    ):
         logger.warning("%s has several envs, but env_info names only the first.", folder)
         return [replace(log, env_info=logs[0].env_info) for log in logs]
     return logs

@@ -12,6 +12,7 @@ import pytest
 from recorder import open_run, wrap
 from recorder._analysis import compare_runs
 from recorder._analysis.discoveries import discoveries_of, moment_of
+from recorder._formats.monitor import load_log
 from recorder._storage.file_format import EVALUATION, group_name
 from recorder._storage.run_index import open_index
 from recorder.compat import load_results
@@ -205,14 +206,16 @@ def test_monitor_results_have_only_whole_episodes_and_know_an_evaluation(sweep, 
     assert load_results(sweep / "1" / "evaluation")["episode_types"] == ["e"] * 3
 
 
-def test_each_monitor_of_an_export_names_its_own_env(tmp_path, cli, caplog):
+@pytest.mark.parametrize("ranks", [(0, 1), (0, 0)])
+def test_each_monitor_of_an_export_names_its_own_env(tmp_path, cli, caplog, ranks):
     names, run = ["CartPole-v1", "Acrobot-v1"], tmp_path / "run"
-    for rank, name in enumerate(names):
+    for rank, name in zip(ranks, names, strict=True):
         with wrap(gymnasium.make(name, max_episode_steps=3), run, rank=rank, resume=True) as env:
             play(env, 0)
     cli("export", run, "--format", "monitor", "--out", tmp_path / "out")
-    manifests = sorted((tmp_path / "out").glob("*.manifest.json"))
-    assert [json.loads(path.read_text())["env_info"]["env_id"] for path in manifests] == names
+    logs = map(load_log, (tmp_path / "out").glob("*.manifest.json"))
+    scores = {log.env_info["env_id"]: [each[2] for each in log.episodes] for log in logs}
+    assert scores == {"CartPole-v1": [3], "Acrobot-v1": [-3]}
     assert load_results(run)["episode_rewards"] == [3, -3]
     assert "env_info names only the first" in caplog.text
 

@@ -21,7 +21,7 @@ def to_minari(tmp_path, cli, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
 
     def export(*flags):
-        out = ["--out", tmp_path / "demo-v0", "--overwrite"]
+        out = ["--out", tmp_path / "demo-v0", "--overwrite", "--unknown-ending", "truncated"]
         warnings = cli("export", tmp_path / "run", "--format", "minari", *out, *flags).err
         return minari.load_dataset("demo-v0"), warnings
 
@@ -41,7 +41,7 @@ def pendulum(folder, *episodes):
             columns = usual | changed
             rows = columns["observations"]
             last = {k: v[0] for k, v in rows.items()} if isinstance(rows, dict) else rows[0]
-            add_episode(recorder, columns, final_observation=last)
+            add_episode(recorder, columns, final_observation=last, truncated=True)
 
 
 def test_spaces_that_fit_are_the_envs_own(tmp_path, to_minari):
@@ -195,7 +195,7 @@ def test_a_final_observation_that_is_wider_than_its_column_keeps_its_values(
     with Recorder(tmp_path / "run", 1, keep=keep_all) as recorder:
         for last in ([1, 2], [0.75, -0.5]):
             columns = {"observations": [[0, 0]], "actions": [0], "rewards": [1.0]}
-            add_episode(recorder, columns, final_observation=np.array(last))
+            add_episode(recorder, columns, final_observation=np.array(last), truncated=True)
     right = [[0.75, -0.5], [1, 2]]
     batch = next(open_run(tmp_path / "run").batches(["next_observations"], 2, seed=0))
     assert sorted(batch["next_observations"].tolist()) == right

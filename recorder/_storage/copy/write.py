@@ -10,6 +10,7 @@ from pathlib import Path
 
 import h5py
 
+from recorder._base.errors import InputError
 from recorder._base.files import replacing
 from recorder._data.packing import Judged
 from recorder._data.places import Visits
@@ -40,16 +41,24 @@ def new_run(out: Path) -> Iterator[Path]:
         _check_free(out)  # a job may have started there meanwhile
 
 
+def check_not_current(out: Path) -> None:
+    """Refuse to replace the current folder, which would leave the user's shell in a deleted one."""
+    if out.exists() and Path.cwd().is_relative_to(out.resolve()):
+        raise InputError(f"--out is {out}, which holds the current folder: name a new one.")
+
+
 def _check_free(out: Path) -> None:
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise FileExistsError(f"{out} exists already: choose another --out.")
+    check_not_current(out)
 
 
 def copy_trainer_files(source: Path, folder: Path, names: Sequence[str] = _TRAINER_FILES) -> None:
     """Copy what `launch.train` keeps beside the rank files, so that the copy resumes too."""
     for path in (source / name for name in names):
         if path.is_dir():
-            shutil.copytree(path, folder / path.name, symlinks=True, copy_function=shutil.copyfile)
+            unfinished = shutil.ignore_patterns(".partial-*")  # such as this very copy
+            shutil.copytree(path, folder / path.name, True, unfinished, shutil.copyfile)
         elif path.is_file():
             shutil.copyfile(path, folder / path.name)
 
