@@ -1,6 +1,7 @@
 """Real envs and trainers from other packages. They come with `make test-heavy`."""
 
 import json
+import re
 import sys
 from unittest import mock
 
@@ -121,6 +122,22 @@ def test_skrl_gives_the_scores_that_its_agent_saw(tmp_path):
         SequentialTrainer(env=env, agents=agent, cfg={"timesteps": 200, "headless": True}).train()
     rewards = np.array([call.kwargs["rewards"].item() for call in seen.call_args_list])
     assert whole_scores(tmp_path / "run") == sorted(rewards.reshape(10, 20).sum(axis=1))
+
+
+def test_the_manuals_line_for_the_rl_zoo_records_its_training_alone(tmp_path):
+    pytest.importorskip("rl_zoo3")
+    page = (support.ROOT / "docs" / "own-loop.md").read_text()
+    (code,) = (x for x in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "results_wr" in x)
+    (tmp_path / "flight.py").write_text(code)
+    words = "-m rl_zoo3.train --algo ppo --env CartPole-v1 -n 512 --eval-freq 256 --hyperparams"
+    more = ["n_envs:2", "n_epochs:1", "env_wrapper:'flight.record'"]
+    done = support.run([sys.executable, *words.split(), *more], cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    folder = tmp_path / "logs" / "ppo" / "CartPole-v1_1"
+    assert np.load(folder / "evaluations.npz")["results"].size == 10
+    logs = (np.loadtxt(x, delimiter=",", skiprows=2)[:, 0] for x in folder.glob("*.monitor.csv"))
+    assert whole_scores(folder / "episodes") == sorted(np.concatenate(list(logs)))
+    assert sum(each.length for each in open_run(folder / "episodes").summaries) == 512
 
 
 def test_a_jax_rollout_goes_in_as_scan_returns_it(tmp_path):
