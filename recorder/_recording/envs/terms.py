@@ -1,6 +1,8 @@
 """Stats over all infos of an episode: sums such as `sum.reward_ctrl`, and `any.success`."""
 
 import functools
+import itertools
+import operator
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -8,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from recorder._base.arrays import Array, to_array
-from recorder._data.names import ANY, TERM
+from recorder._data.names import AGENT_SCORE, ANY, IS, TERM
 from recorder._recording.envs.outcomes import MAX_DEPTH, Found, as_number, name_of
 
 _SUCCESS = ("success", "is_success")
 _FLOATS = frozenset({float, np.float64, np.float32})
+_SCALARS = _FLOATS | {bool, int, str, type(None), np.bool_, np.int32, np.int64}
+_MAX_WAITING = 128
 _MAX_TERMS = 256
 """An env whose keys never repeat must not fill the memory."""
 
@@ -22,26 +26,56 @@ class Terms:
 
     >>> terms = Terms()
     >>> terms.add({"reward_run": 1.5, "rewards": {"ctrl": -1}, "success": True, "x": 7})
-    >>> terms.add({"reward_run": 2.0, "success": False})
+    >>> _ = terms.add({"reward_run": 2.0, "success": False})
     >>> terms.totals
     {'sum.reward_run': 3.5, 'sum.rewards.ctrl': -1.0, 'any.success': 1.0}
     """
 
     def __init__(self) -> None:
-        self.totals: dict[str, float] = {}
+        self._totals: dict[str, float] = {}
+        self._waiting: list[dict[Any, Any]] = []
+        """Copies of the last infos. Right after a step, the CPU's caches make any work slow."""
 
-    def add(self, info: Mapping[Any, Any]) -> None:
-        """Take in the info of one step."""
-        totals = self.totals
-        for key, name, is_sum in _wanted(tuple(info)):
-            value = info[key]
-            if is_sum and type(value) in _FLOATS and name in totals:
-                totals[name] += float(value)
-            else:
-                self._add(name, value, 1)
+    @property
+    def totals(self) -> dict[str, float]:
+        """By name, the stats so far."""
+        if self._waiting:
+            self._add_waiting()
+        return self._totals
+
+    def add(self, info: Mapping[Any, Any]) -> dict[Any, Any] | None:
+        """Take in the info of one step. If it has only scalars, return our copy of it."""
+        if type(info) is dict and _SCALARS.issuperset(map(type, info.values())):
+            self._waiting.append(copy := info.copy())
+            if len(self._waiting) >= _MAX_WAITING:
+                self._add_waiting()
+            return copy
+        if self._waiting:
+            self._add_waiting()
+        for key, name, _ in _wanted(tuple(info)):
+            self._add(name, info[key], 1)
+        return None
+
+    def add_rewards(self, parts: Mapping[str, float]) -> None:
+        """Take in the parts of a reward that is a dict."""
+        for name, reward in parts.items():
+            self._add(AGENT_SCORE + name.replace(IS, ":"), reward, 1)
+
+    def _add_waiting(self) -> None:
+        waiting, self._waiting, totals = self._waiting, [], self._totals
+        for keys, group in itertools.groupby(waiting, tuple):
+            infos = list(group)
+            for key, name, is_sum in _wanted(keys):
+                first, *values = map(operator.itemgetter(key), infos)
+                self._add(name, first, 1)
+                if is_sum and name in totals and _FLOATS.issuperset(map(type, values)):
+                    totals[name] = functools.reduce(operator.add, map(float, values), totals[name])
+                else:
+                    for value in values:
+                        self._add(name, value, 1)
 
     def _add(self, name: str, value: Any, depth: int) -> None:
-        totals = self.totals
+        totals = self._totals
         if isinstance(value, Mapping):
             for key, inner in _inner_names(name, value, depth):
                 self._add(inner, value[key], depth + 1)
