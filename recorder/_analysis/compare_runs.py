@@ -11,7 +11,16 @@ from typing import Any
 import numpy as np
 
 from recorder._analysis.discoveries import discoveries_of, label_of, watches
-from recorder._analysis.figures import COLOURS, label_job_steps, new_figure, save_figure, shareable
+from recorder._analysis.figures import (
+    COLOURS,
+    LEGEND_BESIDE,
+    NARROW,
+    label_job_steps,
+    legend_below,
+    new_figure,
+    save_figure,
+    shareable,
+)
 from recorder._analysis.intervals import interval
 from recorder._analysis.milestones import milestones_of
 from recorder._analysis.run_groups import envs_of, group_curve
@@ -193,13 +202,20 @@ def evaluations_of(
 
 
 def plot_groups(
-    groups: Groups, keys: str | Sequence[str] | None, path: Path, stat: str | None = None
+    groups: Groups,
+    keys: str | Sequence[str] | None,
+    path: Path,
+    stat: str | None = None,
+    *,
+    narrow: bool = False,
 ) -> None:
     """Each group's mean score and range over its runs, sized for the width of a paper."""
     peers = [run for runs in groups.values() for run in runs.values()]
     has_steps = any(run.table.has_steps for run in peers)
     title = keys if isinstance(keys, str) else ", ".join(keys or ())
-    with new_figure(550, max(340, 60 + 19 * len(groups))) as figure:
+    rows = 19 * len(groups)
+    size = (NARROW, 320 + rows) if narrow else (550, max(340, 60 + rows))
+    with new_figure(*size) as figure:
         axes = figure.subplots()
         lines, labels, others = [], [], dict[str, Any]()
         names = _shortened([shareable(label) for label in groups])
@@ -222,9 +238,10 @@ def plot_groups(
         axes.set_xlim(left=0)
         if len(envs := set(map(envs_of, peers))) == 1:
             axes.set_title(shareable(envs.pop())[:80], loc="left")
-        beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(groups) > 5 else {}
+        place = LEGEND_BESIDE if len(groups) > 5 else {}
+        place = legend_below(axes, 1) if narrow else place
         entries = [*lines, *others.values()], [*labels, *others]
-        axes.legend(*entries, title=shareable(title) or None, frameon=False, **beside)
+        axes.legend(*entries, title=shareable(title) or None, frameon=False, **place)
         save_figure(figure, path, dpi=300)
 
 

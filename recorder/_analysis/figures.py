@@ -13,6 +13,9 @@ BLUE, ORANGE, GREEN, RED = "#2f6fd0", "#e07b1a", "#23885a", "#d02828"
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 """Okabe and Ito's, which colour-blind readers can tell apart."""
 DPI = 100
+NARROW = 360
+"""The width of a figure for a phone, in pixels."""
+LEGEND_BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
 _STYLE = {
     "text.parse_math": False,  # a name with dollar signs is text, not a formula
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
@@ -44,6 +47,16 @@ def printable(text: str) -> str:
 def shareable(text: str) -> str:
     """A user's text for a figure, which others will see: without secrets and paths."""
     return printable(without_paths(without_secrets(text)))
+
+
+def legend_below(axes: Any, columns: int = 2) -> dict[str, Any]:
+    """The arguments that put a legend under its axes, and under the label that the lowest has."""
+    pad = 3.2 if axes.get_subplotspec().is_last_row() else 0.3
+    is_short = all(
+        len(line) < 22 for x in axes.get_legend_handles_labels()[1] for line in x.split("\n")
+    )
+    place = {"loc": "upper center", "bbox_to_anchor": (0.45, 0), "borderaxespad": pad}
+    return {**place, "ncols": columns if is_short else 1, "columnspacing": 1}
 
 
 def short_numbers() -> Any:

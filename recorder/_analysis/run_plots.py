@@ -11,9 +11,12 @@ from recorder._analysis.figures import (
     BLUE,
     COLOURS,
     GREEN,
+    LEGEND_BESIDE,
+    NARROW,
     ORANGE,
     RED,
     label_job_steps,
+    legend_below,
     new_figure,
     save_figure,
     shareable,
@@ -36,7 +39,7 @@ _MAP_SIDE = 256
 """A map that spans more cells than this gathers neighbours into one square."""
 
 
-def plot_run(run: RunIndex, path: Path, stat: str | None = None) -> None:
+def plot_run(run: RunIndex, path: Path, stat: str | None = None, *, narrow: bool = False) -> None:
     """Over the steps: the score or a stat, the terms of the reward, and what was discovered."""
     table = run.table
     if not len(table):
@@ -48,7 +51,8 @@ def plot_run(run: RunIndex, path: Path, stat: str | None = None) -> None:
         panels = panels[:_MOST_PANELS]
     families = {} if stat else stat_families(run)
     first = 1 + len(families)
-    with new_figure(1000, 220 + 200 * (first + len(panels))) as figure:
+    width, height = (NARROW, 270) if narrow else (1000, 200)
+    with new_figure(width, 220 + height * (first + len(panels))) as figure:
         axes = figure.subplots(first + len(panels), sharex=True, squeeze=False)[:, 0]
         _draw_scores(axes[0], run, stat)
         for each, family in zip(axes[1:first], families.items(), strict=True):
@@ -61,10 +65,10 @@ def plot_run(run: RunIndex, path: Path, stat: str | None = None) -> None:
                 _draw_trend(each, rooms.trend(), "in one episode")
             _draw_coverage(each, "rooms" if name == ROOM else name, found, table.job_steps.max())
         for each in axes:
-            each.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+            each.legend(frameon=False, **(legend_below(each) if narrow else LEGEND_BESIDE))
         label_job_steps(axes[-1], table.has_steps)
         counts = f"{run.num_kept:,} of {run.num_episodes:,} episodes kept"
-        axes[0].set_title(f"{_name(run)}: {counts}", loc="left")
+        axes[0].set_title(counts if narrow else f"{_name(run)}: {counts}", loc="left")
         figure.draw_without_rendering()  # labels need to know where their points lie
         for each, panel in zip(axes[first:], panels, strict=True):
             _label_firsts(each, *panel)
@@ -166,7 +170,7 @@ def _label_firsts(axes: Any, group: str, found: list[Discovery]) -> None:
         _keep_if_free(text, taken)
 
 
-def plot_map(run: RunIndex, column: str, path: Path) -> None:
+def plot_map(run: RunIndex, column: str, path: Path, *, narrow: bool = False) -> None:
     """How many episodes reached each cell of a tracked column of pairs, and when the first did."""
     visits = run.first_visits(column)
     if not visits.values:
@@ -176,8 +180,8 @@ def plot_map(run: RunIndex, column: str, path: Path) -> None:
             raise InputError(f"--map needs pairs of numbers, but {column!r} holds {value!r:.40}.")
     cells, steps = np.array(visits.values, float), visits.job_steps
     scale = require("matplotlib.colors", "view").LogNorm
-    with new_figure(1000, 440) as figure:
-        left, right = figure.subplots(1, 2, sharex=True, sharey=True)
+    with new_figure(*((NARROW, 620) if narrow else (1000, 440))) as figure:
+        left, right = figure.subplots(1 + narrow, 2 - narrow, sharex=True, sharey=True)
         for axes, values, gather, title, colours in (
             (left, visits.episodes, np.fmax, "episodes that reached it", "viridis"),
             (right, np.maximum(steps, 1), np.fmin, "step of the job at its first visit", "plasma"),
@@ -193,7 +197,8 @@ def plot_map(run: RunIndex, column: str, path: Path) -> None:
             axes.locator_params(integer=True)
             axes.grid(False)
         left.set_ylabel(f"{shareable(column)}[1]")
-        figure.suptitle(f"{_name(run)}: {len(cells):,} cells in {run.num_episodes:,} episodes")
+        counts = f"{len(cells):,} cells in {run.num_episodes:,} episodes"
+        figure.suptitle(counts if narrow else f"{_name(run)}: {counts}")
         save_figure(figure, path)
 
 

@@ -11,19 +11,19 @@ from functools import partial
 from importlib import resources
 from logging.handlers import BufferingHandler
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from rich.filesize import decimal
-from tyro.conf import Positional
+from tyro.conf import Positional, UseAppendAction, arg
 
-from recorder._analysis.compare_runs import Groups, overview, plot_groups
+from recorder._analysis.compare_runs import overview, plot_groups
 from recorder._analysis.run_groups import find_runs, group_runs, open_runs
 from recorder._base.errors import USER_ERRORS, FormatError, InputError, logger, require
 from recorder._base.files import write_atomically
 from recorder._cli.output import counted, progress
 from recorder._replay.replay import Replayer
 from recorder._report.media import figure
-from recorder._report.sections import Section, Tile, shareable, shown_setting
+from recorder._report.sections import Section, Tile
 from recorder._storage.run_index import RunIndex, open_index
 
 MOST_BYTES = 10_000_000
@@ -40,8 +40,10 @@ class Command:
     """Runs, or folders of runs."""
     out: Path
     """An .html file."""
-    group: str | None = None
-    """Compare the runs by this key of their config or metadata."""
+    group: Annotated[
+        UseAppendAction[tuple[tuple[str, ...], ...]], arg(metavar="KEY [KEY ...]")
+    ] = ()
+    """Compare the runs by these keys of their config or metadata."""
     allow_import: bool = False
     """Import the modules that a run names for its env. That runs their code."""
     env: str | None = None
@@ -52,17 +54,18 @@ class Command:
             raise InputError(f"--out is {self.out}, expected a name that ends in .html.")
         source = resources.files("recorder._report").joinpath("page.html").read_text("utf-8")
         template = require("bottle", "view").SimpleTemplate(source)
+        keys = [key for given in self.group for key in given]
         with _warnings() as warnings:
             runs = _open(self.run)
-            groups = _shareable(group_runs(runs, self.group), self.group)
+            groups = group_runs(runs, keys)
             # One run of each group comes before a second of any.
             turns = itertools.chain.from_iterable(itertools.zip_longest(*groups.values()))
             names = list(filter(None, turns))[:_MOST_RUNS]
             replayer = Replayer(allow_import=self.allow_import, make_env=self.env)
             most = _MOST_DISCOVERIES // len(names)
             sections = [Section(name, runs[name], replayer, most) for name in names]
-            lines = Tile("Comparison", partial(figure, partial(plot_groups, groups, self.group)))
-            values: dict[str, Any] = {"runs": runs, "groups": groups, "key": self.group}
+            lines = Tile("Comparison", partial(figure, partial(plot_groups, groups, keys)))
+            values: dict[str, Any] = {"runs": runs, "groups": groups, "key": ", ".join(keys)}
             values |= {"lines": lines, "sections": sections, "warnings": warnings}
             if len(runs) > 1:
                 values["results"], values["firsts"], values["events"] = overview(groups, None)
@@ -91,13 +94,6 @@ def _open(paths: tuple[Path, ...]) -> dict[str, RunIndex]:
         raise
 
 
-def _shareable(groups: Groups, key: str | None) -> Groups:
-    """The groups under labels without a path or a secret. Those that become equal get numbers."""
-    labels = [shareable(shown_setting(key or "", label)) for label in groups]
-    numbered = (f"{x} ({at})" if labels.count(x) > 1 else x for at, x in enumerate(labels, 1))
-    return dict(zip(numbered, groups.values(), strict=True))
-
-
 def _size(text: str) -> int:
     return len(text.encode(errors="replace"))
 
@@ -114,7 +110,7 @@ def _draw(tiles: list[Tile], room: int) -> None:
         except USER_ERRORS as error:
             tile.remarks.append(str(error))
             continue
-        size = _size(media.picture + media.video + html.escape(media.text))
+        size = _size(media.picture + media.narrow + media.video + html.escape(media.text))
         if size <= room:
             tile.media, room = media, room - size
         else:

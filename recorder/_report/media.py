@@ -26,12 +26,18 @@ class Media(NamedTuple):
     video: str = ""
     text: str = ""
     remark: str = ""
+    narrow: str = ""
+    """A figure once more, laid out for a phone."""
 
 
-def figure(plot: Callable[[Path], None], size: int) -> Media:
+def figure(plot: Callable[..., None], size: int) -> Media:
     """What `plot` draws: as SVG, which stays sharp, unless that takes more than `size` bytes."""
-    sharp = data_url(plot, "image/svg+xml")
-    return Media(sharp if len(sharp) <= size else data_url(plot, "image/png"))
+
+    def drawn(draw: Callable[[Path], None]) -> str:
+        sharp = data_url(draw, "image/svg+xml")
+        return sharp if len(sharp) <= size // 2 else data_url(draw, "image/png")
+
+    return Media(drawn(plot), narrow=drawn(lambda path: plot(path, narrow=True)))
 
 
 def clip(episode: StoredEpisode, moment: int | None, replayer: Replayer, size: int) -> Media:

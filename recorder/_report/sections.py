@@ -1,6 +1,5 @@
 """What a report shows of a run: its figures, and the episodes and moments that get a clip."""
 
-import itertools
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,13 +19,20 @@ from recorder._analysis.scores import (
     scores_of,
     typical_between,
 )
-from recorder._base.secrets import HIDDEN, is_secret, without_paths, without_secrets
+from recorder._base.secrets import without_paths, without_secrets
 from recorder._replay.replay import Replayer
 from recorder._report.media import Media, clip, figure
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._viewer.maps import map_names
-from recorder._viewer.moments import UNREADABLE, alarms, discovery_moment, last_rows, reason_of
+from recorder._viewer.moments import (
+    UNREADABLE,
+    alarms,
+    discovery_moment,
+    last_rows,
+    mark_of,
+    reason_of,
+)
 
 _STAGES = {"Typical, early": 0.05, "Typical, midway": 0.5, "Typical, late": 1.0}
 """The middle of the tenth of the run from which each typical episode comes."""
@@ -58,6 +64,12 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}".replace("nan", "NaN")
 
 
+def tenths(scores: Scores) -> list[str]:
+    """The means of a run's first and last tenth. One in which nothing was reported is a dash."""
+    parts = (scores.in_first_tenth(), scores.in_last_tenth())
+    return [number(scores.mean(part) if part.any() else None) for part in parts]
+
+
 @dataclass
 class Tile:
     """A place on the page for a figure or a clip. Without `media`, its remarks say why."""
@@ -69,6 +81,8 @@ class Tile:
     episode: StoredEpisode | None = None
     step: int | None = None
     """The step of the job that it shows, if that is known."""
+    mark: str | None = None
+    """The last mark before its episode began."""
     media: Media | None = None
 
 
@@ -90,7 +104,7 @@ class Section:
         self.ending = self._ending()
         self.outcomes = _outcomes(run, self.evaluation)
         self.notes = _notes(run, self.evaluation)
-        self.settings = _settings(run)
+        self.settings = [x for x in settings_of(run).items() if not x[0].startswith("config.")]
         self.discoveries: list[tuple[str, int, list[Tile]]] = []
         """For each kind: its name, how many there are, and the tiles of those that are shown."""
         groups = discoveries_of(run)
@@ -162,7 +176,8 @@ class Section:
         if episode is None:
             return Tile(title, remarks=remarks)
         draw = partial(clip, episode, at, self._replayer)
-        return Tile(title, draw, remarks, episode, episode.summary.job_step)
+        mark = mark_of(self.run, episode.summary)
+        return Tile(title, draw, remarks, episode, episode.summary.job_step, mark and mark.text)
 
 
 def _dropped(instead: StoredEpisode | None) -> str:
@@ -201,15 +216,3 @@ def _notes(run: RunIndex, evaluation: RunIndex | None) -> list[str]:
         for each in alarms(run)
     ]
     return notes + all_caveats(run) + broken
-
-
-def _settings(run: RunIndex) -> list[tuple[str, object]]:
-    """Earlier releases stored secrets, so any value below a key that names one is hidden."""
-    shown = [(key, x) for key, x in settings_of(run).items() if not key.startswith("config.")]
-    return [(key, shown_setting(key, value)) for key, value in shown]
-
-
-def shown_setting(key: str, value: object) -> object:
-    """The value of a dotted key, unless the key or a level above it names a secret."""
-    levels = itertools.accumulate(key.split("."), "{}.{}".format)
-    return HIDDEN if any(is_secret(level, value) for level in levels) else value

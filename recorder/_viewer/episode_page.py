@@ -15,6 +15,7 @@ from recorder._storage.stored_episode import StoredEpisode
 from recorder._video.cameras import StoredFrames, camera_names
 from recorder._video.clips import fps_of
 from recorder._viewer import maps, series
+from recorder._viewer.moments import mark_of
 from recorder._viewer.run_page import MAX_LISTED, shortened, summary_row
 
 _MAX_INFO_TEXT = 2000
@@ -24,11 +25,13 @@ def details(run: RunIndex, episode: StoredEpisode, has_own_env: bool = False) ->
     """An episode's summary, info, cameras and curves, and the id of the one after it."""
     summary = episode.summary
     rooms = sorted(summary.room_steps, key=summary.room_steps.__getitem__)[:MAX_LISTED]
+    mark = mark_of(run, summary)
     numbers, pictures, texts = series.shown_columns(episode)
     cameras = (StoredFrames(episode, name) for name in camera_names(episode.types))
     return {
         **summary_row(summary, _MAX_INFO_TEXT),
         "ended": f"{datetime.fromtimestamp(summary.end_time).astimezone():%F %T %Z}",
+        "mark": mark and {"text": shortened(mark.text), "step": mark.job_step},
         "next": _next_id(run, episode),
         "entries": [(str(room), entry_frame(episode, room)) for room in rooms],
         "paths": maps.paths(run, episode),
@@ -48,8 +51,8 @@ def details(run: RunIndex, episode: StoredEpisode, has_own_env: bool = False) ->
 
 def _next_id(run: RunIndex, episode: StoredEpisode) -> str | None:
     kept = run.table.kept
-    before_its_rank = np.searchsorted(run.table.columns["rank"][kept], episode.summary.rank)
-    return run.table.summary(kept[(before_its_rank + episode.number + 1) % len(kept)]).id
+    after = kept.searchsorted(run.rows_of([str(episode.summary.id)])[0], "right")
+    return run.table.summary(kept[after % len(kept)]).id
 
 
 def _observes_frames(episode: StoredEpisode) -> bool:

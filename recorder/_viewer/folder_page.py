@@ -2,81 +2,103 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from recorder._analysis.compare_runs import compare
-from recorder._analysis.run_groups import group_curve, group_runs, no_seeds, settings_of
+from recorder._analysis.milestones import milestones_of
+from recorder._analysis.run_groups import (
+    group_curve,
+    group_runs,
+    no_seeds,
+    runs_with,
+    settings_of,
+)
 from recorder._analysis.scores import caveats_of, evaluation_notes, evaluation_of
 from recorder._storage.run_index import RunIndex
-from recorder._viewer.live import LiveRun, Reading
-from recorder._viewer.run_page import curve_names, events, not_finite, totals
+from recorder._viewer.live import LiveRun
+from recorder._viewer.run_page import curve_names, not_finite, totals
 from recorder._viewer.series import json_number
 
 Json = dict[str, Any]
-Members = tuple[RunIndex, ...]
+Runs = dict[str, RunIndex]
 
 _NO_SETTINGS = ("config.", "env_recipe.", "run_id")
+
+
+class Measured(NamedTuple):
+    """Those of a folder's runs that count with a stat, and those of their evaluations that do."""
+
+    stat: str | None
+    trainings: Runs
+    evaluations: Runs
+    has_steps: bool
+
+    @classmethod
+    def of(cls, runs: Runs, stat: str | None) -> "Measured":
+        """As in `compare`, except that the stat may be one that only evaluations have."""
+        trainings, peers = runs_with(runs, stat), list(runs.values())
+        found = {name: evaluation_of(run, stat, peers) for name, run in (trainings or runs).items()}
+        evaluations = {name: run for name, run in found.items() if run}
+        return cls(stat, trainings, evaluations, any(run.table.has_steps for run in peers))
+
+    def among(self, names: Runs) -> "Measured":
+        """The part that belongs to these runs."""
+        return self._replace(
+            trainings={n: self.trainings[n] for n in names if n in self.trainings},
+            evaluations={n: self.evaluations[n] for n in names if n in self.evaluations},
+        )
 
 
 class Comparison:
     """Works out a group again only when one of its runs has changed."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[Members, str | None, bool], Json] = {}
+        self._known: dict[object, Json] = {}
 
-    def of(self, lives: Mapping[str, LiveRun], key: str | None, stat: str | None) -> Json:
-        """The runs, grouped by a setting or singly, and the settings in which they differ."""
+    def of(self, lives: Mapping[str, LiveRun], group: str, stat: str | None) -> Json:
+        """The runs, singly or grouped by the settings that `group` lists with commas."""
         states = {name: live.current() for name, live in lives.items()}
-        runs = {name: state.run for name, state in states.items() if state.run is not None}
-        left_out = {name: why for name, state in states.items() if (why := _left_out(state))}
-        if key:
-            left_out = {n: f"is left out, since {x}." for n, x in no_seeds(runs).items()} | left_out
-        counted = [run for name, run in runs.items() if name not in left_out]
-        settings = [settings_of(run) for run in runs.values()]
-        stats = list(dict.fromkeys(name for run in counted for name in curve_names(run)))
-        problem = None
-        if key and not any(key in each for each in settings):
-            key, problem = None, f"No run has the setting {key!r}."
+        left_out = {n: "a part of it cannot be read" for n, x in states.items() if x.is_damaged}
+        readable = {name: state.run for name, state in states.items() if state.run}
+        runs = {n: run for n, run in readable.items() if n not in left_out and len(run.table)}
+        settings = {name: settings_of(run) for name, run in readable.items()}
+        known = {key for each in settings.values() for key in each}
+        asked = [group] if group in known else [key for key in group.split(",") if key]
+        keys = [key for key in dict.fromkeys(asked) if key in known]
+        stats = list(dict.fromkeys(name for run in runs.values() for name in curve_names(run)))
+        problems = [f"No run has the setting {key!r}." for key in asked if key not in known]
         if stat and stat not in stats:
-            problem = f"No run has the stat {stat!r}."
-        has_steps = any(run.table.has_steps for run in counted)
-        made: dict[tuple[Members, str | None, bool], Json] = {}
+            problems.append(f"No run has the stat {stat!r}.")
+        measured = Measured.of(runs, stat if stat in (None, *stats) else "")  # no run has ""
+        left_out |= no_seeds(runs) if keys else {}
+        made: dict[object, Json] = {}
 
-        def figures(members: Mapping[str, RunIndex]) -> Json:
-            asked = (tuple(members.values()), stat, has_steps)
-            made[asked] = made.get(asked) or self._known.get(asked) or _figures(*asked)
-            return made[asked]
+        def figures(members: Runs) -> Json:
+            part = measured.among(members)
+            key = (*members.items(), stat, part.has_steps, (*part.trainings,), (*part.evaluations,))
+            made[key] = made.get(key) or self._known.get(key) or _figures(members, part)
+            return made[key]
 
-        groups, rows = [], []
-        for label, members in group_runs(runs, key, everyone=True).items():
-            out = [f"{name} {left_out[name]}" for name in members if name in left_out]
-            members = {name: run for name, run in members.items() if name not in left_out}
+        groups, rows = [], dict[str, Json]()
+        for label, everyone in group_runs(readable, keys, everyone=True).items():
+            members = {name: run for name, run in everyone.items() if name not in left_out}
+            out = [name for name in everyone if name in left_out]
             groups.append({"label": label, **figures(members), "left_out": out})
-            rows += [
-                {"name": n, "label": label, **figures({n: run})["row"]}
-                for n, run in members.items()
-            ]
+            rows |= {n: {"label": label, **figures({n: x})["row"]} for n, x in members.items()}
+        rows |= {name: {} for name in lives if name not in rows}
         self._known = made
         return {
-            "keys": sorted({*_differing(settings), *filter(None, [key])}),
-            "key": key,
+            "keys": sorted({*_differing(list(settings.values())), *keys}),
+            "chosen": keys,
             "stats": stats,
             "stat": stat,
-            "problem": problem,
-            "has_steps": has_steps,
+            "problem": " ".join(problems),
+            "has_steps": measured.has_steps,
             "groups": groups,
-            "runs": rows
-            + [{"name": name} for name in lives if name in left_out or name not in runs],
+            "runs": [{"name": name, **row} for name, row in rows.items()],
             "notes": {name: state.notes for name, state in states.items()},
             "left_out": left_out,
         }
-
-
-def _left_out(state: Reading) -> str | None:
-    """Why a run is in no line and no figure, as in `compare`."""
-    if state.is_damaged:
-        return "is left out, since a part of it cannot be read."
-    return None
 
 
 def _differing(settings: list[Json]) -> list[str]:
@@ -84,23 +106,27 @@ def _differing(settings: list[Json]) -> list[str]:
     return [key for key in keys if len({repr(each.get(key)) for each in settings}) > 1]
 
 
-def _figures(members: Members, stat: str | None, has_steps: bool) -> Json:
-    """A group's row and lines. As in `compare`, a run counts once it has an episode and `stat`."""
-    runs = [run for run in members if len(run.table) and stat in (None, *run.table.stats)]
-    evaluations = [found for run in members if (found := evaluation_of(run, stat))]
-    named = {str(run.path): run for run in runs}
-    result = asdict(compare({"": named}, stat, [])[0]) if runs else {}
+def _figures(members: Runs, measured: Measured) -> Json:
+    """A group's row and lines."""
+    stat, runs, evaluations, has_steps = measured
+    result = asdict(compare({"": runs}, stat, [])[0]) if runs else {"finals": {}}
+    if evaluations:
+        result["final_evaluation"] = compare({"": evaluations}, stat, [])[0].final_score
     row: Json = {name: json_number(x) for name, x in result.items() if isinstance(x, int | float)}
+    row["finals"] = [None if x is None else json_number(x) for x in result["finals"].values()]
     if len(members) == 1:
-        (only,) = members
+        ((name, only),) = members.items()
+        caveats = caveats_of(runs[name], stat) if runs else []
+        caveats += evaluation_notes(only, stat) if evaluations else []
+        caveats += ["It is an evaluation, and no training."] * only.is_evaluation
         broken = [{**each, "steps": []} for each in not_finite(only)]
-        caveats = (caveats_of(only, stat) if runs else []) + evaluation_notes(only, stat)
         row = {**totals(only), "not_finite": broken, "caveats": caveats, **row}
+    drawn = [run for run in runs.values() if run.table.has_steps == has_steps]
     return {
         "row": {**row, "runs": len(runs)},
-        "line": _line([run for run in runs if run.table.has_steps == has_steps], stat),
-        "events": events(members[0]) if len(members) == 1 else [],
-        "evaluation": _line(evaluations, stat),
+        "line": _line(drawn, stat),
+        "evaluation": _line(list(evaluations.values()), stat),
+        "milestones": [x._asdict() for run in drawn for x in milestones_of(run)],
     }
 
 

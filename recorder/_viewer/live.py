@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from recorder._base.errors import FormatError, InputError, NotFound
 from recorder._storage.file_format import EVALUATION, rank_files, run_folders
+from recorder._storage.marks import MARKS
 from recorder._storage.rank_file import RankFile, change_stamp
 from recorder._storage.run_index import RunIndex
 
@@ -35,6 +36,7 @@ class LiveRun:
         self.path = path
         self._lock = threading.Lock()
         self._files: dict[Path, tuple[object, RankFile | Exception]] = {}
+        self._marks: object = None
         self._own = self._reading = Reading(None, [])
         self._beside: LiveRun | None = None
         self._due = 0.0
@@ -66,9 +68,11 @@ class LiveRun:
             self._files, self._own = {}, Reading(None, [])
             return
         files = {path: self._read(path) for path in paths}
-        if files.keys() == self._files.keys() and all(files[p] is self._files[p] for p in files):
+        marks = [change_stamp(folder / MARKS) for folder in (self.path, self.path.parent)]
+        is_same = files.keys() == self._files.keys() and marks == self._marks
+        if is_same and all(files[path] is self._files[path] for path in files):
             return
-        self._files = files
+        self._files, self._marks = files, marks
         results = [result for _, result in files.values()]
         readable = [result for result in results if isinstance(result, RankFile)]
         skipped = [_skipped(result) for result in results if isinstance(result, Exception)]

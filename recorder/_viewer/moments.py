@@ -16,6 +16,7 @@ from recorder._base.arrays import Array
 from recorder._base.errors import EpisodeGone, FormatError
 from recorder._data.names import BROKEN, find_column, under
 from recorder._data.summary import EpisodeSummary
+from recorder._storage.marks import Mark
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._viewer.series import edge_row, lags
@@ -118,6 +119,11 @@ def _first_in(episode: StoredEpisode, path: str) -> tuple[int, int] | None:
         start += len(rows)
     final = edge_row(episode, path) if is_observed else None
     return None if final is None or np.isfinite(final).all() else (start, start)
+
+
+def mark_of(run: RunIndex, summary: EpisodeSummary) -> Mark | None:
+    """The last mark before an episode began, such as the checkpoint that played it."""
+    return None if summary.job_start is None else run.mark_before(summary.job_start)
 
 
 def reason_of(summary: EpisodeSummary) -> str | None:

@@ -79,8 +79,8 @@ class Routes:
         return self._changes({**answer, "notes": notes, "typical": typical})
 
     def _comparison(self) -> Json:
-        key, stat = self._text("group") or None, self._text("stat") or None
-        return self._changes(self._compared.of(self._folder.runs(), key, stat))
+        group, stat = self._text("group"), self._text("stat") or None
+        return self._changes(self._compared.of(self._folder.runs(), group, stat))
 
     def _map(self) -> Json:
         return self._changes(maps.cells(self._run(), self._text("column")))

@@ -8,10 +8,20 @@ from typing import Any
 import numpy as np
 
 from recorder._analysis.discoveries import Discovery, discoveries_of, label_of
-from recorder._analysis.scores import check_stat, evaluation_notes, scores_of, typical_between
+from recorder._analysis.milestones import milestones_of
+from recorder._analysis.scores import (
+    check_stat,
+    curve_stats,
+    evaluation_notes,
+    evaluation_of,
+    scores_of,
+    stat_families,
+    typical_between,
+    with_stat,
+)
 from recorder._analysis.series import marked_rows, spread
 from recorder._base.errors import InputError
-from recorder._data.names import BROKEN, ROOM
+from recorder._data.names import ROOM
 from recorder._data.summary import EpisodeSummary
 from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
@@ -37,29 +47,32 @@ def overview(run: RunIndex) -> dict[str, Any]:
         "has_steps": run.table.has_steps,
         "last_step": int(run.table.job_steps.max(initial=0)),
         "not_finite": not_finite(run),
-        "stats": _stats(run),
+        "stats": curve_stats(run),
         "curves": curve_names(run),
-        "events": events(run),
-        "terms": [],
+        "milestones": [each._asdict() for each in milestones_of(run)],
+        "families": _families(run),
         **_ending(run),
         "discoveries": [_group(run, *each) for each in discoveries_of(run).items()],
         "maps": map_names(run),
     }
 
 
-def _stats(run: RunIndex) -> list[str]:
-    return [name for name in run.table.stats if not name.startswith(BROKEN)]
-
-
 def curve_names(run: RunIndex) -> list[str]:
     """The stats that have a curve, in the run or in its evaluation."""
-    return list(dict.fromkeys(_stats(run) + (_stats(run.evaluation) if run.evaluation else [])))
+    return list(
+        dict.fromkeys(curve_stats(run) + (curve_stats(run.evaluation) if run.evaluation else []))
+    )
 
 
-def events(run: RunIndex) -> list[dict[str, Any]]:
-    """Where each launch after the first began."""
-    later = enumerate(run.launches[1:], 2)
-    return [{"step": x.step, "text": f"launch {number}", "is_launch": True} for number, x in later]
+def _families(run: RunIndex) -> list[dict[str, Any]]:
+    """The mean of each reward term, and of each agent's score and wins, along the run."""
+
+    def line(stat: str) -> dict[str, Any]:
+        step, mean, *_ = scores_of(run, stat).trend()
+        return {"label": stat, "step": json_numbers(step), "mean": json_numbers(mean)}
+
+    families = stat_families(run).items()
+    return [{"title": title, "lines": list(map(line, stats))} for title, stats in families]
 
 
 def _ending(run: RunIndex) -> dict[str, Any]:
@@ -82,15 +95,12 @@ def _ending(run: RunIndex) -> dict[str, Any]:
 @functools.lru_cache(maxsize=4)
 def curves(run: RunIndex, stat: str | None) -> dict[str, Any]:
     """The score or a stat in a run and in its evaluation, or else why there is no such curve."""
-    evaluation = (
-        run.evaluation if run.evaluation and stat in (None, *run.evaluation.table.stats) else None
-    )
-    answer = {**_chart(run, stat), "stat": stat, "notes": [], "problem": None}
+    evaluation = evaluation_of(run, stat)
+    training = with_stat(run, stat, [evaluation] if evaluation else [])
+    answer = {**_chart(training, stat), "stat": stat, "notes": [], "problem": None}
     if evaluation:
-        return answer | {
-            "evaluation": _chart(evaluation, stat),
-            "notes": evaluation_notes(run, stat),
-        }
+        notes = evaluation_notes(run, stat)
+        return answer | {"evaluation": _chart(evaluation, stat), "notes": notes}
     try:
         check_stat(stat, [run]) if stat else None
     except InputError as error:
@@ -98,19 +108,18 @@ def curves(run: RunIndex, stat: str | None) -> dict[str, Any]:
     return answer
 
 
-def _chart(run: RunIndex, stat: str | None) -> dict[str, Any]:
-    """One run's curve, and its dots for kept episodes. Both are empty if it lacks the stat."""
-    if stat not in (None, *run.table.stats):
+def _chart(run: RunIndex | None, stat: str | None) -> dict[str, Any]:
+    """One run's curve, and its dots for kept episodes. Without a run, both are empty."""
+    if run is None:
         trend = {name: list[float]() for name in ("step", "mean", "low", "high")}
         return {"among": "", "trend": trend, "marks": {"id": [], "step": [], "score": []}}
     table, scores = run.table, scores_of(run, stat)
     marks = marked_rows(table, _MAX_MARKS, stat)
-    has_any = len(scores.rows) > 0
     return {
         "cut_short": scores.cut_short,
         "among": scores.among,
-        "last_tenth": json_number(scores.last_tenth()) if has_any else None,
-        "highest": json_number(scores.best()) if has_any else None,
+        "last_tenth": json_number(scores.last_tenth()) if scores.in_last_tenth().any() else None,
+        "highest": json_number(scores.best()) if len(scores.rows) else None,
         "trend": {name: json_numbers(part) for name, part in scores.trend()._asdict().items()},
         "marks": {
             "id": table.table(marks)["id"].tolist(),
@@ -163,6 +172,7 @@ def _visit(run: RunIndex, group: str, found: Discovery) -> dict[str, Any]:
         "step": found.job_step if run.table.has_steps else None,
         "label": shortened(label),
         "episodes": found.episodes,
+        "is_least": found.is_least,
         "dropped": run.episode_in(found.row) is None,
         "id": None if episode is None else episode.summary.id,
         "frame": frame,

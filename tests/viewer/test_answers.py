@@ -1,14 +1,16 @@
 """The run's page answers what people came for: how good, since when, and how did it end?"""
 
+import json
 import threading
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from browsing import drag, eventually, ids, totals
+from browsing import cells, drag, eventually, ids, pixels, totals
 from drawing_envs import bars
 from recorder import Recorder, wrap
+from recorder._storage.marks import Mark, append_marks
 from recorder._viewer.live import RunFolder
 from support import Toy, add_episode, keep_all
 
@@ -121,3 +123,83 @@ def test_an_env_without_rooms_has_no_reason_about_rooms(page, serve, tmp_path):
         add_episode(recorder, {"rewards": [1.0]})
     page.goto(serve(tmp_path))
     expect(page.locator("#episodes td").last).to_have_text("episode 901")
+
+
+def tip_at(page, chart, across, down=0.5):
+    """What a chart says with the pointer at these fractions of its steps and of its height."""
+    area = page.locator(f"{chart} .u-over")
+    box = area.bounding_box()
+    area.hover(position={"x": box["width"] * across / 1.01, "y": box["height"] * down})
+    return area.locator(".tip")
+
+
+def test_each_round_of_evaluation_is_a_point_and_nans_break_the_line(page, serve, tmp_path):
+    options = {"keep": lambda summary: False}
+    with (
+        wrap(Toy(1, pay_action=True), tmp_path, **options) as env,
+        wrap(Toy(1, pay_action=True), tmp_path, evaluation=True, **options) as tested,
+    ):
+        for turn in range(30):
+            play(env, 10, np.nan if 20 <= turn < 26 else 5)
+            play(tested, 3, 0 if 10 <= turn < 14 else 1)
+    page.goto(serve(tmp_path))
+    for step, mean in ((100, 1), (110, 0), (140, 0), (150, 1)):
+        tip = tip_at(page, "#scores", step / 300, 0.95 - 0.18 * mean)
+        expect(tip).to_have_text(f"evaluation, mean score {mean} at step {step}")
+    image = pixels(page.locator("#scores canvas"), opaque=True)[10:40]
+    is_blue = (image[..., 2] > image[..., 0] + 100).any(axis=0)
+    stretches = [
+        is_blue[int(a * len(is_blue)) : int(b * len(is_blue))]
+        for a, b in ((0.1, 0.6), (0.7, 0.82), (0.9, 0.95))
+    ]
+    assert [each.mean() for each in stretches] == [1, 0, 1]
+
+
+def test_reward_terms_are_drawn_together_and_marks_come_while_the_run_lives(
+    page, serve, tmp_path, cli
+):
+    toy = Toy(4, info=lambda t: {"reward_run": 2.0, "reward_ctrl": -0.5} if t else {})
+    with wrap(toy, tmp_path / "run", keep=keep_all) as env:
+        play(env, 20)
+    page.clock.install()
+    page.goto(serve(tmp_path / "run"))
+    expect(page.locator("#families h2")).to_have_text(["Reward terms"])
+    expect(tip_at(page, "#families", 0.5, 0.05)).to_contain_text("sum.reward_run: 8 at step")
+    expect(tip_at(page, "#families", 0.5, 0.95)).to_contain_text("sum.reward_ctrl: -2 at step")
+    append_marks(tmp_path / "run", [Mark(20, 0, "<b>first"), Mark(60, 0, "second")])
+    page.clock.fast_forward(2000)
+    expect(page.locator("#milestones-legend")).to_be_visible()
+    for chart, down in (("#scores", 0.2), ("#families", 0.5)):
+        expect(tip_at(page, chart, 0.25, down)).to_have_text("<b>first at step 20")
+    page.get_by_role("link", name="0:14", exact=True).click()
+    expect(page.locator("#facts")).to_contain_text("last mark<b>first, at step 20")
+    page.keyboard.press("n")
+    expect(page.locator("#facts")).to_contain_text("last marksecond, at step 60")
+    cli("report", tmp_path / "run", "--out", tmp_path / "a.html")
+    assert "after second" in (tmp_path / "a.html").read_text()
+
+
+def test_a_folder_groups_by_several_keys_and_only_trainings_count(page, serve, tmp_path, cli):
+    runs = tmp_path / "runs"
+    for n in range(8):
+        metadata = {"lr": n // 4, "gamma": n % 4 // 3}
+        with wrap(Toy(1, pay_action=True), runs / str(n), metadata=metadata) as env:
+            play(env, 3, n)
+    with wrap(Toy(1), runs / "early", evaluation=True, metadata=metadata) as env:
+        play(env, 3)
+    compared = json.loads(cli("compare", runs, "--group", "lr", "gamma", "--json").out)
+    assert [x["final_score"] for x in compared] == [1, 3, 5, 7]
+    page.goto(serve(runs) + "#?group=lr")
+    page.select_option("#more-groups select", "gamma")
+    expect(page.locator("#groups-rows tr")).to_have_count(4)
+    assert page.url.endswith("#?group=lr%2Cgamma")
+    rows = cells(page, "#groups-rows")
+    assert rows[0] == ["0, 0", "3", "3", "3", "1", "-1.484138 to 3.484138", "0; 1; 2", "2"]
+    assert [row[4] for row in rows] == ["1", "3", "5", "7"]
+    assert "early/evaluation is left out: it is an evaluation" in rows[3][0]
+    page.goto(page.url + ",seed&stat=x")
+    expect(page.locator("#runs-problem")).to_have_text(
+        "No run has the setting 'seed'. No run has the stat 'x'."
+    )
+    cli("report", runs, "--group", "lr", "gamma", "--out", tmp_path / "a.html")
+    assert "-1.484 to 3.484" in (tmp_path / "a.html").read_text()

@@ -78,18 +78,13 @@ def test_a_folder_has_the_runs_figures_and_lines_of_compare(page, serve, tmp_pat
     (runs / "cut").mkdir()
     (runs / "cut" / "episodes_0.hdf5").write_bytes(b"no run")
     compared = json.loads(cli("compare", runs, "--group", "algorithm", "--json").out)
-    figures = [
-        "least_steps",
-        "most_steps",
-        "final_score",
-        "lowest_final",
-        "highest_final",
-        "best_score",
-    ]
+    (a, b), each = compared, "10; 10; 100"
+    interval = f"{a['interval_low']:.7g} to {a['interval_high']:.7g}"
+    assert (a["final_score"], interval, b["final_score"]) == (40, "-89.07958 to 169.0796", 70)
     expected = [
-        [x["group"], str(len(x["runs"])), *(f"{x[n]:g}" for n in figures)] for x in compared
+        ["A", "3", "40", "100", "40", interval, each, "100"],
+        ["B", "1", "100", "100", "70", "\N{EN DASH}", "70", "70"],
     ]
-    assert expected[0] == ["A", "3", "40", "100", "40", "10", "100", "100"]
 
     page.clock.install()
     page.goto(serve(runs) + "#?group=algorithm")
@@ -216,7 +211,7 @@ def test_the_first_success_opens_at_its_last_frame(page, serve, tmp_path):
 def test_an_outcome_that_only_some_episodes_report_says_so(page, serve, tmp_path):
     for name, wins in (("weak", 2), ("strong", 10)):
         toy = Toy(1)
-        toy.info = lambda t, toy=toy, wins=wins: {"won": True} if toy.episode < wins else {}
+        toy.info = lambda t, toy=toy, wins=wins: {"won": 2.5} if toy.episode < wins else {}
         with wrap(toy, tmp_path / name) as env:
             for _ in range(10):
                 env.reset(), env.step(0)

@@ -16,7 +16,7 @@ from playwright.sync_api import expect
 import old_files
 from drawing_envs import bars, record_counter
 from recorder import Recorder, wrap
-from support import add_episode, decode, keep_all, one_episode
+from support import Toy, add_episode, decode, keep_all, one_episode
 
 pytestmark = pytest.mark.slow
 
@@ -141,7 +141,7 @@ def test_several_runs_start_with_what_compare_says(report, cli, tmp_path, monkey
     expected = json.loads(cli("compare", tmp_path / "runs", "--group", "rate", "--json").out)
     assert [group["final_score"] for group in expected] == [3, 9]
     assert rows(page.locator(".scores")) == [
-        ["1", "2", "3 to 5", "3", "2 to 4", "4"],
+        ["1", "2", "3 to 5", "3", "2; 4", "4"],
         [MARKUP, "1", "10", "9", "", "9"],
     ]
     assert rows(page.locator(".firsts"))[1] == ["room 1", "3 (2 of 2)", "9 (1 of 1)"]
@@ -191,6 +191,17 @@ def test_all_achievements_get_a_clip_and_a_sparse_reward_its_rate(report, tmp_pa
     expect(page.locator(".discoveries", has_text="feats").locator(".clip")).to_have_count(22)
     expect(page.locator(".discoveries .clip").last).to_contain_text("first score above 0 step 22")
     assert rows(page.locator(".outcomes"))[0][:3] == ["score above 0", "0", "0.6"]
+
+
+def test_a_phone_gets_figures_of_its_own_width_and_an_unreported_tenth_a_dash(report, tmp_path):
+    toy = Toy(1)
+    toy.info = lambda t: {"distance": 2.5} if toy.episode > 10 else {}
+    with wrap(toy, tmp_path / "run") as env:
+        for _ in range(30):
+            env.reset(), env.step(0)
+    page = report(tmp_path / "run")
+    assert rows(page.locator(".outcomes"))[0][1:3] == ["\N{EN DASH}", "2.5"]
+    assert page.locator(".chart img").evaluate("(image) => image.width / image.naturalWidth") > 0.85
 
 
 def test_an_episode_that_cannot_be_drawn_gets_a_reason(report, tmp_path):

@@ -129,16 +129,16 @@ export class Chart {
   }
 
   // An upright line for each launch and mark, with its text where there is room.
-  drawEvents(events) {
+  drawMilestones(milestones) {
     const { ctx, bbox } = this.plot;
     const color = themeColor("--muted");
     ctx.save();
     Object.assign(ctx, { strokeStyle: color, fillStyle: color, lineWidth: devicePixelRatio, font: `${11 * devicePixelRatio}px system-ui` });
     Object.assign(ctx, { textAlign: "left", textBaseline: "top" });
-    const places = events.map(({ step }) => Math.round(this.plot.valToPos(step, "x", true)) + 0.5);
-    events.forEach(({ text, is_launch: isLaunch }, index) => {
+    const places = milestones.map(({ step }) => Math.round(this.plot.valToPos(step, "x", true)) + 0.5);
+    milestones.forEach(({ text, is_launch: isLaunch }, index) => {
       const x = places[index];
-      ctx.globalAlpha = isLaunch || events.length < 20 ? 0.8 : 0.3;
+      ctx.globalAlpha = isLaunch || milestones.length < 20 ? 0.8 : 0.3;
       ctx.setLineDash(isLaunch ? [] : [2 * devicePixelRatio, 3 * devicePixelRatio]);
       ctx.beginPath();
       ctx.moveTo(x, bbox.top);
@@ -152,8 +152,8 @@ export class Chart {
   }
 
   // A tip for the launches and marks whose line is under the pointer.
-  eventNear(events, pointerX, y) {
-    const near = events.filter(({ step }) => Math.abs(this.plot.valToPos(step, "x") - pointerX) < NEAR_PIXELS / 2).slice(0, 5);
+  milestoneNear(milestones, pointerX, y) {
+    const near = milestones.filter(({ step }) => Math.abs(this.plot.valToPos(step, "x") - pointerX) < NEAR_PIXELS / 2).slice(0, 5);
     return near.length ? { x: pointerX, y, text: near.map(({ text, step }) => text + this.atStep(step)).join("\n") } : null;
   }
 

@@ -17,7 +17,9 @@ let shown = {}; // the overview, the name of its run, and those of its coverage 
 const askMap = follow("map");
 
 export async function showDiscoveries(run) {
-  const covered = run.discoveries.filter(({ name, total }) => name !== "final outcomes" || total > 1); // one success is no curve
+  // One success is no curve, and nor are its two flags, at the end and at any step.
+  const kinds = (visits) => new Set(visits.map(({ label }) => label.replace(/^(final|any)\./, ""))).size;
+  const covered = run.discoveries.filter(({ name, visits }) => name !== "final outcomes" || kinds(visits) > 1);
   const names = covered.map(({ name }) => name);
   const chosen = (key, among) => (among.includes(state[key]) ? state[key] : among[0]);
   const before = shown;
@@ -72,9 +74,9 @@ function showVisits(groups) {
     const count = total > visits.length ? `the latest ${format(visits.length)} of ${format(total)}` : format(total);
     say(card.querySelector(".muted"), isLong ? `${count}, newest first` : null);
     // A count of episodes grows all the time, and must not make its tile anew.
-    reconcile(card.querySelector(".strip"), visits.map(({ episodes, ...visit }) => visit), tile);
-    visits.forEach(({ episodes }, at) => {
-      card.querySelector(".strip").children[at].title = `reached by ${counted(episodes, "episode")}`;
+    reconcile(card.querySelector(".strip"), visits.map(({ episodes, is_least, ...visit }) => visit), tile);
+    visits.forEach(({ episodes, is_least: isLeast }, at) => {
+      card.querySelector(".strip").children[at].title = `reached by ${isLeast ? "at least " : ""}${counted(episodes, "episode")}`;
     });
   });
 }

@@ -21,6 +21,7 @@ export function showFacts(episode) {
     ["kept for", episode.reason],
     ["played by", `rank ${episode.rank}, env ${episode.env}${hasSteps ? `, from its step ${format(episode.start_step)}` : ""}`],
     ["ended", `at ${hasSteps ? `step ${format(episode.job_step)}` : "an unknown step"} of the job, ${episode.ended}`],
+    ["last mark", episode.mark && `${episode.mark.text}, at step ${format(episode.mark.step)}`],
     ["seed", episode.seed],
     ...episode.info,
   ];

@@ -2,7 +2,7 @@
 
 const places = JSON.parse(sessionStorage[location.pathname] ?? "{}");
 
-const sections = () => [...document.querySelectorAll("main:not([hidden]) .card[id], main:not([hidden]) #discoveries")];
+const sections = () => [...document.querySelectorAll("main:not([hidden]) :is(.card[id], #families, #discoveries)")];
 
 // Its `state` and `address`, if the page of this run has been shown.
 export const placeOf = (run) => places[`run ${run ?? ""}`];

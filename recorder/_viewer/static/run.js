@@ -13,7 +13,7 @@ import { addThumbnail } from "./thumbnails.js";
 const ALARM_LINES = 3;
 
 let scores = null;
-let terms = null;
+const families = new Map(); // by title, the card of some stats that are drawn together
 let drawn = null;
 
 // Without `isCurrent`, `run` is the answer for another range of steps, and the right one is on its way.
@@ -28,7 +28,7 @@ export async function showRun(run, isCurrent) {
     showAlarms(run);
     showTypical(run);
     showEnding(run);
-    showTerms(run);
+    showFamilies(run);
   }
   $("typical").classList.toggle("stale", !isCurrent);
   showScores(run);
@@ -40,7 +40,7 @@ function showScores(run) {
   say($("stat-problem"), run.problem);
   $("scores").hidden = $("scores-legend").hidden = Boolean(run.problem);
   $("scores-title").textContent = (run.stat ?? "Score") + run.among;
-  $("events-legend").hidden = !run.events.length;
+  $("milestones-legend").hidden = !run.milestones.length;
   $("mean-legend").textContent = run.cut_short ? `mean of all but ${format(run.cut_short)} cut short` : "mean of all episodes";
   Object.assign($("evaluation"), { hidden: !run.evaluation, href: link({ run: evaluationName() }) });
   const [low, high] = [state.min_step || 0, state.max_step || run.last_step].map((step) => format(Number(step)));
@@ -81,11 +81,30 @@ function showEnding({ last_moments: moments, latest }) {
   reconcile($("ending"), [...moments, ...latest].map((each) => ({ ...each, run: state.run })), tile);
 }
 
-function showTerms({ terms: found, events, has_steps: hasSteps, last_step: lastStep }) {
-  $("terms-card").hidden = !found.length;
-  const lines = found.map((term, index) => ({ ...term, color: paletteColor(index) }));
-  reconcile($("terms-names"), lines.map(({ label, color }) => ({ label, color })), ({ label, color }) => element("span", {}, swatch(color), label));
-  if (found.length) (terms ??= new LinesChart($("terms"), TOP_HEIGHT)).show(lines, { hasSteps, events, lastStep });
+function showFamilies({ families: found, milestones, has_steps: hasSteps, last_step: lastStep }) {
+  $("families").hidden = !found.length;
+  for (const [title, { card, chart }] of families) {
+    if (found.some((family) => family.title === title)) continue;
+    chart.remove();
+    card.remove();
+    families.delete(title);
+  }
+  for (const { title, lines } of found) {
+    if (!families.has(title)) families.set(title, familyCard(title));
+    const { chart, legend } = families.get(title);
+    const colored = lines.map((line, index) => ({ ...line, color: paletteColor(index) }));
+    const name = ({ label, color }) => element("button", { title: "Show this one alone", onclick: () => choose({ stat: label }) }, swatch(color), label);
+    reconcile(legend, colored.map(({ label, color }) => ({ label, color })), name);
+    chart.show(colored, { hasSteps, milestones, lastStep });
+  }
+}
+
+function familyCard(title) {
+  const [area, legend] = [element("div", {}), element("div", { className: "chips names" })];
+  const bar = element("div", { className: "bar" }, element("h2", {}, title[0].toUpperCase() + title.slice(1)));
+  const card = element("section", { className: "card wide" }, bar, area, legend);
+  $("families").append(card);
+  return { card, legend, chart: new LinesChart(area, TOP_HEIGHT) };
 }
 
 function showTotals(run) {

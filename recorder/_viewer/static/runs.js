@@ -1,6 +1,6 @@
 // The page of a folder of runs: the lines and figures of `recorder compare`, and a row for each run.
 
-import { link, state } from "./address.js";
+import { choose, link, state } from "./address.js";
 import { paletteColor } from "./charts.js";
 import { LinesChart, swatch } from "./lines.js";
 import { format } from "./numbers.js";
@@ -21,16 +21,31 @@ export async function showRuns() {
   await noClickUnderWay();
   if (!answer || group !== state.group || stat !== state.stat || answer === drawn) return;
   drawn = answer;
-  labels.set(answer.key, [...new Set([...(labels.get(answer.key) ?? []), ...answer.groups.map(({ label }) => label)])]);
-  showMenu($("group"), "group", "nothing", answer.keys, answer.key);
+  labels.set(keyOf(answer), [...new Set([...(labels.get(keyOf(answer)) ?? []), ...answer.groups.map(({ label }) => label)])]);
+  showGrouping(answer);
   showMenu($("runs-stat"), "stat", "score", answer.stats, answer.stat);
   showScores(answer);
   showRows(answer);
 }
 
-const colorOf = (label) => paletteColor(labels.get(drawn.key).indexOf(label));
+const keyOf = ({ chosen }) => chosen.join(", ");
+const colorOf = (label) => paletteColor(labels.get(keyOf(drawn)).indexOf(label));
 
-function showScores({ key, stat, problem, groups, has_steps: hasSteps }) {
+// A menu for each setting that the runs are grouped by, and one more while there are others.
+function showGrouping({ keys, chosen }) {
+  const change = (at, key) => choose({ group: chosen.toSpliced(at, 1, key).filter(Boolean).join(",") });
+  showMenu($("group"), "group", "nothing", keys, chosen[0]);
+  $("group").onchange = () => change(0, $("group").value);
+  const places = Array.from({ length: Math.min(chosen.length, keys.length - 1) }, (_, index) => index + 1);
+  reconcile($("more-groups"), places.map((at) => ({ at, keys, chosen })), ({ at }) => {
+    const offered = ["", ...keys.filter((key) => key === chosen[at] || !chosen.includes(key))];
+    const options = offered.map((value) => element("option", { value, selected: value === chosen[at] }, value || "nothing"));
+    return element("label", {}, "and ", element("select", { onchange: ({ target }) => change(at, target.value) }, ...options));
+  });
+}
+
+function showScores({ stat, problem, groups, has_steps: hasSteps }) {
+  const key = keyOf(drawn);
   say($("runs-problem"), problem);
   $("runs-title").textContent = stat ?? "Score";
   const dashed = groups.some(({ evaluation }) => evaluation.step.length) ? "; dashed: evaluation" : "";
@@ -40,16 +55,17 @@ function showScores({ key, stat, problem, groups, has_steps: hasSteps }) {
   $("runs-names").replaceChildren(...named.map(({ label }) => element("span", {}, swatch(colorOf(label)), label)));
   const lines = groups.flatMap(({ label, line, evaluation }) =>
     [{ label, ...line }, { label: `${label}, evaluation`, dash: [8, 4], ...evaluation }].map((each) => ({ ...each, color: colorOf(label) })));
-  const events = named.flatMap(({ label, events }) => events.map((each) => ({ ...each, text: `${label}: ${each.text}` })));
-  (chart ??= new LinesChart($("groups"), HEIGHT)).show(lines, { hasSteps, events: events.sort((a, b) => a.step - b.step) });
+  const milestones = named.flatMap(({ label, milestones }) => milestones.map((each) => ({ ...each, text: `${label}: ${each.text}` })));
+  (chart ??= new LinesChart($("groups"), HEIGHT)).show(lines, { hasSteps, milestones: milestones.sort((a, b) => a.step - b.step) });
 }
 
-function showRows({ key, stat, groups, runs, notes, left_out: leftOut, has_steps: hasSteps }) {
+function showRows({ stat, groups, runs, notes, left_out: leftOut, has_steps: hasSteps }) {
+  const key = keyOf(drawn);
   const remarks = ({ name, not_finite: broken, caveats, runs: counted, seen, most_steps: steps }) => [
-    ...(leftOut[name] ? [`It ${leftOut[name]}`] : []),
+    ...(leftOut[name] ? [`It is left out: ${leftOut[name]}.`] : []),
     ...(broken ?? []).slice(0, 1).map((each) => `${each.subject} is ${each.kind} in ${format(each.count)} of its episodes.`),
     ...(broken?.length > 1 ? [`${broken.length - 1} more like this.`] : []),
-    ...(seen && !counted ? [`It has no ${stat}.`] : []),
+    ...(seen && !counted ? [`Its training has no ${stat}.`] : []),
     ...(counted && hasSteps && typeof steps !== "number" ? ["It was imported without its steps, so it is not in the chart."] : []),
     ...(caveats ?? []),
     ...notes[name],
@@ -58,10 +74,13 @@ function showRows({ key, stat, groups, runs, notes, left_out: leftOut, has_steps
   const ifAny = (title, name) => runs.some((run) => (run[name] ?? null) !== null) && number(title, name);
   const [final, best] = [number(`Final ${stat ?? "score"}`, "final_score"), number(`Best ${stat ?? "score"}`, "best_score")];
   const extras = [ifAny("Final evaluation", "final_evaluation"), runs.some((run) => run.cut_short) && number("Cut short, left out", "cut_short")];
+  const hasInterval = (row) => typeof row.interval_low === "number";
+  const interval = (row) => (hasInterval(row) ? `${format(row.interval_low)} to ${format(row.interval_high)}` : format(null));
   $("groups-card").hidden = !key;
-  showTable("groups", key, key ? groups.map(({ label, row, left_out: out }) => ({ ...row, label, remarks: out.join(" ") })) : [], [
+  showTable("groups", key, key ? groups.map(({ label, row, left_out: out }) => ({ ...row, label, remarks: out.map((name) => `${name} is left out: ${leftOut[name]}.`).join(" ") })) : [], [
     number("Runs", "runs"), number("Least steps", "least_steps", "unknown"), number("Most steps", "most_steps", "unknown"),
-    final, number("Lowest", "lowest_final"), number("Highest", "highest_final"), best, ...extras,
+    final, groups.some(({ row }) => hasInterval(row)) && { title: "95% interval", className: "number", cell: interval },
+    { title: "Each run", className: "list", cell: ({ finals }) => finals.map(format).join("; ") }, best, ...extras,
   ]);
   showTable("runs", "Run", runs.map((run) => ({ ...run, remarks: remarks(run) })), [
     key && { title: key, cell: (run) => run.label ?? "" },

@@ -41,7 +41,7 @@ export class ScoreChart {
     this.#means = [means(trend.step, mean, "mean"), evaluation ? means(evaluation.trend.step, evaluation.trend.mean, "evaluation, mean") : []];
     const scale = new Scale([trend.low, trend.high, [...this.#means.flat(), ...this.#marks].map(({ value }) => value)]);
     const steps = evaluation ? [...evaluation.trend.step, ...evaluation.marks.step] : [];
-    const end = 1.01 * Math.max(run.last_step, ...steps, ...run.events.map(({ step }) => step));
+    const end = 1.01 * Math.max(run.last_step, ...steps, ...run.milestones.map(({ step }) => step));
     this.#chart.labelSteps(run.has_steps);
     this.#chart.show([0, end], [[null, null]], end, scale);
   }
@@ -52,16 +52,16 @@ export class ScoreChart {
     const meanText = ({ label, value, step }) => `${label} ${name} ${format(value)}${chart.atStep(step)}`;
     const mark = chart.nearest(this.#marks, x, y);
     const mean = chart.nearest(this.#means.flat(), x, y, mark ? undefined : Infinity);
-    if (!mark) return chart.eventNear(this.#run.events, x, y) ?? (mean && { ...mean, text: meanText(mean) });
+    if (!mark) return chart.milestoneNear(this.#run.milestones, x, y) ?? (mean && { ...mean, text: meanText(mean) });
     const text = `${mark.prefix}${mark.episode}, ${name} ${format(mark.value)}${mean ? `\n${meanText(mean)}` : ""}`;
     return { ...mark, text, open: () => go({ episode: mark.episode, run: mark.run }) };
   }
 
   #draw(chart) {
     const { ctx, bbox } = chart.plot;
-    const { trend, events, not_finite: broken } = this.#run;
+    const { trend, milestones, not_finite: broken } = this.#run;
     const [mean, evaluated] = this.#means.map((points) => points.map(({ step, value }) => [step, value]));
-    chart.drawEvents(events);
+    chart.drawMilestones(milestones);
     chart.fill(trend.step, trend.low, trend.high, themeColor("--band"));
     chart.trace(mean, themeColor("--line"));
     const radius = (this.#marks.length > 300 ? 2.2 : 3.5) * devicePixelRatio;
