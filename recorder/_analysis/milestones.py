@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from recorder._analysis.scores import is_older
+from recorder._storage.header import Launch
 from recorder._storage.run_index import RunIndex
 
 
@@ -13,10 +15,14 @@ class Milestone(NamedTuple):
     is_launch: bool
 
 
+def numbered_launches(run: RunIndex) -> dict[int, Launch]:
+    """A run's launches, counted from 1. All that an older format has stored counts as the first."""
+    return dict(enumerate(run.launches, 1 + bool(is_older(run).any())))
+
+
 def milestones_of(run: RunIndex) -> list[Milestone]:
     """Where each launch but the first began, and the marks, by step."""
-    older = bool(run.launches and run.launches[0].step)  # an older format lists no launches
-    launches = enumerate(run.launches, 1 + older)
+    launches = numbered_launches(run).items()
     found = [Milestone(each.step, f"launch {n}", True) for n, each in launches if n > 1]
     found += [Milestone(mark.job_step, mark.text, False) for mark in run.marks]
     return sorted(found, key=lambda each: each.step)

@@ -1,11 +1,13 @@
 """Episodes that come in rounds: those of an evaluation, and those of envs in lockstep."""
 
+import itertools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._storage.summaries.counting import env_keys
 from recorder._storage.summaries.table import SummaryTable
 
 _MOST_ROUNDS = 50
@@ -38,11 +40,13 @@ def evaluation_weights(table: SummaryTable) -> Array:
     return weights
 
 
-def env_keys(table: SummaryTable, rows: Array | slice = slice(None)) -> Array:
-    """For each of these rows, a number that tells its env from all others of the run."""
-    return np.asarray(
-        table.columns["rank"][rows].astype(np.int64) << 32 | table.columns["env"][rows]
+def unfinished_rounds(table: SummaryTable) -> int:
+    """How many rounds of an evaluation ended before each env had finished an episode."""
+    players = list(
+        zip(env_keys(table.columns).tolist(), table.columns["job_start"].tolist(), strict=True)
     )
+    done = set(itertools.compress(players, table.whole))
+    return len({step for _, step in set(players) - done} & {step for _, step in done})
 
 
 class Lockstep(NamedTuple):
@@ -70,7 +74,7 @@ def lockstep_of(table: SummaryTable) -> Lockstep | None:
     lengths, is_first = table.columns["length"], (table.columns["start_step"] == 0) & table.whole
     limit, weights = lengths[is_first].max(initial=0), table.weights[is_first]
     timed_out = lengths[is_first] == limit
-    if len(np.unique(env_keys(table, is_first)[timed_out])) < 2:
+    if len(np.unique(env_keys(table.columns)[is_first][timed_out])) < 2:
         return None
     if 10 * weights[timed_out].sum() <= weights.sum():
         return None
@@ -102,7 +106,7 @@ def last_rounds(table: SummaryTable, lockstep: Lockstep, steps: float) -> Array 
     rows = np.flatnonzero(table.whole & (ends > end - (count + 1) * lockstep.period))
     if not count or lockstep.until < ends[rows].min() or table.weights[rows].max() > 1:
         return None
-    envs = np.unique(env_keys(table, rows), return_inverse=True)[1]
+    envs = np.unique(env_keys(columns)[rows], return_inverse=True)[1]
     own_ends = (columns["start_step"] + columns["length"])[rows]
     own_last, job_last = np.zeros((2, envs.max() + 1), np.int64)
     np.maximum.at(own_last, envs, own_ends)

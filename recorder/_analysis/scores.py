@@ -9,20 +9,20 @@ import numpy as np
 
 from recorder._analysis.rounds import (
     Lockstep,
-    env_keys,
     evaluation_weights,
     first_rounds,
     last_rounds,
     lockstep_of,
+    unfinished_rounds,
 )
 from recorder._analysis.trends import Trend, trend, trend_by_round
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger
-from recorder._data.names import AGENT_SCORE, AGENT_WIN, ANY, BROKEN, OUTCOME, TERM
+from recorder._data.names import AGENT_SCORE, AGENT_WIN, ANY, BROKEN, IS, OUTCOME, START, TERM
 from recorder._storage.file_format import files_in
 from recorder._storage.run_index import RunIndex, evaluation_folder
 from recorder._storage.selection import NO_STEPS
-from recorder._storage.summaries.counting import is_only_true
+from recorder._storage.summaries.counting import env_keys, is_only_true
 from recorder._storage.summaries.datasets import is_unknown
 
 _FAMILIES = {"reward terms": TERM, "score of each agent": AGENT_SCORE, "win rate": AGENT_WIN}
@@ -107,11 +107,19 @@ def scores_of(run: RunIndex, stat: str | None = None) -> Scores:
         check_stat(stat, [run])
     values = table.scores(stat)
     rows = rows[~is_unknown(values[rows])]
-    if stat and stat.startswith(TERM) and run.launches and run.launches[0].step:
-        rows = rows[table.job_steps[rows] > run.launches[0].step]  # an older format had no terms
+    if stat and (stat.startswith((TERM, START, ANY)) or IS in stat):
+        rows = rows[~(is_older(run) & is_unknown(table.stats[stat]))[rows]]  # it was not looked for
     weights = weights_of(run)[rows]
     cut_short, lacking = run.num_episodes - whole, whole - int(table.weights[rows].sum())
     return Scores(rows, table.job_steps[rows], values[rows], cut_short, span, lacking, run, weights)
+
+
+def is_older(run: RunIndex) -> Array:
+    """For each row of the run's table, whether a format before 4 has stored it."""
+    parts = [(len(file.table), file.header) for file in run.files.values()]
+    return np.concatenate(
+        [np.arange(n) < (n if h.version < 4 else h.older.summaries) for n, h in parts]
+    )
 
 
 def weights_of(run: RunIndex) -> Array:
@@ -153,10 +161,15 @@ def caveats_of(run: RunIndex, stat: str | None) -> list[str]:
             f"{end:,}, so the final figures are of that time."
         )
     table = run.table
-    envs = len(np.unique(env_keys(table)))
+    envs = len(np.unique(env_keys(table.columns)))
     firsts = table.weights[~table.whole & (table.columns["start_step"] == 0)].sum()
     if scores.cut_short and scores.cut_short == run.num_episodes:
         caveats.append("No episode has run to its end, so there are no means.")
+    elif run.is_evaluation and (rounds := unfinished_rounds(table)):
+        caveats.append(
+            f"{rounds:,} of its rounds ended before each env had finished an episode, so their "
+            "means favour short ones. Ask for as many episodes as there are envs, or more."
+        )
     elif envs > 1 and 2 * firsts > envs and scores.cut_short * 2 > run.num_episodes:
         caveats.append("Most envs have not finished an episode, so the means favour short ones.")
     elif not run.is_evaluation and scores.cut_short > max(run.num_episodes / 10, 2 * envs):

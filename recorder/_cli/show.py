@@ -11,6 +11,7 @@ from tyro.conf import Positional
 
 from recorder._analysis.breakdown import breakdown
 from recorder._analysis.discoveries import OUTCOMES, Discovery, discoveries_of, first_true, label_of
+from recorder._analysis.milestones import numbered_launches
 from recorder._analysis.run_groups import envs_of, settings_in
 from recorder._analysis.scores import (
     Scores,
@@ -113,10 +114,11 @@ def _tenths(scores: Scores) -> list[float | None]:
 
 
 def _show_launches(run: RunIndex) -> None:
-    if len(run.launches) < 2:
+    launches = numbered_launches(run)
+    if max(launches, default=0) < 2:
         return
     rows, before = [], settings_in(run.launches[0].metadata)
-    for number, launch in enumerate(run.launches, 1):
+    for number, launch in launches.items():
         now = settings_in(launch.metadata)
         changed = (f"{key}={now[key]}" for key in now if repr(now[key]) != repr(before.get(key)))
         rows.append([number, _date(launch.time), launch.step, _shortened(", ".join(changed))])

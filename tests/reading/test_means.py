@@ -131,12 +131,12 @@ def test_the_tenths_of_a_steady_policy_do_not_depend_on_where_it_stops(tmp_path,
     assert (scores.first_tenth(), scores.last_tenth()) == pytest.approx((chance, chance), abs=0.05)
 
 
-@pytest.mark.parametrize("share", [1, 2])
-def test_an_evaluation_counts_as_many_episodes_of_each_env(tmp_path, share):
-    """The loop stops once each env has played its share, and counts only those."""
+@pytest.mark.parametrize(("share", "draws"), [(1, [2, 7, 20]), (2, [2, 7, 20]), (1, [2, 20])])
+def test_an_evaluation_counts_as_many_episodes_of_each_env(tmp_path, share, draws):
+    """The loop counts each env's share. With two lengths, those of the pieces recur."""
     random, plain = np.random.default_rng(0), []
     env = wrap(Toy(), tmp_path)
-    make = lambda: wrap(Chance(lambda: random.choice([2, 7, 20])), tmp_path, evaluation=True)  # noqa: E731
+    make = lambda: wrap(Chance(lambda: random.choice(draws)), tmp_path, evaluation=True)  # noqa: E731
     testers = gymnasium.vector.SyncVectorEnv([make] * 3, autoreset_mode="SameStep")
     for _ in range(30):
         play(env)
@@ -155,6 +155,20 @@ def test_an_evaluation_counts_as_many_episodes_of_each_env(tmp_path, share):
         assert curve.mean == pytest.approx(plain)
     assert scores_of(run.evaluation).last_tenth() == pytest.approx(np.mean(plain[26:]))
     assert not all_caveats(run)
+
+
+def test_a_round_that_does_not_wait_for_each_env_is_called_biased(tmp_path):
+    with wrap(Toy(2), tmp_path, evaluation=True) as a, wrap(Toy(8), tmp_path, evaluation=True) as b:
+        play(a), play(b, 2)
+    (caveat,) = all_caveats(open_index(tmp_path / "evaluation"))
+    assert "1 of its rounds ended before each env had finished" in caveat
+
+
+def test_envs_may_differ_in_the_time_limit_above_them(tmp_path):
+    with wrap(Toy(99), tmp_path) as a, wrap(Toy(99), tmp_path) as b:
+        for _ in range(6):
+            play(a, 3), play(b, 5)
+    assert sorted(scores_of(open_index(tmp_path)).values) == [3] * 6 + [5] * 6
 
 
 def test_one_more_episode_for_a_video_does_not_shrink_an_evaluation(tmp_path):
