@@ -54,16 +54,17 @@ def write_mp4(
                 file.metadata["comment"] = comment
             rate = Fraction(fps).limit_denominator(1001)
             stream = file.add_stream("libx264rgb" if lossless else "libx264", rate=rate)
-            stream.height, stream.width = np.pad(first[..., 0], padding).shape
+            codec = stream.codec_context
+            codec.height, codec.width = np.pad(first[..., 0], padding).shape
             if lossless:
-                stream.pix_fmt, stream.options = "rgb24", {"qp": "0", "preset": "veryfast"}
+                codec.pix_fmt, codec.options = "rgb24", {"qp": "0", "preset": "veryfast"}
             else:
                 # Frequent key frames and no B-frames make stepping backwards quick.
-                stream.pix_fmt, stream.codec_context.colorspace = "yuv420p", _BT601
-                stream.options = {"crf": "16", "preset": "superfast", "g": "30", "bf": "0"}
+                codec.pix_fmt, codec.colorspace = "yuv420p", _BT601
+                codec.options = {"crf": "16", "preset": "superfast", "g": "30", "bf": "0"}
                 if bitrate:
                     limits = {"maxrate": str(bitrate), "bufsize": str(bitrate)}
-                    stream.options = {"crf": "22", "preset": "veryfast", **limits}
+                    codec.options = {"crf": "22", "preset": "veryfast", **limits}
             for frame in itertools.chain([first], frames):
                 padded = np.pad(frame, [*padding, (0, 0)], "edge") if np.any(padding) else frame
                 picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(padded), format="rgb24")
