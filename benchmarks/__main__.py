@@ -18,6 +18,7 @@ from benchmarks import (
     shuffling,
     steps,
     trainer,
+    watching,
     workloads,
 )
 
@@ -26,6 +27,7 @@ PARTS = {
     for module in (
         hooks,
         sb3,
+        watching,
         pixels,
         reading,
         shuffling,
