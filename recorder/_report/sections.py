@@ -1,13 +1,12 @@
 """What a report shows of a run: its figures, and the episodes and moments that get a clip."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
-from recorder._analysis.discoveries import Discovery, discoveries_of, label_of
+from recorder._analysis.discoveries import Discovery, label_of
 from recorder._analysis.run_groups import settings_of
 from recorder._analysis.run_plots import plot_map, plot_run
 from recorder._analysis.scores import (
@@ -26,12 +25,12 @@ from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._viewer.maps import map_names
 from recorder._viewer.moments import (
-    UNREADABLE,
     alarms,
+    cause_of_end,
     discovery_moment,
     last_rows,
     mark_of,
-    reason_of,
+    shown_discoveries,
 )
 
 _STAGES = {"Typical, early": 0.05, "Typical, midway": 0.5, "Typical, late": 1.0}
@@ -107,7 +106,7 @@ class Section:
         self.settings = [x for x in settings_of(run).items() if not x[0].startswith("config.")]
         self.discoveries: list[tuple[str, int, list[Tile]]] = []
         """For each kind: its name, how many there are, and the tiles of those that are shown."""
-        groups = discoveries_of(run)
+        groups = shown_discoveries(run)
         wanted = {g: min(len(x), _MOST_CELLS if g in maps else most) for g, x in groups.items()}
         for group, count in _shares(wanted, most).items():
             found = groups[group]
@@ -130,15 +129,12 @@ class Section:
         moments, latest = last_rows(self.run, _LATEST)
         tiles = []
         for episode in self.run.episodes(moments[:_MOST_LAST]):
-            why = reason_of(episode.summary)
-            with suppress(*UNREADABLE):  # its clip will say so
-                why = episode.info.get("error", why)
-            tiles.append(self._tile("Last moments", episode, [str(why)], len(episode)))
+            tiles.append(self._tile("Last moments", episode, [cause_of_end(episode)], len(episode)))
         if len(moments) > _MOST_LAST:
             tiles[-1].remarks.append(f"{len(moments) - _MOST_LAST:,} more were running.")
         shown = [tile.episode for tile in self.episodes]
         others = [episode for episode in self.run.episodes(latest) if episode not in shown]
-        return tiles + [self._tile("Among the last kept", each, []) for each in others]
+        return tiles + [self._tile("Kept late", each, []) for each in others]
 
     def _typical(self, title: str, run: RunIndex, share: float) -> Tile:
         end = scores_of(run).span[1]

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recorder._analysis.discoveries import Discovery, moment_of, row_showing
+from recorder._analysis.discoveries import Discovery, discoveries_of, moment_of, row_showing
 from recorder._analysis.series import non_finite_episodes
 from recorder._base.arrays import Array
 from recorder._base.errors import EpisodeGone, FormatError
-from recorder._data.names import BROKEN, find_column, under
-from recorder._data.summary import EpisodeSummary
+from recorder._data.names import ANY, BROKEN, OUTCOME, find_column, under
+from recorder._data.summary import CRASHED, EpisodeSummary
 from recorder._storage.marks import Mark
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
@@ -33,6 +33,16 @@ class Moment(NamedTuple):
     episode: StoredEpisode | None
     frame: int | None
     problem: str | None = None
+
+
+def shown_discoveries(run: RunIndex) -> dict[str, list[Discovery]]:
+    """`discoveries_of`, without a success at any step whose episode is there for its end."""
+    shown = {}
+    for group, found in discoveries_of(run).items():
+        ends = (each for each in found if each.column.startswith(OUTCOME))
+        twins = {(ANY + each.column.removeprefix(OUTCOME), each.row) for each in ends}
+        shown[group] = [each for each in found if (each.column, each.row) not in twins]
+    return shown
 
 
 def discovery_moment(run: RunIndex, found: Discovery) -> Moment:
@@ -53,6 +63,16 @@ def last_rows(run: RunIndex, latest: int) -> tuple[Array, Array]:
     others = table.kept[~np.isin(table.kept, last)]
     order = np.lexsort((table.columns["end_time"][others], table.job_steps[others]))
     return last, others[order[::-1][:latest]]
+
+
+def cause_of_end(episode: StoredEpisode) -> str:
+    """What cut short one of a run's last moments."""
+    if CRASHED not in (episode.summary.reason or ""):
+        return "It was running when the program ended."
+    try:
+        return f"The env raised {str(episode.info.get('error', 'an error')).rstrip('.')}."
+    except UNREADABLE:
+        return "The env raised an error."
 
 
 class Alarm(NamedTuple):

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from recorder._analysis.discoveries import Discovery, discoveries_of, label_of
+from recorder._analysis.discoveries import Discovery, label_of
 from recorder._analysis.milestones import milestones_of
 from recorder._analysis.scores import (
     check_stat,
     curve_stats,
     evaluation_notes,
     evaluation_of,
+    outcomes_of,
     scores_of,
     stat_families,
     typical_between,
@@ -21,13 +22,20 @@ from recorder._analysis.scores import (
 )
 from recorder._analysis.series import marked_rows, spread
 from recorder._base.errors import InputError
-from recorder._data.names import ROOM
+from recorder._data.names import OUTCOME, ROOM
 from recorder._data.summary import EpisodeSummary
 from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
 from recorder._storage.summaries.table import ending, summary_json
 from recorder._viewer.maps import map_names
-from recorder._viewer.moments import alarms, discovery_moment, last_rows, reason_of
+from recorder._viewer.moments import (
+    alarms,
+    cause_of_end,
+    discovery_moment,
+    last_rows,
+    reason_of,
+    shown_discoveries,
+)
 from recorder._viewer.series import json_number, json_numbers
 
 PAGE_ROWS = 25
@@ -35,7 +43,7 @@ MAX_LISTED = 500
 _MAX_MARKS = 2000
 _MAX_ALARMS = 400
 _STRETCHES = 8
-_LATEST = 4
+_LATEST, _MAX_LAST = 4, 16
 _MAX_CELL_TEXT = 200
 
 
@@ -47,14 +55,20 @@ def overview(run: RunIndex) -> dict[str, Any]:
         "has_steps": run.table.has_steps,
         "last_step": int(run.table.job_steps.max(initial=0)),
         "not_finite": not_finite(run),
-        "stats": curve_stats(run),
+        "stats": _listed_stats(run),
         "curves": curve_names(run),
         "milestones": [each._asdict() for each in milestones_of(run)],
         "families": _families(run),
         **_ending(run),
-        "discoveries": [_group(run, *each) for each in discoveries_of(run).items()],
+        "discoveries": [_group(run, *each) for each in shown_discoveries(run).items()],
         "maps": map_names(run),
     }
+
+
+def _listed_stats(run: RunIndex) -> list[str]:
+    """Those for the table's columns. The reward terms of a last step would only mislead."""
+    outcomes = outcomes_of(run)
+    return [name for name in curve_stats(run) if name in outcomes or not name.startswith(OUTCOME)]
 
 
 def curve_names(run: RunIndex) -> list[str]:
@@ -80,15 +94,15 @@ def _ending(run: RunIndex) -> dict[str, Any]:
     moments, latest = last_rows(run, _LATEST * (run.num_kept > _STRETCHES))
     names = ("id", "length", "job_step", "score", "ending")
 
-    def tile(summary: EpisodeSummary, *, why: bool) -> dict[str, Any]:
+    def tile(summary: EpisodeSummary, why: str = "") -> dict[str, Any]:
         row = summary_row(summary)
-        return {name: row[name] for name in names} | {"why": row["reason"] if why else None}
+        return {name: row[name] for name in names} | {"why": shortened(why)}
 
+    episodes = run.episodes(moments[:_MAX_LAST])
     return {
-        "last_moments": [
-            tile(each, why=True) for each in run.table.summaries(moments[:MAX_LISTED])
-        ],
-        "latest": [tile(each, why=False) for each in run.table.summaries(latest)],
+        "last_moments": [tile(each.summary, cause_of_end(each)) for each in episodes],
+        "num_last_moments": len(moments),
+        "latest": [tile(each) for each in run.table.summaries(latest)],
     }
 
 

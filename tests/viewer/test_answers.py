@@ -110,7 +110,7 @@ def test_the_pages_lead_to_the_last_moments(page, serve, tmp_path, cli):
     page.goto(serve(tmp_path / "run"))
     expect(page.locator("#ending-title")).to_have_text("How it ended")
     expect(page.locator("#ending b")).to_have_text([f"step {n}" for n in (62, 60, 55, 50, 45)])
-    page.locator("#ending a", has_text="the env raised an error").click()
+    page.locator("#ending a", has_text="The env raised ZeroDivisionError").click()
     expect(page.locator("#episode-title")).to_have_text("Episode 0:12")
     expect(page.locator("#step")).to_have_text("2")
     cli("report", tmp_path / "run", "--out", tmp_path / "a.html")

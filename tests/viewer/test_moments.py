@@ -202,8 +202,8 @@ def test_the_first_success_opens_at_its_last_frame(page, serve, tmp_path):
         toss(env, 7, 0)
         toss(env, 3, 1)
     page.goto(serve(tmp_path))
-    link = page.locator("#discoveries a", has_text="final.is_success")
-    expect(link).to_contain_text("step 16")
+    link = page.locator("#discoveries a")
+    expect(link).to_have_text(["final.is_successstep 16"])
     expect(page.locator("#coverage-card")).to_be_hidden()
     assert link.get_attribute("href").endswith("@2")
 

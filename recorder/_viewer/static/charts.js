@@ -134,7 +134,7 @@ export class Chart {
     const color = themeColor("--muted");
     ctx.save();
     Object.assign(ctx, { strokeStyle: color, fillStyle: color, lineWidth: devicePixelRatio, font: `${11 * devicePixelRatio}px system-ui` });
-    Object.assign(ctx, { textAlign: "left", textBaseline: "top" });
+    Object.assign(ctx, { textAlign: "left", textBaseline: "bottom" });
     const places = milestones.map(({ step }) => Math.round(this.plot.valToPos(step, "x", true)) + 0.5);
     milestones.forEach(({ text, is_launch: isLaunch }, index) => {
       const x = places[index];
@@ -146,7 +146,7 @@ export class Chart {
       ctx.stroke();
       ctx.globalAlpha = 1;
       const left = x + 3 * devicePixelRatio;
-      if (left + ctx.measureText(text).width < (places[index + 1] ?? ctx.canvas.width)) ctx.fillText(text, left, bbox.top);
+      if (left + ctx.measureText(text).width < (places[index + 1] ?? ctx.canvas.width)) ctx.fillText(text, left, bbox.top + bbox.height);
     });
     ctx.restore();
   }

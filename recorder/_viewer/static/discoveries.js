@@ -87,7 +87,7 @@ function strip({ name }) {
 }
 
 function tile({ label, step, id, frame, dropped, problem }) {
-  const lines = [step === null || (frame === null && !dropped && !problem) ? "step unknown" : `step ${format(step)}`];
+  const lines = [step === null ? "step unknown" : `${frame === null && !dropped && !problem ? "by " : ""}step ${format(step)}`];
   if (dropped) lines.push(id ? `not kept; see ${id}` : "not kept");
   const text = [element("b", {}, label), ...lines.map((each) => element("small", {}, each))];
   if (!id) return element("div", { className: "tile" }, ...text);

@@ -42,7 +42,7 @@ export class LinesChart {
     const chart = this.#chart;
     chart.drawMilestones(this.#milestones);
     for (const { color, dash, step, mean, low, high, is_whole: isWhole } of this.#lines) {
-      if (low) chart.fill(step, low, high, `${color}24`);
+      if (low && !dash) chart.fill(step, low, high, `${color}24`);
       if (isWhole?.includes(false)) chart.trace(zip(step, mean), dash ? `${color}80` : color, [2, 4]);
       chart.trace(zip(step, mean.map((value, index) => (isWhole?.[index] === false ? null : value))), color, dash);
     }

@@ -67,10 +67,11 @@ function showTypical({ typical, stat }) {
   });
 }
 
-function showEnding({ last_moments: moments, latest }) {
+function showEnding({ last_moments: moments, num_last_moments: total, latest }) {
   $("ending-card").hidden = !moments.length && !latest.length;
   $("ending-title").textContent = moments.length ? "How it ended" : "Latest episodes";
-  $("ending-legend").textContent = moments.length ? "the episodes that were running, and the last kept before them" : "the last that were kept";
+  const running = total > moments.length ? `${moments.length} of the ${format(total)}` : "the";
+  $("ending-legend").textContent = moments.length ? `${running} episodes that were running, and the last kept before them` : "the last that were kept";
   const tile = ({ id, length, job_step: step, score, ending, why }) => {
     const lines = [`score ${format(score)}`, [counted(length, "step"), ending].filter(Boolean).join(", "), why];
     const text = [element("b", {}, step === null ? id : `step ${format(step)}`), element("small", {}, lines.filter(Boolean).join("\n"))];
