@@ -128,7 +128,9 @@ def _label_milestones(axes: Any, run: RunIndex) -> None:
         place = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
         style = {"rotation": 90, "ha": "right", "size": 7, "color": "dimgrey", "in_layout": False}
         label = shareable(each.text)[:30]
-        _keep_if_free(axes.annotate(label, (each.step, 0), (-1, 3), **place, **style), taken)
+        _keep_if_free(
+            axes.annotate(label, (each.step, 1), (-1, -5), va="top", **place, **style), taken
+        )
 
 
 def _keep_if_free(text: Any, taken: list[Any]) -> None:

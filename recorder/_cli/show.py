@@ -50,7 +50,8 @@ class Command:
     def __call__(self) -> None:
         if self.id is not None and self.by is not None:
             raise InputError("--by splits the whole run: leave out the id.")
-        run = open_index(self.run, skip_damaged=True)
+        lists_gaps = self.id is None and self.by is None
+        run = open_index(self.run, skip_damaged=True, log_gaps=not lists_gaps)
         if self.by is not None:
             _show_parts(run, self.by)
         elif self.id is not None:
@@ -62,6 +63,8 @@ class Command:
 def _show_run(run: RunIndex) -> None:
     print_facts(_facts(run))
     warn_of_caveats(run)
+    for gap in run.gaps():
+        print(cell(gap))
     _show_launches(run)
     _show_end(run)
     for title, names in {"outcome": outcomes_of(run), **stat_families(run)}.items():

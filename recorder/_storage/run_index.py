@@ -307,7 +307,9 @@ class RunIndex:
         return notes + self.gaps()
 
 
-def open_index(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> RunIndex:
+def open_index(
+    path: str | os.PathLike[str], *, skip_damaged: bool = False, log_gaps: bool = True
+) -> RunIndex:
     """The index of a run folder, or of one rank's file. What is odd about it is logged."""
     path = Path(path).expanduser()
     files, errors = read_files(path)
@@ -318,7 +320,8 @@ def open_index(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> R
     for error in errors:
         logger.warning("Skipped %s", error)
     for note in index.notes():
-        logger.warning("%s", f"{path}: {note}" if note in gaps else note)
+        if log_gaps or note not in gaps:
+            logger.warning("%s", f"{path}: {note}" if note in gaps else note)
     return index
 
 

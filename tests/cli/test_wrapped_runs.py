@@ -110,7 +110,7 @@ def test_what_a_run_missed_is_shown_and_copied(tmp_path, cli):
         play(env, 0)
     (gap,) = open_index(tmp_path / "run").gaps()
     cli("copy", tmp_path / "run", "--limit", 1, "--out", tmp_path / "new")
-    assert gap in cli("show", tmp_path / "new").err
+    assert gap in cli("show", tmp_path / "new").out
     assert open_run(tmp_path / "new").visits("observations")["value"].tolist() == [0, 1]
 
 
@@ -253,7 +253,7 @@ def test_visits_that_leave_out_a_launch_are_marked(tmp_path, cli, launches):
         with wrap(Toy(), tmp_path, track=["actions"] * is_tracked, resume=True) as env:
             play(env, 0)
     said = "From step 3 to 3, 1 launch changed what is tracked: The visits to 'actions' leave out"
-    assert (said in cli("show", tmp_path).err) == (False in launches)
+    assert (said in cli("show", tmp_path).out) == (False in launches)
 
 
 @pytest.mark.parametrize("evaluation", [False, True])
@@ -261,7 +261,7 @@ def test_a_tracking_launch_without_episodes_hides_no_other(tmp_path, cli, evalua
     for track, steps in ((["actions"], 0), ([], 3)):
         with wrap(Toy(), tmp_path, track=track, evaluation=evaluation, resume=True) as env:
             play(env, 0, steps)
-    assert "changed what is tracked" in cli("show", tmp_path / (EVALUATION * evaluation)).err
+    assert "changed what is tracked" in cli("show", tmp_path / (EVALUATION * evaluation)).out
 
 
 def test_final_figures_from_before_a_full_max_size_are_marked(tmp_path, cli):
