@@ -93,3 +93,11 @@ def cells(page, rows):
 def totals(page):
     read = "(all) => all.map((each) => [...each.children].map((part) => part.textContent))"
     return dict(page.locator("#totals div").evaluate_all(read))
+
+
+def tip_at(page, chart, across, down=0.5):
+    """What a chart says with the pointer at these fractions of its steps and of its height."""
+    area = page.locator(f"{chart} .u-over")
+    box = area.bounding_box()
+    area.hover(position={"x": box["width"] * across / 1.01, "y": box["height"] * down})
+    return area.locator(".tip")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from browsing import cells, drag, eventually, ids, pixels, totals
+from browsing import cells, drag, eventually, ids, pixels, tip_at, totals
 from drawing_envs import bars
 from recorder import Recorder, wrap
 from recorder._storage.marks import Mark, append_marks
@@ -125,14 +125,6 @@ def test_an_env_without_rooms_has_no_reason_about_rooms(page, serve, tmp_path):
     expect(page.locator("#episodes td").last).to_have_text("episode 901")
 
 
-def tip_at(page, chart, across, down=0.5):
-    """What a chart says with the pointer at these fractions of its steps and of its height."""
-    area = page.locator(f"{chart} .u-over")
-    box = area.bounding_box()
-    area.hover(position={"x": box["width"] * across / 1.01, "y": box["height"] * down})
-    return area.locator(".tip")
-
-
 def test_each_round_of_evaluation_is_a_point_and_nans_break_the_line(page, serve, tmp_path):
     options = {"keep": lambda summary: False}
     with (
@@ -203,3 +195,29 @@ def test_a_folder_groups_by_several_keys_and_only_trainings_count(page, serve, t
     )
     cli("report", runs, "--group", "lr", "gamma", "--out", tmp_path / "a.html")
     assert "-1.484 to 3.484" in (tmp_path / "a.html").read_text()
+
+
+def test_achievements_that_jump_or_leave_out_their_zeros(page, serve, tmp_path):
+    """Each achievement comes in one episode after another, and its count then jumps by 2 to 4."""
+    toy = Toy(6)
+    toy.info = lambda t: {
+        "feats": {f"f{n}": 2 + toy.episode % 3 for n in range(5) if n <= toy.episode and n < t - 1}
+    }
+    with wrap(toy, tmp_path, info_keys=["feats"], track=["infos/feats"]) as env:
+        play(env, 12)
+    page.goto(serve(tmp_path))
+    tiles = page.locator("#discoveries .card", has_text="infos/feats").locator(".tile")
+    expect(tiles.locator("b")).to_have_text([f"f{n}: 1" for n in range(5)])
+    expect(tiles.first).to_have_attribute("title", "reached by 12 episodes")
+
+
+def test_each_agents_score_and_win_rate_are_curves(page, serve, tmp_path):
+    stats = {f"{kind}.{agent}": (agent, "max") for kind in ("score", "win") for agent in "ab"}
+    with Recorder(tmp_path, 1, stats=stats) as recorder:
+        for n in range(400):
+            add_episode(recorder, {"a": [n % 5 == 0], "b": [n % 5 != 0]})
+    page.goto(serve(tmp_path))
+    expect(page.locator("#families h2")).to_have_text(["Score of each agent", "Win rate"])
+    expect(page.locator("#families button")).to_have_text(list(stats))
+    page.get_by_role("button", name="win.b").first.click()
+    eventually(page, lambda: totals(page).get("win.b, last tenth"), "0.804878")
