@@ -90,6 +90,9 @@ def _gather_assets(root: Element, spec: Any, model: Any) -> dict[str, bytes]:
     for element in root.iter():
         if element.get("type") == "sdf":  # a plugin's shape, of which the model has a mesh
             element.set("type", "mesh")
+        if element.tag == "light" and element.get("type") == "directional":
+            del element.attrib["type"]
+            element.set("directional", "true")  # as every version spells it
         kind = element.attrib.pop("content_type", "")
         folder = folders.get("texturedir" if element.tag == "texture" else "meshdir", "")
         keys = [key for key in element.attrib if key.startswith("file")]

@@ -23,6 +23,7 @@ from recorder._replay.replay import Replayer
 from recorder._report.media import Media, clip, figure
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
+from recorder._video.filmed import among_filmed, only_filmed
 from recorder._viewer.maps import map_names
 from recorder._viewer.moments import (
     alarms,
@@ -91,13 +92,14 @@ class Section:
     def __init__(self, name: str, run: RunIndex, replayer: Replayer, most: int) -> None:
         self.name, self.run, self._replayer = name, run, replayer
         self.evaluation = evaluation_of(run)
+        self._filmed = {id(x): only_filmed(x, replayer) for x in (run, self.evaluation) if x}
         maps = map_names(run)
         self.figures = [Tile("Curves", partial(figure, partial(plot_run, run)))]
         for column in maps:
             plot = partial(plot_map, run, column)
             self.figures.append(Tile(f"Map of {column}", partial(figure, plot)))
         self.episodes = [self._typical(title, run, share) for title, share in _STAGES.items()]
-        self.episodes.append(self._best())
+        self.episodes += [self._best(), *self._best_filmed()]
         if self.evaluation:
             self.episodes.append(self._typical("Evaluation, late", self.evaluation, 1.0))
         self.ending = self._ending()
@@ -137,12 +139,24 @@ class Section:
         return tiles + [self._tile("Kept late", each, []) for each in others]
 
     def _typical(self, title: str, run: RunIndex, share: float) -> Tile:
-        end = scores_of(run).span[1]
-        found = typical_between(run, (share - 0.05) * end, (share + 0.05) * end)
+        end, filmed = scores_of(run).span[1], self._filmed[id(run)]
+        found = typical_between(run, (share - 0.05) * end, (share + 0.05) * end, filmed)
         if found is None:
-            return Tile(title, remarks=["No whole episode was kept."])
+            return Tile(
+                title, remarks=[f"No whole episode was {'kept' if filmed is None else 'filmed'}."]
+            )
         median = f"Median of {found.episodes:,} episodes: {number(found.median)}."
-        return self._tile(title, run.episode_in(found.row), [found.caveat or median])
+        caveat = found.caveat if filmed is None else among_filmed(found.caveat)
+        return self._tile(title, run.episode_in(found.row), [caveat or median])
+
+    def _best_filmed(self) -> list[Tile]:
+        """The best episode that can be watched, if the best of all cannot."""
+        scores, filmed = scores_of(self.run), self._filmed[id(self.run)]
+        if filmed is None or best_row(self.run) in filmed.tolist():
+            return []
+        choice = np.isin(scores.rows, filmed) & ~np.isnan(scores.values)
+        best = scores.rows[choice][np.argsort(scores.values[choice])[-1:]]
+        return [self._tile("Best filmed", episode, []) for episode in self.run.episodes(best)]
 
     def _best(self) -> Tile:
         run, scores, row = self.run, scores_of(self.run), best_row(self.run)

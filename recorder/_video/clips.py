@@ -28,7 +28,7 @@ View = Literal["auto", "film", "game", "scene", "agent"]
 DEFAULT_FPS = 30.0
 VIEW_ERRORS = (CannotReplay, Mismatch, NoFrames, ImportError, DependencyNotInstalled)
 """Why one source gives no picture, where the next may."""
-_FILM_IT = "Any env that renders can be recorded with film=True."
+_FILM_IT = "Episodes that wrap(film=True) has filmed need no replay: their reason says so."
 
 
 class Clip(NamedTuple):

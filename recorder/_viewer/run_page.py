@@ -27,6 +27,7 @@ from recorder._data.summary import EpisodeSummary
 from recorder._storage.run_index import RunIndex
 from recorder._storage.selection import Selection
 from recorder._storage.summaries.table import ending, summary_json
+from recorder._video.filmed import among_filmed, only_filmed
 from recorder._viewer.maps import map_names
 from recorder._viewer.moments import (
     alarms,
@@ -151,6 +152,8 @@ def typical_episodes(
     if not run.table.has_steps or (run.num_kept <= _STRETCHES and start is stop is None):
         return []
     among = Selection(min_step=start, max_step=stop).rows(run.table)
+    if (filmed := only_filmed(run)) is not None:
+        among = np.intersect1d(among, filmed)
     if not len(among):
         return []
     end = int(run.table.job_steps.max())
@@ -164,7 +167,9 @@ def typical_episodes(
     away = {each: abs(low + width / 2 - steps[each.row]) for low, each in found.items() if each}
     tiles = {each.row: each for each in sorted(away, key=away.__getitem__, reverse=True)}
     return [
-        {**summary_row(run.table.summary(row)), "median": json_number(x.median), "caveat": x.caveat}
+        summary_row(run.table.summary(row))
+        | {"median": json_number(x.median)}
+        | {"caveat": x.caveat if filmed is None else among_filmed(x.caveat)}
         for row, x in sorted(tiles.items(), key=lambda tile: steps[tile[0]])
     ]
 

@@ -13,7 +13,8 @@ from PIL import Image
 from drawing_envs import Counter, bars
 from recorder import FormatError, open_run, wrap
 from recorder._recording.envs import film, no_video
-from support import decode
+from recorder._viewer.run_page import typical_episodes
+from support import Toy, decode, keep_all
 
 RED = np.array([bars(step)[..., None] * np.uint8([1, 0, 0]) for step in range(6)])
 
@@ -99,6 +100,19 @@ def test_film_keeps_to_its_share_and_is_spread(tmp_path, monkeypatch, share, env
     steps = [episode.summary.job_step for episode in open_run(tmp_path)]
     assert 0.7 * films <= len(steps) <= films  # of 100 s, each takes 0.3 s
     assert (steps[0] <= 5 * envs, steps[-1] > 750, np.diff(steps).max() < 1500 / films) == (1, 1, 1)
+
+
+def test_a_report_takes_its_examples_from_film_if_nothing_else_has_pictures(tmp_path, cli):
+    class Blind(Toy):
+        def render(self):
+            return RED[self.t]
+
+    run = played(Blind(), tmp_path / "run", 30, film=1e-6, keep=keep_all)
+    assert [each["id"] for each in typical_episodes(run._index, None, None)] == ["0:0"]
+    cli("report", tmp_path / "run", "--out", tmp_path / "a.html")
+    page = " ".join((tmp_path / "a.html").read_text().split())
+    assert page.count("From the film") >= 3
+    assert "No episode was filmed there" in page
 
 
 def test_a_probe_that_is_only_reset_does_not_use_up_the_first_film(tmp_path):

@@ -48,8 +48,7 @@ class Budget:
     """
 
     def __init__(self) -> None:
-        self._due = -math.inf
-        self._failures = 0
+        self._due, self._failures, self._is_warm = -math.inf, 0, False
 
     @staticmethod
     def of(folder: Path) -> "Budget":
@@ -61,7 +60,7 @@ class Budget:
 
     def clear(self) -> None:
         """A new run begins, whose first episode is filmed."""
-        self._due, self._failures = -math.inf, 0
+        self._due, self._failures, self._is_warm = -math.inf, 0, False
 
     def begin(self) -> bool:
         """Whether a film may begin now. No time that has gone unused is saved up."""
@@ -74,6 +73,11 @@ class Budget:
     def put_off(self, seconds: float) -> None:
         """Let the next film wait so much longer."""
         self._due += seconds
+
+    def warm_up(self) -> bool:
+        """True only for the first frame of all, which loads libraries and is not paid for."""
+        was_cold, self._is_warm = not self._is_warm, True
+        return was_cold
 
     def note_opening(self, *, has_failed: bool, is_final: bool = False) -> None:
         """Films stop for good if their first frame keeps failing."""
@@ -111,7 +115,8 @@ class Film:
             advice = " Without a display, set MUJOCO_GL=egl or osmesa." * uses_mujoco
             raise InputError(f"render() {said:.300}.{advice}") from None
         finally:
-            self._charge(time.perf_counter() - started + len(file) / _STORED_BYTES_A_SECOND)
+            seconds = time.perf_counter() - started + len(file) / _STORED_BYTES_A_SECOND
+            self._charge(seconds * self._share if self._budget.warm_up() else seconds)
         if not self.frames:
             self._budget.note_opening(has_failed=False)
         self.frames, self._bytes = self.frames + 1, self._bytes + len(file)
