@@ -13,7 +13,7 @@ from benchmarks.measure import Row
 from benchmarks.steps import in_turns, step_single
 from recorder import wrap
 
-STEPS, TURN, SECONDS = 60_000, 200, 40
+STEPS, TURN, SECONDS = 100_000, 50, 90
 
 
 def rows() -> Iterator[Row]:
@@ -31,7 +31,7 @@ def rows() -> Iterator[Row]:
 
 
 def _film(share: float) -> Row:
-    """Film against none, by the clock. A film is paid for after it, so the last one is left out."""
+    """By the clock, from the second film to the start of the last. The first loads libraries."""
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     rng, spent, filmed = np.random.default_rng(0), 0.0, []
     with tempfile.TemporaryDirectory() as folder:
@@ -46,10 +46,10 @@ def _film(share: float) -> Row:
                 if inner.has_rendered:  # all of such an episode counts: its steps and its commit
                     filmed.append((started - began, spent))
                     spent += time.perf_counter() - started
-    elapsed, paid = filmed[-1]
-    used = 100 * paid / elapsed if paid else 100 * spent / SECONDS
+    elapsed, paid = np.subtract(filmed[-1], filmed[1])
+    used = 100 * paid / elapsed
     work = f"`film={share}` on CartPole, {len(filmed)} films"
-    return Row(work, paid, elapsed, "s", used, "{:.2f}% of the time", at_most=110 * share)
+    return Row(work, paid, elapsed, "s", used, "{:.2f}% of the time", at_most=100 * share)
 
 
 class _Noticing(gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -3,11 +3,12 @@
 import functools
 import os
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from recorder._base.errors import InputError
-from recorder._data.footage import LOOKS
+from recorder._data.footage import LOOKS, POSE
 from recorder._envs.scene import Scene, pack_scene
 from recorder._recording.envs.film import Budget, Film, film_share
 from recorder._recording.footage import Footage, check_room, given_scene
@@ -53,7 +54,11 @@ class Camera:
         self._find_env: Any = None
         self._model: Any = None
         self._data: Any = None
-        self._has_mocap, self._scenes = False, set[str]()
+        self._pose: list[memoryview] = []
+        """MuJoCo's own memory of the pose, and below of the looks, which is quick to read."""
+        self._looks: dict[str, memoryview] = {}
+        self._last_looks: tuple[bytes, dict[str, bytes | None]] = b"", {}
+        self._is_posing, self._scenes = False, set[str]()
         self._scene: Scene | None = None
         self._why_no_scene = ""
 
@@ -71,11 +76,8 @@ class Camera:
 
     def shoot(self) -> None:
         """The env has taken a step."""
-        if (data := self._data) is not None:
-            pose = data.qpos.tobytes()
-            if self._has_mocap:
-                pose += data.mocap_pos.tobytes() + data.mocap_quat.tobytes()
-            self.footage.add_pose(pose)
+        if self._is_posing:
+            self.footage.add_pose(b"".join(self._pose))
         if film := self._film:
             try:
                 self.footage.add_frame(film.frame(self._find_env(), is_batch=self._is_batch))
@@ -89,25 +91,27 @@ class Camera:
         """Take nothing more until the next reset."""
         if self._film and self._film.frames == 1:
             self._film.call_off()
-        self._film = self._data = None
+        self._film, self._is_posing = None, False
 
     def _staged(self, base: Any) -> Footage:
         """Footage with the scene as it is now. Some envs load another model at a reset."""
-        model = base.model
+        model, data = base.model, base.data
+        if data is not self._data:
+            self._data, self._pose = data, list(_views(data, POSE).values())
         if model is not self._model:
-            self._model, self._has_mocap = model, bool(model.nmocap)
+            self._model, self._looks, self._last_looks = model, _views(model, LOOKS), (b"", {})
             try:
                 self._scene = self._scene_of(base)
             except (InputError, OSError) as error:
                 self._scene, self._why_no_scene = None, str(error)
         if (scene := self._scene) is None:
             return Footage(why_no_scene=self._why_no_scene)
-        changed = {}
-        for name in LOOKS:
-            if (now := getattr(model, name).tobytes()) != scene.looks[name]:
-                changed[name] = now if len(now) <= _MAX_LOOK_BYTES else None
-        self._data = base.data
-        return Footage(scene, changed)
+        if (looks := b"".join(self._looks.values())) != self._last_looks[0]:
+            changed = {k: bytes(x) for k, x in self._looks.items() if bytes(x) != scene.looks[k]}
+            small = {k: x if len(x) <= _MAX_LOOK_BYTES else None for k, x in changed.items()}
+            self._last_looks = looks, small
+        self._is_posing = True
+        return Footage(scene, self._last_looks[1])
 
     def _scene_of(self, base: Any) -> Scene:
         model, scene = base.model, self._plan.scene
@@ -130,6 +134,11 @@ class Camera:
 def _packed(path: str, *version: int) -> Scene:
     """Many envs of one process come from the same file."""
     return pack_scene(path)
+
+
+def _views(owner: Any, names: Sequence[str]) -> dict[str, memoryview]:
+    arrays = {name: getattr(owner, name) for name in names}
+    return {name: memoryview(array).cast("B") for name, array in arrays.items() if array.size}
 
 
 def _is_mujoco(base: Any) -> bool:

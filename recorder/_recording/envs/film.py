@@ -19,7 +19,7 @@ DEFAULT_SHARE = 0.01
 MAX_SECONDS, MAX_BYTES = 60.0, 64 * 2**20
 """The film of one episode ends once it has taken this much."""
 
-_KEEPING_SECONDS, _STORED_BYTES_A_SECOND = 0.005, 10**8
+_KEEPING_SECONDS, _STORED_BYTES_A_SECOND = 0.015, 10**8
 """About what it costs to store an episode, and its frames."""
 _LOSSLESS_PIXELS = 256 * 256
 _MOST_FAILURES = 3
