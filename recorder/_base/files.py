@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
+_READ_BYTES = 2**16
 
 
 def write_at(fd: int, data: bytes | bytearray | memoryview, offset: int) -> None:
@@ -40,6 +41,14 @@ def read_at(fd: int, size: int, offset: int) -> bytes:
     if count < size and offset + count < size_of(fd):
         raise OSError(errno.EIO, "A read ended before the file did")
     return bytes(view[:count])
+
+
+def read_on(fd: int, offset: int) -> bytes:
+    """The bytes from `offset` on, of an advisory file. A small one takes a single call."""
+    parts = [os.pread(fd, _READ_BYTES, offset)]
+    while len(parts[-1]) == _READ_BYTES:
+        parts.append(os.pread(fd, _READ_BYTES, offset + len(parts) * _READ_BYTES))
+    return b"".join(parts)
 
 
 def fingerprint(status: os.stat_result) -> tuple[int, int, int]:

@@ -60,9 +60,13 @@ class OpenFolder:
         """Whether `path` names this folder, which was then neither moved nor deleted."""
         return self.identity(".") == self.identity(str(path.absolute()))
 
+    def locate(self) -> Path:
+        """The folder's path now, for code that takes only paths. Only Linux tells of a move."""
+        return self.path if self.is_at(self.path) else Path(os.readlink(f"/proc/self/fd/{self.fd}"))
+
     def rename(self, old: str, new: str) -> None:
         """Put one file in the place of another, at one instant."""
-        os.rename(old, new, src_dir_fd=self.fd, dst_dir_fd=self.fd)
+        os.replace(old, new, src_dir_fd=self.fd, dst_dir_fd=self.fd)
 
     def remove(self, name: str) -> None:
         """Remove a file, if it is there."""

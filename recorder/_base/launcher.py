@@ -1,6 +1,7 @@
 """This process's place in its job, from the launcher's environment. MPI itself is not loaded."""
 
 import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 _VARIABLES = (
@@ -21,12 +22,12 @@ class Place(NamedTuple):
     """Whether only `srun` told it, whose tasks may each train an agent of their own."""
 
 
-def launcher_place() -> Place:
+def launcher_place(variables: Mapping[str, str] = os.environ) -> Place:
     """The rank and job size under torchrun, Open MPI, MPICH, Intel MPI or srun; else rank 0."""
     # Under `srun torchrun`, the workers of a host share what srun has set.
-    innermost = [_OF_TORCHRUN] if "TORCHELASTIC_RUN_ID" in os.environ else []
+    innermost = [_OF_TORCHRUN] if "TORCHELASTIC_RUN_ID" in variables else []
     for rank, size in (*innermost, *_VARIABLES):
-        if rank in os.environ and size in os.environ:
-            tasks = int(os.environ[size])
-            return Place(int(os.environ[rank]), tasks, rank == "SLURM_PROCID" and tasks > 1)
-    return Place(int(os.environ.get("PMIX_RANK", 0)), 0)
+        if rank in variables and size in variables:
+            tasks = int(variables[size])
+            return Place(int(variables[rank]), tasks, rank == "SLURM_PROCID" and tasks > 1)
+    return Place(int(variables.get("PMIX_RANK", 0)), 0)

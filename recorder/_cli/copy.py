@@ -4,28 +4,33 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from tyro.conf import Positional
 
-from recorder._analysis.thinning import rows_within
 from recorder._base.arrays import Array
 from recorder._base.errors import FormatError, InputError, logger, parse_size
 from recorder._cli.output import counted, progress
 from recorder._data.names import OBSERVATION_DIGEST, find_column, under
 from recorder._replay.replay import why_unrecoverable
+from recorder._storage.choice import choose, summary_bytes, weight_for
 from recorder._storage.copy.plan import Part, parts_of
 from recorder._storage.copy.repack import dropped_observations, dropped_paths
 from recorder._storage.copy.salvage import Salvage
+from recorder._storage.copy.whole import copy_file
 from recorder._storage.copy.write import copy_trainer_files, counts_of, new_run, write_rank
 from recorder._storage.file_format import EVALUATION, rank_files
-from recorder._storage.header import Header
+from recorder._storage.header import Header, OlderPart
+from recorder._storage.rewrite import Cut
 from recorder._storage.run_index import RunIndex, evaluation_folder, open_index, with_evaluation
 from recorder._storage.selection import Selection
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries.table import SummaryTable
+
+_MOST_SUMMARIES = 0.8
+"""The share of --max-size past which the summaries are thinned."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +46,7 @@ class Command:
     drop: tuple[str, ...] = ()
     """Leave out these columns. Observations leave checksums, so that a replay is still checked."""
     max_size: str | None = None
-    """Such as 200MB, or a percentage: keep every summary, and the episodes that fit."""
+    """Such as 200MB, or a percentage: thin the run as a recorder's max_size does."""
     salvage: bool = False
     """Rescue the episodes that are whole from damaged files, and say what is lost."""
     filters: Selection
@@ -87,6 +92,8 @@ class Command:
             drop = [name.rstrip("/") for name in self.drop]
             if drop:
                 _check_drop(drop, runs, chosen)
+            if is_whole and not drop:
+                return sum(_copy_files(run, at, {}) for at, run in targets.items())
             if is_whole:
                 return sum(_write(at, parts_of([run], None), drop) for at, run in targets.items())
             return _write(folder, parts_of(runs, chosen), drop)
@@ -126,46 +133,63 @@ def _salvage(paths: list[Path], folder: Path) -> int:
     return count
 
 
-def _write(
-    folder: Path, parts: list[Part], drop: Sequence[str] = (), *, compact: bool = False
-) -> int:
+def _write(folder: Path, parts: list[Part], drop: Sequence[str]) -> int:
     count = 0
     for part in parts:
         entries = progress(part.entries, f"Rank {part.header.rank}", part.size)
-        count += write_rank(folder, part.header, entries, part.counts, drop, compact=compact)
+        count += write_rank(folder, part.header, entries, part.counts, drop)
     return count
+
+
+def _copy_files(run: RunIndex, folder: Path, cuts: dict[int, Cut]) -> int:
+    folder.mkdir(parents=True, exist_ok=True)
+    return sum(copy_file(f.path, folder, cuts.get(rank), progress) for rank, f in run.files.items())
 
 
 def _shrink(targets: dict[Path, RunIndex], folder: Path, max_size: str) -> int:
     """Copy a run and its evaluation with as many episodes as fit, and return their number.
 
-    The first copy has only summaries. Episodes' sizes are estimates, so a copy may be made again.
+    The first copy has only summaries. All sizes are estimates, so a copy may be made again.
     """
-    sizes = {at: sum(f.path.stat().st_size for f in r.files.values()) for at, r in targets.items()}
-    total, share = sum(sizes.values()), re.fullmatch(r"(\d*\.?\d+) *%", max_size)
+    runs = [_with_nothing_spared(run) for run in targets.values()]
+    files = [file for run in runs for file in run.files.values()]
+    total = sum(file.path.stat().st_size for file in files)
+    share = re.fullmatch(r"(\d*\.?\d+) *%", max_size)
     limit = total * float(share[1]) / 100 if share else parse_size(max_size, "--max-size")
 
-    def write(room: float) -> tuple[int, int]:
+    def write(room: float, weight: int) -> tuple[int, int]:
         shutil.rmtree(folder)
         count = 0
-        for at, run in targets.items():
-            rows = rows_within(run, room * sizes[at] / total)
-            count += _write(at, parts_of([run], rows, every_summary=True), compact=True)
+        for at, run, cuts in zip(targets, runs, choose(runs, room, weight), strict=True):
+            count += _copy_files(run, at, cuts)
             copy_trainer_files(run.path, at, ["config.toml"])
         return count, sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
-    _, least = write(0)
+    weight, (_, least) = 1, write(0, 1)
+    while least > _MOST_SUMMARIES * limit:
+        smaller = weight_for(files, summary_bytes(files, weight) * limit / least / 2)
+        if smaller <= weight:
+            break
+        weight, (_, least) = smaller, write(0, smaller)
     if least > limit:
         raise InputError(
-            f"--max-size is {limit:,.0f} bytes, but the summaries alone take {least:,} "
+            f"--max-size is {limit:,.0f} bytes, but a copy without episodes takes {least:,} "
             f"({least / total:.1%} of the run): give more."
         )
     room = limit - least
     while True:
-        count, size = write(room)
+        count, size = write(room, weight)
         if size <= limit:
             return count
         room *= 0.98 * (limit - least) / (size - least)
+
+
+def _with_nothing_spared(run: RunIndex) -> RunIndex:
+    """The source stays as it is, so a copy may thin what an older format has stored too."""
+    files = run.files.values()
+    return RunIndex(
+        run.path, [replace(f, header=replace(f.header, older=OlderPart())) for f in files]
+    )
 
 
 def _check_drop(drop: list[str], runs: list[RunIndex], chosen: Array | None) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from recorder._base.errors import FormatError
+from recorder._base.errors import EpisodeGone, FormatError
 from recorder._cli.output import counted, progress
 from recorder._storage.journal.pending import Leftover
 from recorder._storage.run_index import RunIndex, read_files, with_evaluation
@@ -46,5 +46,7 @@ def _problems_of(run: RunIndex) -> Iterator[str]:
     for episode in progress(run.episodes(), "Verifying", run.num_kept):
         try:
             episode.verify()
+        except EpisodeGone:  # a live run has just been rewritten
+            continue
         except (FormatError, OSError) as error:
             yield str(error)

@@ -56,6 +56,8 @@ class PackedEpisode:
     """More JSON for its group, by name."""
     is_lost: bool = False
     """Whether some of its rows found room neither in memory nor on the disk."""
+    is_too_large: bool = False
+    """Whether its rows were given up, since it had outgrown what `max_size` can keep."""
     scene: tuple[str, bytes] | None = None
     """The name and the zip file of its scene, which a file holds once for all its episodes."""
 
@@ -108,7 +110,7 @@ class Packer:
         store: ChunkStore,
         chunk_bytes: int = CHUNK_BYTES,
     ) -> None:
-        self.dtype, self.length = dtype, 0
+        self.dtype, self.length, self.nbytes = dtype, 0, 0
         self._row_shape, self._codec, self._store = row_shape, codec, store
         self._chunk_rows = rows_that_fit(chunk_bytes, dtype.itemsize * math.prod(row_shape))
         self._tail = np.empty((0, *row_shape), dtype)
@@ -155,6 +157,7 @@ class Packer:
         whole = data if used == len(rows) else None
         self._checksum = self._codec.checksum(stored[:used], whole, self._checksum)
         self._chunks.append(self._store.hold(data))
+        self.nbytes += len(data)
 
 
 class EpisodePacker:
@@ -163,10 +166,18 @@ class EpisodePacker:
     def __init__(self, codec: Codec, store: ChunkStore, chunk_bytes: int = CHUNK_BYTES) -> None:
         self._codec, self._store, self._chunk_bytes = codec, store, chunk_bytes
         self._packers: dict[str, Packer] = {}
+        self._is_too_large = False
 
     def append(self, path: str, rows: Array, column: ColumnType) -> None:
         """Add rows to a column that now has the type `column`."""
-        self.widen(path, column).append(rows.astype(column.dtype, copy=False))
+        if not self._is_too_large:
+            self.widen(path, column).append(rows.astype(column.dtype, copy=False))
+            if sum(each.nbytes for each in self._packers.values()) > self._store.episode_bytes:
+                self.give_up()
+
+    def give_up(self) -> None:
+        """Hold no rows any more, since the episode is too large to be kept."""
+        self._packers, self._is_too_large = {}, True
 
     def widen(self, path: str, column: ColumnType, before: Sequence[Array] = ()) -> Packer:
         """The packer of a column. It is made anew if its dtype differs or rows go `before` it."""
@@ -180,6 +191,8 @@ class EpisodePacker:
 
     def finish(self, schema: Schema, length: int, details: Details) -> PackedEpisode:
         """The whole episode. A column that began late gets its fill value in the rows before."""
+        if self._is_too_large:
+            return PackedEpisode({}, (), is_too_large=True)
         columns = {}
         for path, column in schema.types.items():
             packer = self.widen(path, column)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 from pathlib import Path
 from typing import IO, ClassVar
 
@@ -59,7 +60,7 @@ class ChunkStore:
 
     def __init__(self, directory: Path, dir_fd: int | None = None) -> None:
         """With `dir_fd`, that open folder is used, wherever `directory` has been moved."""
-        self._dir_fd = dir_fd
+        self._dir_fd, self.episode_bytes = dir_fd, sys.maxsize
         self.free_slots: list[int] = []
         self.directory = directory
         self._file: IO[bytes] | None = None
@@ -67,6 +68,10 @@ class ChunkStore:
         self._unsynced: list[Chunk] = []
         self._unsynced_bytes = 0
         self._error: OSError | None = None
+
+    def limit_episodes(self, size: int) -> None:
+        """An episode whose chunks take more than `size` cannot be kept, and need not be held."""
+        self.episode_bytes = size
 
     def hold(self, data: bytes) -> Chunk:
         """Keep `data`. If the disk refuses it, it stays in memory or is lost: see `check`."""

@@ -1,6 +1,6 @@
 """What a caller says about the end of an episode, and what we say about the whole of it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, make_dataclass
 from itertools import islice, repeat
 from typing import Any
@@ -9,6 +9,8 @@ UNFINISHED = "unfinished"
 """The `reason` of a running episode that `keep_unfinished` stored."""
 NON_FINITE, CRASHED, LAST_MOMENTS = "non-finite episode", "the env raised an error", "last moments"
 """What the `reason` of a broken episode has: a NaN, an error of the env, the process's end."""
+FIRST = "first with"
+"""How the `reason` begins of the first episode to have an outcome."""
 FILMED = "filmed"
 """What the `reason` of an episode has that is kept for its film."""
 
@@ -126,6 +128,14 @@ def by_episode(stats: dict[str, list[float | None]]) -> list[dict[str, float]]:
     return dicts
 
 
+def job_step_at(summary: EpisodeSummary, step: int) -> int:
+    """The job's step at which an episode stood at a step of its env, at an even pace."""
+    first, last = summary.job_start, summary.job_step
+    if first is None or last is None:
+        return step
+    return first + round((last - first) / max(summary.length, 1) * (step - summary.start_step))
+
+
 def format_rooms(rooms: Iterable[int]) -> str:
     """Rooms as a sorted set, such as `{0, 1}`."""
     return "{" + ", ".join(map(str, sorted(rooms))) + "}"
@@ -135,14 +145,15 @@ class Reason(str):
     """The answer of one of our rules, with advice in case most episodes get such an answer."""
 
     advice: tuple[str, ...] = ()
+    news: Sequence[Any] = ()
+    """What the same rule in the run's other processes should hear of this episode."""
 
-    @classmethod
-    def of(cls, parts: list[tuple[str, str | None]]) -> "Reason":
-        """One reason from several texts, each with its advice."""
-        reason = cls("; ".join(text for text, _ in parts))
-        reason.advice = tuple(advice for _, advice in parts if advice)
-        return reason
+    def __new__(cls, text: str, advice: Iterable[str] = (), news: Sequence[Any] = ()) -> "Reason":
+        return super().__new__(cls, text)
+
+    def __init__(self, text: str, advice: Iterable[str] = (), news: Sequence[Any] = ()) -> None:
+        self.advice, self.news = tuple(advice), news
 
 
 class Vital(Reason):
-    """A reason that comes before the others when `max_size` is short."""
+    """A reason that comes before the others when one call wants more than `max_size` has left."""

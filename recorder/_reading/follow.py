@@ -67,15 +67,16 @@ def _follow(path: Path, timeout: float) -> Iterator[Episode]:
 
 
 def _new_episodes(run: RunIndex, given: Counter[tuple[int, float]]) -> Iterator[Episode]:
-    """The kept episodes beyond the counts in `given`, which this brings up to date.
+    """The kept episodes from the numbers in `given` on, which this brings up to date.
 
     A file is known by its rank and start time, so that a new run in the same folder counts anew.
     """
     table, parts, offset = run.table, [], 0
     for rank, file in run.files.items():
         key = rank, file.header.start_time
-        parts.append(offset + file.table.kept[given[key] :])
-        given[key] += len(parts[-1])
+        numbers = file.table.kept_numbers
+        parts.append(offset + file.table.kept[numbers >= given[key]])
+        given[key] = max(given[key], int(numbers.max(initial=-1)) + 1)
         offset += len(file.table)
     rows = np.concatenate(parts)
     return map(Episode, run.episodes(rows[np.argsort(table.job_steps[rows], kind="stable")]))

@@ -11,8 +11,9 @@ from recorder._data.summary import EpisodeSummary
 class EnvNumbers:
     """The numbers that open envs have, and the rows that have been recorded under each number."""
 
-    def __init__(self, steps: Iterable[int]) -> None:
-        """`steps` has the rows of each env that the file had before."""
+    def __init__(self, steps: Iterable[int], job_step: int) -> None:
+        """`steps` has the rows of each env that the file had before, up to `job_step`."""
+        self.job_step, self.most_open = job_step, 0
         self._steps, self._taken = dict(enumerate(steps)), bytearray()
 
     def take(self, count: int) -> tuple[range, Array]:
@@ -20,6 +21,7 @@ class EnvNumbers:
         first = (self._taken + bytes(count)).find(bytes(count))
         self._taken[first : first + count] = b"\1" * count
         envs = range(first, first + count)
+        self.most_open = max(self.most_open, envs.stop)
         return envs, np.array([self._steps.get(env, 0) for env in envs], np.int64)
 
     def give_back(self, envs: range) -> None:
@@ -34,3 +36,8 @@ class EnvNumbers:
         """Note how far the envs of these episodes have come."""
         for summary in summaries:
             self._steps[summary.env] = summary.start_step + summary.length
+            self.job_step = max(self.job_step, summary.job_step or 0)
+
+    def rows(self) -> list[int]:
+        """The rows that each env has in finished episodes."""
+        return [self._steps.get(env, 0) for env in range(max(self._steps, default=-1) + 1)]

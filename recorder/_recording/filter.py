@@ -1,16 +1,19 @@
 """The filter: it asks the keep rules about each finished episode, and says why one is kept."""
 
 import copy
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from recorder._base.errors import logger
-from recorder._data.names import OUTCOME
-from recorder._data.summary import EpisodeSummary, KeepRule, Vital
-from recorder._recording.rules import OUR_RULES, Best, Every, FirstVisit
+from recorder._data.names import AUTOMATIC
+from recorder._data.summary import LAST_MOMENTS, EpisodeSummary, KeepRule, Vital
+from recorder._recording.rules import Best, FirstVisit, is_ours
+from recorder._storage.choice import Ranking
+from recorder._storage.earlier import Earlier
 
+LAST_EPISODES = 16
+"""So many running episodes are kept when the process ends."""
 WINDOW = 400
 """One warning comes if our own rules keep more than half of so many episodes in a row."""
 
@@ -29,34 +32,74 @@ class Filter:
 
     def __init__(self, rules: Sequence[KeepRule], *, is_shared: bool) -> None:
         """If it `is_shared` by several envs and processes, it counts in copies of our rules."""
-        self._reached = defaultdict[str, set[Any]](set)
-        """By tracked column, the values that other processes have reached."""
-        self.is_first: KeepRule = _FirstOfRun(self._reached)
-        self._rules = [self._for_run(rule) if is_shared else rule for rule in rules]
-        self._recalling = [r for r in self._rules if type(r) in OUR_RULES or not is_shared]
+        self._given, self._is_shared = rules, is_shared
+        self._rules = [copy.deepcopy(r) if is_shared and is_ours(r) else r for r in rules]
+        self._ours = [rule for rule in self._rules if is_ours(rule)]
         self._by_env: dict[int, list[KeepRule]] = {}
         self._ranked = [rule.by for rule in rules if isinstance(rule, Best)]
         """What `Best` goes by, until the first whole episode has shown whether there is such."""
-        self._watch = _Watch()
+        self._news: list[tuple[str, Any]] = []
+        self._watch, self._last_episodes = _Watch(), 0
+
+    @property
+    def names(self) -> list[str] | None:
+        """Those of our rules. None if a `Recorder` has others, which see every earlier episode."""
+        has_others = len(self._ours) < len(self._rules) and not self._is_shared
+        return None if has_others else [rule.name for rule in self._ours]
+
+    @property
+    def rankings(self) -> list[Ranking]:
+        """By what the rules keep the best."""
+        return [Ranking(r.by, r.sign, r.count) for r in self._rules if isinstance(r, Best)]
 
     def add_envs(self, envs: range, rules: Sequence[KeepRule]) -> None:
         """Judge the episodes of these envs by their own keep functions, beside our rules."""
         pairs = zip(self._rules, rules, strict=True)
-        mixed = [shared if type(own) in OUR_RULES else own for shared, own in pairs]
+        mixed = [shared if is_ours(own) else own for shared, own in pairs]
         self._by_env.update(dict.fromkeys(envs, mixed))
 
-    def recall(self, summary: EpisodeSummary) -> None:
-        """Count an episode that this file had before it was opened."""
-        for rule in self._recalling:
-            rule(summary)
+    def recall(self, file: Earlier, *, is_own: bool) -> None:
+        """Count the episodes that a file of the run has so far."""
+        counters = self._rules
+        if self._is_shared:  # fresh copies count the file alone, so that none is counted twice
+            counters = [copy.deepcopy(rule) for rule in self._given if is_ours(rule)]
+        ours = [rule for rule in counters if is_ours(rule)]
+        for rule in ours if file.bookmark.tallies else ():
+            rule.add_tally(file.bookmark.tallies[rule.name], is_own=True)
+        for summary in file.untallied():
+            for counter in counters:
+                counter(summary)
+        for rule, counted in zip(self._ours, ours, strict=True) if self._is_shared else ():
+            rule.add_tally(counted.tally(), is_own=is_own)
+        if not is_own:
+            reached = file.tracked_values().items()
+            self.hear((FirstVisit.name, (p, value, -1)) for p, each in reached for value in each)
 
-    def hear(self, summary: EpisodeSummary) -> None:
-        """Count an episode of another process."""
-        for rule in self._recalling:
-            if not isinstance(rule, Every):
-                rule(summary)
-        for path, values in summary.firsts.items():
-            self._reached[path].update(values)
+    def tallies(self) -> dict[str, Any]:
+        """By name, what each of our rules has counted of its own file."""
+        return {rule.name: rule.tally() for rule in self._ours}
+
+    def hear(self, news: Iterable[tuple[str, Any]]) -> None:
+        """Take in what `take_news` gave in other processes."""
+        for name, item in news:
+            for rule in self._ours:
+                if rule.name == name:
+                    rule.hear(item)
+
+    def scale(self, factor: float) -> None:
+        """The run now has `factor` episodes for each of this process."""
+        for rule in self._ours:
+            rule.scale(factor)
+
+    def take_news(self) -> list[tuple[str, Any]]:
+        """What our rules have kept since the last call."""
+        news, self._news = self._news, []
+        return news
+
+    def urge_last(self) -> str | None:
+        """The reason to keep one more episode that ran when the process ended, if there is room."""
+        self._last_episodes += 1
+        return Vital(LAST_MOMENTS) if self._last_episodes <= LAST_EPISODES else None
 
     def judge(self, summary: EpisodeSummary, urged: str | None = None) -> Verdict | None:
         """Count an episode. It is kept if a rule wants it or raises, or for an `urged` reason."""
@@ -65,6 +108,8 @@ class Filter:
             try:
                 if answer := rule(summary):
                     answers.append(answer)
+                    if self._is_shared and is_ours(rule):
+                        self._news += [(rule.name, item) for item in getattr(answer, "news", ())]
             except Exception as error:
                 failure = failure or error
                 answers.append(f"the keep rule raised {type(error).__name__}")
@@ -80,28 +125,9 @@ class Filter:
     def check_rankings(self, stats: Mapping[str, Any]) -> None:
         """Warn, once, if `Best` goes by an outcome that is not among these `stats`."""
         while self._ranked:
-            if (name := self._ranked.pop()).startswith(OUTCOME) and name not in stats:
+            if (name := self._ranked.pop()).startswith(AUTOMATIC) and name not in stats:
                 said = "keep has Best(by=%r), but the outcomes and stats so far are: %s."
                 logger.warning(said, name, ", ".join(stats) or "none")
-
-    def _for_run(self, rule: KeepRule) -> KeepRule:
-        if type(rule) is FirstVisit:
-            return self.is_first
-        return copy.deepcopy(rule) if type(rule) in OUR_RULES else rule
-
-
-class _FirstOfRun(FirstVisit):
-    """`FirstVisit`, without the values that another process has reached."""
-
-    def __init__(self, heard: dict[str, set[Any]]) -> None:
-        self._heard = heard
-
-    def __call__(self, summary: EpisodeSummary) -> str | bool:
-        if not summary.firsts:
-            return False
-        columns = summary.firsts.items()
-        new = {p: {v: n for v, n in each.items() if v not in self._heard[p]} for p, each in columns}
-        return any(new.values()) and super().__call__(replace(summary, firsts=new))
 
 
 class _Watch:

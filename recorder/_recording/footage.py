@@ -96,15 +96,14 @@ def take_with_footage(
     scene: Scene | None,
     footage_of: Callable[[int], Footage | None] | None = None,
     urged: Mapping[int, str] | None = None,
-    *,
-    unjudged: bool = False,
+    **how: bool,
 ) -> None:
     """`run.take`, which also keeps the filmed episodes, and stores what shows each kept one.
 
     `footage_of` takes an env's number. `scene` is for episodes with a column `qpos` of the user's.
     """
     if not (scene or footage_of):
-        run.take(finished, urged, unjudged=unjudged)
+        run.take(finished, urged, **how)
         return
     reels = [footage_of(x.env) if footage_of and x.length else None for x in finished.summaries]
     reasons = dict(urged or {})
@@ -129,7 +128,7 @@ def take_with_footage(
             run.note(_NO_SCENE, str(error))
         return episode
 
-    run.take(finished._replace(pack=pack), reasons, unjudged=unjudged)
+    run.take(finished._replace(pack=pack), reasons, **how)
     for reel in reels:
         if reel and reel.fault:
             run.fault(InputError(reel.fault), "films were cut short or lost")

@@ -14,22 +14,38 @@ class MemoryLimit:
     """Counts what has been queued since commits began to fail."""
 
     def __init__(self) -> None:
-        self._failure, self._bytes = "", 0
+        self._failure, self._bytes, self._episodes = "", 0, 0
+        self.refused = 0
+        """How many episodes have left no summary since then."""
+
+    @property
+    def unstored(self) -> int:
+        """How many episodes have finished since a commit last worked, if one has failed since."""
+        return self._episodes if self._failure else 0
 
     def note_failure(self, cause: str) -> None:
         """A commit has failed for this cause."""
         self._failure = cause
 
-    def note_success(self) -> None:
-        """Nothing waits."""
-        self._failure, self._bytes = "", 0
+    def note_success(self) -> bool:
+        """Nothing waits any more. True if commits had been failing."""
+        failure, self._failure, self._bytes, self._episodes, self.refused = (
+            self._failure,
+            "",
+            0,
+            0,
+            0,
+        )
+        return bool(failure)
 
     def admit(self, judged: Judged) -> list[Loss]:
         """Take out of `judged` what cannot wait for the disk, and return what that costs."""
+        self._episodes += len(judged.summaries)
         if not (self._failure or judged.episodes):
             return []
         cause = self._failure or "The disk had no room for their rows while they ran."
         if self._bytes > 1.25 * WAITING_BYTES:
+            self.refused += len(judged.summaries)
             return [Loss(NOT_RECORDED, cause, judged.clear())]
         losses = []
         if self._failure:

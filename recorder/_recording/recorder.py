@@ -1,8 +1,9 @@
 """`Recorder`: record the buffers of a training loop."""
 
-import atexit
 import os
+import sys
 import tempfile
+import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,11 +15,13 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._base.errors import InputError, logger, whole_number
 from recorder._base.launcher import launcher_place
+from recorder._data.names import find_column, under
 from recorder._data.schema import Schema
 from recorder._data.summary import KeepRule
 from recorder._envs.describe import recipe_of
 from recorder._envs.recipe import Recipe
 from recorder._envs.watching import is_watching
+from recorder._recording.breaks import ACTIONS, OBSERVATIONS, Breaks
 from recorder._recording.buffers.blocks.block import (
     FIRST_ENV,
     LAYOUTS,
@@ -29,8 +32,10 @@ from recorder._recording.buffers.blocks.block import (
     no_rows,
 )
 from recorder._recording.buffers.blocks.boundaries import find_ends, unfinished
+from recorder._recording.buffers.finished import Finished
 from recorder._recording.buffers.slicer import Slicer
 from recorder._recording.footage import given_scene, take_with_footage
+from recorder._recording.process_end import at_end, close_unasked, exiting
 from recorder._recording.run_recorder import RunRecorder
 from recorder._recording.settings import Settings
 from recorder._storage.journal.interrupts import Uninterrupted
@@ -55,7 +60,8 @@ class Recorder:
             The default is that of `wrap`.
         rank: By default the rank that mpirun, srun or torchrun gave this process, else 0.
         metadata: Stored in the file. Ranks with different `run_id`s are never read as one run.
-        resume: Append to an existing file, after showing its summaries to `keep`.
+        resume: Append to an existing file, and carry on the counts of `keep`. A job that Slurm
+            or torchrun has restarted does so by itself.
         compression: "gzip", which any HDF5 reader knows; "zstd", which is smaller; or None.
         keep_unfinished: Keep every episode that is still running at `close()`.
         fsync: Wait for the disk at every commit. Without it, power loss costs at most what the
@@ -123,6 +129,9 @@ class Recorder:
         seat = self._run.sit(size, settings.keep)
         self._writer, self._start_steps = seat.file.writer, seat.start_steps
         self._slicer = Slicer(seat.file.setup, seat.envs, seat.start_steps, self._run.clock.now())
+        self._breaks, self._measures = Breaks(), seat.file.setup.measures
+        self._lock = threading.RLock()
+        """SIGTERM closes from the main thread, while another may be recording."""
         _open.add(self)
         if recipe:
             self._run.describe(seat, [recipe] * size)
@@ -132,8 +141,8 @@ class Recorder:
         return {"_run": self._run}
 
     def __del__(self) -> None:
-        if hasattr(self, "_slicer"):
-            _close_unasked(self)
+        if hasattr(self, "_lock"):
+            close_unasked(self.close)
 
     @property
     def total_episodes(self) -> int:
@@ -192,7 +201,7 @@ class Recorder:
         run = self._run
         if run.file is None or run.pid != os.getpid():  # a forked child does not own the file
             return
-        with Uninterrupted():
+        with self._lock, Uninterrupted():
             try:
                 if running := self._slicer.count_running():
                     self._end_running(running)
@@ -212,18 +221,38 @@ class Recorder:
         found = find_ends(block, schema, ends, starts)
         if starts is not None and mask is None:
             raise InputError(_STARTS_NEED_MASK)
-        with Uninterrupted():  # so that Ctrl-C never leaves the caller in doubt about a block
-            self._take(block, valid, found)
+        with self._lock:
+            with Uninterrupted():  # so that Ctrl-C never leaves the caller in doubt about a block
+                self._take(block, valid, found)
+            self._run.make_room()
 
     def _take(self, block: Block, valid: Array | None, ends: Ends, unjudged: bool = False) -> None:
         run = self._run
         rows = np.full(block.steps, block.envs) if valid is None else valid.sum(axis=1)
         if len(ends.envs):
             ends = ends._replace(job_steps=self._job_steps(block, rows, ends))
+        steps = self._slicer.totals.steps[block.first_env : block.first_env + block.envs]
         finished = self._slicer.take(block, valid, ends)
         run.clock.count(int(rows.sum()))
-        take_with_footage(run, finished, self._scene, unjudged=unjudged)
+        finished = self._with_breaks(finished, block, valid, ends, steps)
+        is_last = exiting.is_set() or sys.exception() is not None
+        take_with_footage(run, finished, self._scene, unjudged=unjudged, is_last=is_last)
         run.store()
+
+    def _with_breaks(
+        self, finished: Finished, block: Block, valid: Array | None, ends: Ends, steps: Array
+    ) -> Finished:
+        """The episodes of a block, with a stat for each NaN in their observations or actions."""
+        leaves, breaks = block.columns.leaves, self._breaks
+        for kind in (OBSERVATIONS, ACTIONS):
+            for path in under(leaves, find_column(kind, leaves) or kind):
+                breaks.note_block(kind, leaves[path], valid, block.first_env, steps)
+        for at, summary in enumerate(finished.summaries) if ends.scores else ():  # from EpisodeEnds
+            if summary.length and (final := ends.details(at).final):
+                breaks.note_row(OBSERVATIONS, final.leaves, summary.env, summary.start_step)
+        finished = breaks.attach(finished, 0, self._measures)
+        breaks.compact()
+        return finished
 
     def _job_steps(self, block: Block, rows: Array, ends: Ends) -> Array:
         """The job's step at each end of a block whose steps have so many `rows` each.
@@ -270,18 +299,10 @@ def _count_ranks(rank: int, given: int | None) -> int:
     return size
 
 
-def _close_unasked(recorder: Recorder) -> None:
-    """Close at exit or on garbage collection, where nobody could catch an error."""
-    try:
-        recorder.close()
-    except Exception as error:
-        logger.error("Closing the recorder failed: %s", error)
-
-
-@atexit.register
+@at_end
 def _close_all() -> None:
     for recorder in list(_open):
-        _close_unasked(recorder)
+        close_unasked(recorder.close)
 
 
 def _recipe(env: object) -> Recipe:

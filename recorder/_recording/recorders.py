@@ -1,6 +1,5 @@
 """The recorders that the wrapped envs of this process share: one for each folder."""
 
-import atexit
 import errno
 import functools
 import gc
@@ -8,16 +7,18 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from recorder._base.errors import InputError, logger
+from recorder._base.errors import InputError
 from recorder._base.files import make_folder
+from recorder._recording.launches import admit, refuse_other_trial
+from recorder._recording.process_end import at_end, close_unasked
 from recorder._recording.run_recorder import RunRecorder
 from recorder._recording.settings import Settings
-from recorder._recording.sharing import shared_header
+from recorder._recording.sharing import job_step_in, shared_header
 from recorder._storage.file_format import EVALUATION
-from recorder._storage.header import TRAINING_CLOCK
 
 
 class User(Protocol):
@@ -31,14 +32,13 @@ lock = threading.RLock()
 """Held for all recording under `wrap`, since envs may be stepped in several threads."""
 abandoned: list[User] = []
 """The users whose envs were collected without a close."""
-exiting = threading.Event()
 _recorders: dict[Path, RunRecorder] = {}
 _users: dict[User, RunRecorder] = {}
 
 
-def recorder_for(settings: Settings, user: User) -> RunRecorder:
-    """The recorder of a folder, or an error if its open envs were given other settings."""
-    folder, is_evaluation = settings.folder.resolve(), settings.clock == TRAINING_CLOCK
+def recorder_for(settings: Settings, user: User, env_ids: set[str]) -> RunRecorder:
+    """The recorder of a folder, or an error if that has another experiment or other settings."""
+    folder, is_evaluation = settings.folder.resolve(), settings.is_evaluation
     run = folder.parent if is_evaluation else folder
     for each in (run, run / EVALUATION):
         _forget_if_displaced(each)
@@ -53,14 +53,21 @@ def recorder_for(settings: Settings, user: User) -> RunRecorder:
                 f"An open env is recorded into {settings.folder} with another {differences[0]}. "
                 "Give all envs of a run the same, or close that env, or use another folder."
             )
-        _close_unasked(recorder)
+        close_unasked(recorder.close)
+    has_played = bool(recorder and recorder.commits.has_episodes)
     if recorder and (recorder.file or recorder in _users.values()):
-        recorder.add_metadata(settings.metadata)
+        if has_played and settings.metadata and not (settings.resume or is_evaluation):
+            launch = recorder.commits.launch_so_far()
+            refuse_other_trial(settings.folder, launch, settings.metadata, are_all_closed=False)
     else:
+        training = _recorders.get(run) if is_evaluation else None
+        resume = settings.resume or bool(training and training.settings.resume)
         header = shared_header(settings)
+        launch_id = admit(replace(settings, resume=resume), env_ids, has_played=has_played)
         _make_folder(settings)
         nearby = functools.partial(_steps_of, run) if is_evaluation else dict
-        recorder = _recorders[folder] = RunRecorder(settings, header, nearby)
+        recorder = _recorders[folder] = RunRecorder(settings, header, launch_id, nearby)
+    recorder.commits.add_metadata(settings.metadata)
     _users[user] = recorder
     return recorder
 
@@ -84,16 +91,22 @@ def release(user: User) -> None:
 def close_abandoned() -> None:
     """Close the users of collected envs. The collector cannot, as it may run within a commit."""
     while abandoned:
-        _close_unasked(abandoned.pop())
+        close_unasked(abandoned.pop().close)
+
+
+def job_step_of(folder: Path) -> int:
+    """The step that the run in a folder has reached. The steps of this process's envs are exact."""
+    with lock:
+        recorder = _recorders.get(folder.resolve())
+        return max(job_step_in(folder), recorder.listen() if recorder else 0)
 
 
 def _steps_of(folder: Path) -> dict[int, int]:
     """By rank, the steps of the file that this process writes in a folder."""
     recorder = _recorders.get(folder)
-    if not (recorder and recorder.file):
+    if not (recorder and (file := recorder.file) and file.sharing):
         return {}
-    writer = recorder.file.writer
-    return {writer.header.rank: writer.earlier.header.steps + recorder.clock.steps}
+    return {file.writer.header.rank: file.sharing.first_steps + recorder.clock.steps}
 
 
 def _forget_if_displaced(folder: Path) -> None:
@@ -116,19 +129,11 @@ def _make_folder(settings: Settings) -> None:
             raise
 
 
-def _close_unasked(closable: User) -> None:
-    try:
-        closable.close()
-    except Exception as error:  # nobody is there to catch it
-        logger.error("Closing the recorder failed: %s", error)
-
-
-@atexit.register
+@at_end
 def _close_all() -> None:
     with lock:
-        exiting.set()
         for each in [*_users, *_users.values(), *_recorders.values()]:
-            _close_unasked(each)
+            close_unasked(each.close)
 
 
 def _forget_parent() -> None:

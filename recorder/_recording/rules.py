@@ -3,15 +3,28 @@
 import heapq
 import math
 import operator
-from collections.abc import Hashable, Iterable
+from collections import Counter
+from collections.abc import Iterable
 from fractions import Fraction
+from typing import Any, TypeGuard
 
 from recorder._base.errors import InputError, whole_number
-from recorder._data.names import OUTCOME
-from recorder._data.summary import NON_FINITE, EpisodeSummary, Reason, Vital, format_rooms
+from recorder._data.names import ANY, BROKEN, OUTCOME, ROOM
+from recorder._data.summary import (
+    FIRST,
+    NON_FINITE,
+    EpisodeSummary,
+    Reason,
+    Vital,
+    format_rooms,
+    job_step_at,
+)
+from recorder._recording.counting import Rule, Squares, as_json
 
 _NAMED_VALUES = 3
 _DIGITS = 15
+_GOLDEN_RATIO, _ROOT_OF_TWO = (math.sqrt(5) - 1) / 2, math.sqrt(2)
+"""The multiples of these spread evenly between whole numbers, however many are taken."""
 _MANY_SCORES = (
     "Most scores have a bucket to themselves. Widen the buckets, as in "
     "keep=Novelty(score_multiple=10), or keep the best with keep=Best(20)."
@@ -25,7 +38,7 @@ _MANY_VALUES = (
 )
 
 
-class Novelty:
+class Novelty(Rule):
     """Keeps the 1st, 2nd, 5th, 10th, 17th... episode of each score bucket and each set of rooms.
 
     Those are the episodes whose count of earlier ones is a perfect square, so n alike cost about
@@ -40,7 +53,7 @@ class Novelty:
     >>> keep(EpisodeSummary(score=0.0, rooms=frozenset({1, 0})))
     'rooms {0, 1}, visit 1'
     >>> Novelty(score_digits=1)(EpisodeSummary(score=-371.5))
-    'score bucket -300, visit 1; rooms {}, visit 1'
+    'score bucket -300, visit 1; episode 1'
     """
 
     _has_ended = False
@@ -64,36 +77,56 @@ class Novelty:
                 raise InputError("Novelty has score_multiple and score_digits: give only one.")
         self._width, self._digits = score_multiple, score_digits
         self._always = frozenset(map(operator.index, always_rooms))
-        self._seen: dict[Hashable, int] = {}
+        self._visits = Squares()
+        self.name = f"Novelty({score_multiple}, {score_digits}, {sorted(self._always)})"
 
     def __call__(self, summary: EpisodeSummary) -> str | bool:
         """Count the episode; return why it is worth keeping, or False."""
         if self._width is None:
             return False
-        score, rooms, seen = summary.score, frozenset(summary.rooms), self._seen
+        score, rooms, visits = summary.score, frozenset(summary.rooms), self._visits
         bucket = _leading(score, self._digits) if self._digits else _bucket(score, self._width)
-        same_score, same_rooms = seen.get(bucket, 0), seen.get(rooms, 0)
         is_unfinished = summary.cut_short and _is_unfinished(summary)
         self._has_ended |= not is_unfinished
-        counts = not (is_unfinished and self._has_ended)
-        seen[bucket], seen[rooms] = same_score + counts, same_rooms + 1
-        score_visit = counts and is_square(same_score) and same_score + 1
-        rooms_visit = is_square(same_rooms) and same_rooms + 1
+        score_visit = 0 if is_unfinished and self._has_ended else visits.visit(bucket)
+        rooms_visit = visits.visit(rooms)
         always = self._always & rooms if self._always else None
         if not (score_visit or rooms_visit or always):
             return False
-        reasons: list[tuple[str, str | None]] = []
+        texts, advice, news = [], [], list[Any]()
         if score_visit:
             label = bucket if isinstance(bucket, str) else f"{bucket:.10g}"
-            reasons.append((f"score bucket {label}, visit {score_visit}", _MANY_SCORES))
+            texts, advice, news = (
+                [f"score bucket {label}, visit {score_visit}"],
+                [_MANY_SCORES],
+                [bucket],
+            )
         if rooms_visit:
-            reasons.append((f"rooms {format_rooms(rooms)}, visit {rooms_visit}", _MANY_ROOMS))
+            texts.append(
+                f"rooms {format_rooms(rooms)}, visit {rooms_visit}"
+                if rooms
+                else f"episode {rooms_visit}"
+            )
+            advice, news = [*advice, _MANY_ROOMS], [*news, as_json(rooms)]
         if always:
-            reasons.append((f"always kept: rooms {format_rooms(always)}", None))
-        return Reason.of(reasons)
+            texts.append(f"always kept: rooms {format_rooms(always)}")
+        return Reason("; ".join(texts), advice, news)
+
+    def tally(self) -> Any:
+        return self._has_ended, self._visits.tally()
+
+    def add_tally(self, tally: Any, *, is_own: bool) -> None:
+        self._has_ended |= tally[0]
+        self._visits.add_tally(tally[1], is_own=is_own)
+
+    def hear(self, news: Any) -> None:
+        self._visits.hear(news)
+
+    def scale(self, factor: float) -> None:
+        self._visits.scale(factor)
 
 
-class Best:
+class Best(Rule):
     """Keeps an episode that is among the `count` best so far, so the true best are always kept.
 
     `by` is "score", "length" or the name of a stat. With `lowest`, less is better.
@@ -107,51 +140,125 @@ class Best:
     """
 
     def __init__(self, count: int = 1, *, by: str = "score", lowest: bool = False) -> None:
-        self._count = _positive(count)
+        self.count = _positive(count)
         if not isinstance(by, str):
             raise TypeError(f"by is {by!r}, expected 'score', 'length' or the name of a stat.")
         self.by = by
-        self._sign = -1 if lowest else 1
-        self._heaps: dict[bool, list[float]] = {False: [], True: []}
-        """By `cut_short`, a heap with the worst of the best at its top."""
+        self.sign = -1 if lowest else 1
+        self.name = f"Best({self.count}, {by!r}, {self.sign})"
+        self._heaps: list[list[tuple[float, float]]] = [[], []]
+        """By `cut_short`, the merit and the end time of the run's best, with the worst on top."""
+        self._own: list[list[tuple[float, float]]] = [[], []]
+        """The same for those of its own file."""
 
     def __call__(self, summary: EpisodeSummary) -> str | bool:
         """Count the episode; return why it is worth keeping, or False."""
-        by, best = self.by, self._heaps[bool(summary.cut_short)]
+        by, is_cut = self.by, bool(summary.cut_short)
         value = getattr(summary, by) if by in ("score", "length") else summary.stats.get(by)
         if value is None or math.isnan(value):
             return False
-        merit, is_full = self._sign * float(value), len(best) == self._count
-        if is_full and merit <= best[0]:
+        merit, best, whole = self.sign * float(value), self._heaps[is_cut], self._heaps[False]
+        if len(best) == self.count and merit <= best[0][0]:
             return False
-        if _is_unfinished(summary) and (whole := self._heaps[False]) and merit <= max(whole[0], 0):
+        if _is_unfinished(summary) and whole and merit <= max(whole[0][0], 0):
             return False
-        (heapq.heapreplace if is_full else heapq.heappush)(best, merit)
-        word = "highest" if self._sign > 0 else "lowest"
-        place = f"among the {self._count} {word}" if self._count > 1 else word
-        among = " of those cut short" if summary.cut_short else ""
-        return Vital(f"{by} {value:.6g}, {place} so far{among}")
+        for heaps in (self._heaps, self._own):
+            self._add(heaps[is_cut], (merit, summary.end_time))
+        word = "highest" if self.sign > 0 else "lowest"
+        place = f"among the {self.count} {word}" if self.count > 1 else word
+        among = " of those cut short" if is_cut else ""
+        return Vital(
+            f"{by} {value:.6g}, {place} so far{among}", (), [(is_cut, merit, summary.end_time)]
+        )
+
+    def tally(self) -> Any:
+        return [list(heap) for heap in self._own]
+
+    def add_tally(self, tally: Any, *, is_own: bool) -> None:
+        for heaps in (self._heaps, self._own)[: 1 + is_own]:
+            for heap, entries in zip(heaps, tally, strict=True):
+                for merit, time in entries:
+                    self._add(heap, (merit, time))
+
+    def hear(self, news: Any) -> None:
+        is_cut, merit, time = news
+        if (merit, time) not in self._heaps[is_cut]:  # a file that was read may have had it
+            self._add(self._heaps[is_cut], (merit, time))
+
+    def _add(self, heap: list[tuple[float, float]], entry: tuple[float, float]) -> None:
+        (heapq.heappush if len(heap) < self.count else heapq.heappushpop)(heap, entry)
 
 
-class FirstVisit:
-    """Keeps an episode that is the first of its rank to reach some value of a tracked column.
+class FirstVisit(Rule):
+    """Keeps an episode that is the first to reach some value of a tracked column.
 
     >>> FirstVisit()(EpisodeSummary(firsts={"cell": {(3, 4): 1207}}))
     'first visit to cell (3, 4)'
     """
 
+    name = "FirstVisit()"
+
+    def __init__(self) -> None:
+        self._steps: dict[tuple[str, Any], int] = {}
+        """By column and value, the job's step of the earliest visit that it has heard of."""
+
     def __call__(self, summary: EpisodeSummary) -> str | bool:
         """Return why the episode is worth keeping, or False."""
         if not summary.firsts:
             return False
-        places = [(path, value) for path, values in summary.firsts.items() for value in values]
-        named = ", ".join(f"{path} {value!r:.40}" for path, value in places[:_NAMED_VALUES])
-        more = len(places) - _NAMED_VALUES
+        visits = [
+            (path, value, step)
+            for path, values in summary.firsts.items()
+            for value, at in values.items()
+            if (step := job_step_at(summary, at)) < self._steps.get((path, value), math.inf)
+        ]
+        named = ", ".join(f"{path} {value!r:.40}" for path, value, _ in visits[:_NAMED_VALUES])
+        more = len(visits) - _NAMED_VALUES
         text = f"first visit to {named}" + (f" and {more} more" if more > 0 else "")
-        return Vital.of([(text, _MANY_VALUES)])
+        return bool(visits) and Vital(text, [_MANY_VALUES], visits)
+
+    def hear(self, news: Any) -> None:
+        path, value, step = news
+        key = path, tuple(value) if isinstance(value, list) else value
+        self._steps[key] = min(self._steps.get(key, step), step)
 
 
-class FirstOutcome:
+class FirstInRoom(Rule):
+    """Keeps the episode that entered a room first, also if others that entered it ended sooner.
+
+    >>> keep = FirstInRoom()
+    >>> [keep(EpisodeSummary(room_steps={3: step})) for step in (900, 950, 5)]
+    ['first visit to room 3', False, 'first visit to room 3']
+    """
+
+    name = "FirstInRoom()"
+
+    def __init__(self) -> None:
+        self._steps: dict[int, int] = {}
+
+    def __call__(self, summary: EpisodeSummary) -> str | bool:
+        """Count the episode; return why it is worth keeping, or False."""
+        if not summary.room_steps:
+            return False
+        entries = ((room, job_step_at(summary, at)) for room, at in summary.room_steps.items())
+        firsts = {room: step for room, step in entries if step < self._steps.get(room, math.inf)}
+        self._steps |= firsts
+        text = f"first visit to {ROOM} {', '.join(map(str, sorted(firsts))):.100}"
+        return bool(firsts) and Vital(text, (), list(firsts.items()))
+
+    def tally(self) -> Any:
+        return list(self._steps.items())
+
+    def add_tally(self, tally: Any, *, is_own: bool) -> None:
+        for entry in tally:
+            self.hear(entry)
+
+    def hear(self, news: Any) -> None:
+        room, step = news
+        self._steps[room] = min(self._steps.get(room, step), step)
+
+
+class FirstOutcome(Rule):
     """Keeps the first episode in which each outcome is above zero, such as the first success.
 
     >>> keep = FirstOutcome()
@@ -159,48 +266,81 @@ class FirstOutcome:
     [False, 'first with final.won', False]
     """
 
+    name = "FirstOutcome()"
+
     def __init__(self) -> None:
-        self._seen: set[tuple[str, bool | None]] = set()
+        self._seen: set[tuple[str, bool]] = set()
         """The names, each with `cut_short`: such an episode does not stand in for a whole one."""
 
     def __call__(self, summary: EpisodeSummary) -> str | bool:
         """Count the episode; return why it is worth keeping, or False."""
-        if not summary.stats or _is_unfinished(summary):
+        if not summary.stats:
             return False
-        names = (n for n, value in summary.stats.items() if value > 0 and n.startswith(OUTCOME))
-        if not (new := {(name, summary.cut_short) for name in names} - self._seen):
+        kinds, is_cut = ANY if _is_unfinished(summary) else (OUTCOME, ANY), bool(summary.cut_short)
+        names = (n for n, value in summary.stats.items() if value > 0 and n.startswith(kinds))
+        if not (new := sorted({(name, is_cut) for name in names} - self._seen)):
             return False
-        self._seen |= new
-        return Vital(f"first with {', '.join(sorted(name for name, _ in new)):.200}")
+        self._seen.update(new)
+        return Vital(f"{FIRST} {', '.join(name for name, _ in new):.200}", (), new)
+
+    def tally(self) -> Any:
+        return sorted(self._seen)
+
+    def add_tally(self, tally: Any, *, is_own: bool) -> None:
+        for entry in tally:
+            self.hear(entry)
+
+    def hear(self, news: Any) -> None:
+        self._seen.add(tuple(news))
 
 
-class NonFinite:
-    """Keeps the 1st, 2nd, 5th, 10th... episode whose score or any stat is NaN or infinite.
+class NonFinite(Rule):
+    """Keeps the 1st, 2nd, 5th, 10th... episode that is broken by a NaN or an infinity.
+
+    That may be in its score, a stat or an action. In an observation, only a NaN counts.
 
     >>> NonFinite()(EpisodeSummary(stats={"value": float("nan")}))
     'value is nan, non-finite episode 1'
     """
 
+    name = "NonFinite()"
+
     def __init__(self) -> None:
-        self._seen = 0
+        self._visits = Squares()
 
     def __call__(self, summary: EpisodeSummary) -> str | bool:
         """Count the episode; return why it is worth keeping, or False."""
         if math.isfinite(summary.score) and all(map(math.isfinite, summary.stats.values())):
             return False
-        earlier = self._seen
-        self._seen += 1
-        if not is_square(earlier):
-            return False
         numbers = {"score": summary.score, **summary.stats}
-        broken = [
-            f"{name} is {value}" for name, value in numbers.items() if not math.isfinite(value)
-        ]
-        return Vital(f"{', '.join(broken)}, {NON_FINITE} {self._seen}")
+        broken = {name: value for name, value in numbers.items() if not math.isfinite(value)}
+        # Each kind counts apart, or an env that always has one would hide the first of another.
+        kind = ",".join(sorted({name if name.startswith(BROKEN) else "" for name in broken}))
+        if not (visit := self._visits.visit(kind)):
+            return False
+        texts = (
+            f"{name.removeprefix(BROKEN)} {'have' if name.startswith(BROKEN) else 'is'} {value}"
+            for name, value in broken.items()
+        )
+        return Vital(f"{', '.join(texts)}, {NON_FINITE} {visit}", (), [kind])
+
+    def tally(self) -> Any:
+        return self._visits.tally()
+
+    def add_tally(self, tally: Any, *, is_own: bool) -> None:
+        self._visits.add_tally(tally, is_own=is_own)
+
+    def hear(self, news: Any) -> None:
+        self._visits.hear(news)
+
+    def scale(self, factor: float) -> None:
+        self._visits.scale(factor)
 
 
-class Every:
-    """Keeps each `count`-th episode, whatever happened in it, which gives a fair sample.
+class Every(Rule):
+    """Keeps each `count`-th episode of each env, whatever happened in it: a fair sample.
+
+    The envs take turns, since each begins its count at another place.
 
     >>> keep = Every(3)
     >>> [n for n in range(1, 10) if keep(EpisodeSummary())]
@@ -208,15 +348,25 @@ class Every:
     """
 
     def __init__(self, count: int) -> None:
-        self._count, self._seen = _positive(count), 0
+        self._count, self._seen = _positive(count), Counter[int]()
+        self.name = f"Every({self._count})"
 
     def __call__(self, summary: EpisodeSummary) -> str | bool:
         """Count the episode; return why it is worth keeping, or False."""
-        self._seen += 1
-        return self._seen % self._count == 0 and f"one in every {self._count}"
+        self._seen[summary.env] += 1
+        lead = int((summary.env * _GOLDEN_RATIO + summary.rank * _ROOT_OF_TWO) % 1 * self._count)
+        return (self._seen[summary.env] + lead) % self._count == 0 and f"one in every {self._count}"
+
+    def tally(self) -> Any:
+        return list(self._seen.items())
+
+    def add_tally(self, tally: Any, *, is_own: bool) -> None:
+        self._seen.update(dict(tally) if is_own else {})
 
 
-OUR_RULES = (Novelty, Best, FirstVisit, FirstOutcome, NonFinite, Every)
+def is_ours(rule: object) -> TypeGuard[Rule]:
+    """Whether a keep rule is one of ours. A user's subclass may count in a way of its own."""
+    return type(rule) in (Novelty, Best, FirstVisit, FirstInRoom, FirstOutcome, NonFinite, Every)
 
 
 def _is_unfinished(summary: EpisodeSummary) -> bool:
@@ -227,12 +377,6 @@ def _positive(count: int) -> int:
     if whole_number(count, "count") < 1:
         raise InputError(f"count is {count}, expected 1 or more.")
     return int(count)
-
-
-def is_square(count: int) -> bool:
-    """Whether `count` is 0, 1, 4, 9..."""
-    root = math.isqrt(count)
-    return root * root == count
 
 
 def _bucket(score: float, width: float) -> float | str:

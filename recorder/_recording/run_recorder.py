@@ -5,53 +5,36 @@ import os
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from recorder._base.arrays import Array
-from recorder._base.errors import InputError, logger
-from recorder._data.codecs import codec_named
+from recorder._base.errors import InputError
 from recorder._data.packing import Judged, PackedEpisode
 from recorder._data.spill import ChunkLost
-from recorder._data.summary import UNFINISHED, EpisodeSummary, KeepRule
+from recorder._data.summary import UNFINISHED, KeepRule
 from recorder._envs.recipe import Recipe
-from recorder._recording.buffers.finished import Finished, Setup
-from recorder._recording.buffers.measures import Measures
-from recorder._recording.buffers.totals.tracking import Tracker
+from recorder._recording import process_end
+from recorder._recording.buffers.finished import Finished
 from recorder._recording.clock import Clock
-from recorder._recording.env_numbers import EnvNumbers
-from recorder._recording.filter import Filter, Verdict
+from recorder._recording.commits import Commits
+from recorder._recording.filter import Verdict
 from recorder._recording.gaps import MISSED, Gaps
-from recorder._recording.memory_limit import MemoryLimit
+from recorder._recording.open_file import OpenFile, open_file
 from recorder._recording.settings import Settings
-from recorder._recording.sharing import Sharing, open_free_file
-from recorder._recording.size_limit import SizeLimit
 from recorder._storage.file_format import files_in
-from recorder._storage.header import SUMMARY_ONLY, TRAINING_CLOCK, Header
+from recorder._storage.header import SUMMARY_ONLY, Header
 from recorder._storage.journal.interrupts import Uninterrupted, is_from_handler
 from recorder._storage.journal.pace import SHARE
 from recorder._storage.json_values import exact_json
-from recorder._storage.writer import RankWriter
 
-SUMMARY_SECONDS = 2.0
-"""A call commits the waiting summaries of dropped episodes once the last commit is this old."""
 RETRY_SECONDS = 1.0
+"""The longest pause after a failure, so that a kill soon after the disk is well loses nothing."""
 _LOOK_SECONDS = 0.5
+_NO_CLOCK = "times the other processes were not heard or told, so job_step may lag"
 
 TAKEN_IN = "The recorder has taken in these steps all the same: do not repeat the call."
-
-
-class OpenFile(NamedTuple):
-    """The parts of a recorder that last as long as its file is open."""
-
-    writer: RankWriter
-    setup: Setup
-    filter: Filter
-    limit: SizeLimit | None
-    memory: MemoryLimit
-    numbers: EnvNumbers
-    sharing: Sharing | None
 
 
 class Seat(NamedTuple):
@@ -70,16 +53,20 @@ class RunRecorder:
     """
 
     def __init__(
-        self, settings: Settings, header: Header, nearby: Callable[[], dict[int, int]] = dict
+        self,
+        settings: Settings,
+        header: Header,
+        launch: bytes = b"",
+        nearby: Callable[[], dict[int, int]] = dict,
     ) -> None:
-        """The first `sit` opens the file. `Sharing.listen` explains what `nearby` gives."""
-        self.settings, self._header, self._nearby, self.pid = settings, header, nearby, os.getpid()
-        is_evaluation = settings.clock == TRAINING_CLOCK
-        self.gaps, self.clock = Gaps(is_evaluation=is_evaluation), Clock(int(not is_evaluation))
+        """The first `sit` opens the file. `Sharing.look` explains what `nearby` gives."""
+        self.settings, self._nearby, self.pid = settings, nearby, os.getpid()
+        self.commits = Commits(header, launch)
+        self.gaps = Gaps(is_evaluation=settings.is_evaluation)
+        self.clock = Clock(int(not settings.is_evaluation))
         self.file: OpenFile | None = None
-        self.due_at = 0.0
+        self.due_at = self._retry_at = 0.0
         """When a hook should call `store`, even if no episode has ended."""
-        self._committed_at = self._retry_at = 0.0
         self._errors: list[Exception] = []
         """The faults that the next `store` raises, once it has stored what it can."""
         self._lost_ranks: set[int] = set()
@@ -101,9 +88,7 @@ class RunRecorder:
         """A seat for so many envs."""
         if self.file is None:
             self._retry_at = time.monotonic() + RETRY_SECONDS * self.forgives
-            with Uninterrupted():
-                self.file, self._retry_at = self._open(), 0.0
-        file = self.file
+        file = self.file or self._open()
         envs, start_steps = file.numbers.take(num_envs)
         if envs.stop > file.writer.header.num_envs:
             file.writer.amend_header(num_envs=envs.stop)
@@ -120,29 +105,35 @@ class RunRecorder:
             seat.file.writer.describe_lump(first_env, len(group), group[0].as_stored())
             first_env += len(group)
 
-    def add_metadata(self, metadata: Mapping[str, Any]) -> None:
-        """Add the keys that only a later env has."""
-        if added := {k: v for k, v in metadata.items() if k not in self._header.metadata}:
-            self._header = replace(self._header, metadata=self._header.metadata | added)
-            if self.file:
-                self.file.writer.amend_header(metadata=self.file.writer.header.metadata | added)
-
     def listen(self) -> int:
-        """Hear of the other processes' episodes and steps, and return the job's step."""
+        """Hear of the other processes' kept episodes and steps, and return the job's step."""
         if (file := self.file) and file.sharing:
-            training = file.sharing.training
-            self.clock.hear(file.sharing.listen(self._nearby()), training.latest)
-            if file.limit and self._inherits_size() and (size := training.max_size):
-                file.limit.resize(sys.maxsize if size < 0 else size)
+            try:
+                heard = file.sharing.look(self._nearby())
+            except OSError as error:
+                self._note_silence(error)
+                return self.clock.now()
+            if heard:
+                self.clock.hear(heard.steps)
+                file.filter.hear(heard.news)
+                file.filter.scale(heard.factor)
+                if file.limit and self.settings.inherits_size and heard.max_size:
+                    file.limit.resize(sys.maxsize if heard.max_size < 0 else heard.max_size)
         return self.clock.now()
 
     def take(
-        self, finished: Finished, urged: Mapping[int, str] | None = None, *, unjudged: bool = False
+        self,
+        finished: Finished,
+        urged: Mapping[int, str] | None = None,
+        *,
+        unjudged: bool = False,
+        is_last: bool = False,
     ) -> None:
         """Queue finished episodes. Signals must be held back, and `store` must follow.
 
         `urged` has, by env, a reason that keeps its episode whatever the rules say. If they are
-        `unjudged`, all are kept as unfinished, and no rule sees them.
+        `unjudged`, all are kept as unfinished, and no rule sees them. If the call `is_last`
+        before the process ends, some of those that it cuts short are kept as its last moments.
         """
         if not finished.summaries:
             return
@@ -150,7 +141,11 @@ class RunRecorder:
         for at, summary in enumerate(finished.summaries):
             if not summary.length:
                 continue
+            if summary.firsts:
+                summary = file.setup.measures.tracker.settle(summary)
             reason = urged.get(summary.env) if urged else None
+            if is_last and summary.cut_short:
+                reason = reason or file.filter.urge_last()
             verdict = Verdict(UNFINISHED) if unjudged else file.filter.judge(summary, reason)
             if verdict and (episode := self._packed(finished, at, verdict)):
                 summary = replace(summary, reason=verdict.reason)
@@ -164,6 +159,7 @@ class RunRecorder:
         file, now = self.check_open(), time.monotonic()
         self.due_at = now + _LOOK_SECONDS
         if now < self._retry_at:
+            self._tell(file)
             return
         errors, self._errors = self._errors, []
         try:
@@ -173,13 +169,24 @@ class RunRecorder:
                 raise
             file.memory.note_failure(self.gaps.cause_of(error, logs=self.forgives))
             errors = [error]
+            self._tell(file)
             if self.forgives:
-                self._retry_at = now + (time.monotonic() - now) / SHARE
+                failed_at = time.monotonic()
+                self._retry_at = failed_at + min((failed_at - now) / SHARE, RETRY_SECONDS)
                 self.drop_if_lost(self.gaps.last_cause)
                 return
         if errors:
             errors[0].add_note(TAKEN_IN)
             raise errors[0]
+
+    def make_room(self) -> None:
+        """Rewrite the run's files if `max_size` calls for it. Signals must not be held back."""
+        if (file := self.file) and file.limit and file.limit.is_due(time.monotonic()):
+            try:
+                file.limit.make_room(lambda: self.commits.mark(file))
+            except Exception as error:
+                error.add_note(TAKEN_IN)
+                self.fault(error)
 
     def fault(self, error: Exception, what: str = "", number: int = 1) -> str:
         """Raise `error`, or forgive it, count `what` it has cost, and return its cause.
@@ -230,88 +237,73 @@ class RunRecorder:
 
     def drop_if_lost(self, cause: str) -> None:
         """Give up a file that was deleted or taken over. The next `sit` opens another."""
-        if self.file and (writer := self.file.writer).is_lost():
+        if (file := self.file) and (writer := file.writer).is_lost():
             self.note("episodes were in a file that was lost", cause, writer.total)
             self._lost_ranks |= {writer.header.rank} & files_in(self.settings.folder).keys()
             self.file, self._retry_at = None, 0.0
             self.clock.set_aside()
             with suppress(OSError):
-                writer.close()
+                self._release(file)
 
     def close(self) -> None:
         """Store the last summaries and release the file. A second call does nothing."""
         if (file := self.file) and os.getpid() == self.pid:  # a forked child does not own the file
             with Uninterrupted():
-                self._update_header(file)
+                self.commits.prepare(file, self.gaps, self.clock)
+                self._tell(file)
                 self.file, self.clock = None, Clock(self.clock.weight)
                 file.setup.measures.warn_of_unseen()
-                file.writer.close()
+                self._release(file)
 
     def _open(self) -> OpenFile:
-        settings = self.settings
-        if settings.clock:
-            writer = open_free_file(settings, self._header, self._lost_ranks)
-        else:
-            writer = RankWriter(
-                settings.folder, self._header, resume=settings.resume, fsync=settings.fsync
-            )
-        try:
-            file = self._catch_up(writer)
-        except BaseException:
-            writer.close()
-            raise
-        if not (settings.clock and (self._committed_at or writer.header.rank)):
-            self._note_launch(writer)
-        self._committed_at = time.monotonic()
-        return file
-
-    def _catch_up(self, writer: RankWriter) -> OpenFile:
-        """Show the filter all earlier episodes, and set the clock."""
-        settings, earlier, header = self.settings, writer.earlier, writer.header
-        rules, limit = Filter(settings.keep, is_shared=bool(settings.clock)), None
-        if size := settings.max_size or (sys.maxsize if self._inherits_size() else None):
-            limit = SizeLimit(writer.folder, header, size, rules.is_first)
-
-        def hear(summary: EpisodeSummary) -> None:
-            if limit:
-                limit.is_vital(summary)
-            (rules.recall if summary.rank == header.rank else rules.hear)(summary)
-
-        for summary in earlier.table.as_judged():
-            hear(summary)
-        sharing = None
-        if settings.clock:
-            sharing = Sharing(settings.folder, earlier, hear, self.clock.elsewhere)
-            self.clock.hear(sharing.listen(self._nearby()))
-        else:
-            self.clock = Clock(max(header.num_ranks, 1))
-            self.clock.hear(int(earlier.table.job_steps.max(initial=0)))
-        seen = {path: each.values for path, each in earlier.table.tracks.items()}
-        tracker = Tracker(settings.track, seen, self.fault)
-        measures = Measures(settings.stats, tracker, header.stats, self.fault)
-        setup = Setup(header.rank, codec_named(settings.compression), writer.store, measures)
-        numbers = EnvNumbers(earlier.table.steps_of(header.num_envs))
-        return OpenFile(writer, setup, rules, limit, MemoryLimit(), numbers, sharing)
-
-    def _inherits_size(self) -> bool:
-        return self.settings.clock == TRAINING_CLOCK and self.settings.is_auto_size
-
-    def _note_launch(self, writer: RankWriter) -> None:
-        """Say how this launch follows on the earlier ones."""
-        earlier, settings = writer.earlier, self.settings
-        if settings.clock and settings.clock != TRAINING_CLOCK:
-            if 0 in earlier.table.columns["cut_short"]:
-                said = "%s holds a run: recording carries on at step %s."
-                logger.warning(said, settings.folder, f"{self.clock.now():,}")
-            before = earlier.header.metadata
-            for key, new in self._header.metadata.items():
-                if key in before and exact_json({key: before[key]}) != exact_json({key: new}):
-                    change = f"{key} was {before[key]!r:.100}, and became {new!r:.100}."
-                    self.note("key of the metadata changed", change)
-        tracked, now = set(earlier.header.track), set(settings.track)
-        for name in sorted(tracked ^ now if len(earlier.table) else tracked - now):
+        settings, commits = self.settings, self.commits
+        file = open_file(
+            settings,
+            commits.header,
+            commits.launch_id,
+            self.clock.elsewhere,
+            self._lost_ranks,
+            self.fault,
+        )
+        with Uninterrupted():
+            self.file, self._retry_at = file, 0.0
+            process_end.watch(self)
+            if not file.sharing:
+                self.clock = Clock(max(file.writer.header.num_ranks, 1))
+                self.clock.hear(file.numbers.job_step)
+            commits.begin(self.listen() - self.clock.steps * self.clock.weight)
+        earlier, now = file.writer.earlier, set(settings.track)
+        tracked = set(earlier.header.track)
+        for name in sorted(tracked ^ now if earlier.episodes else tracked - now):
             cause = f"The visits to {name!r} leave out the launches that did not track it."
             self.note("launch changed what is tracked", cause)
+        return file
+
+    def _release(self, file: OpenFile) -> None:
+        """Close the file. Its slot says what was lost if that fails."""
+        with ExitStack() as closing:
+            closing.callback(process_end.unwatch, self)
+            closing.callback(file.writer.release)
+            if file.sharing:
+                closing.callback(file.sharing.close)
+            if file.limit:
+                closing.callback(file.limit.close)
+            file.writer.finish()
+
+    def _tell(self, file: OpenFile) -> None:
+        if file.sharing:
+            try:
+                file.sharing.tell(
+                    self.clock, file.writer.total + file.memory.refused, file.memory.unstored
+                )
+            except OSError as error:
+                self._note_silence(error)
+
+    def _note_silence(self, error: OSError) -> None:
+        """The status file is advisory, so its errors are no faults. They do blur the clock."""
+        if is_from_handler(error):
+            raise error
+        self.note(_NO_CLOCK, self.gaps.cause_of(error, logs=False))
 
     def _packed(self, finished: Finished, at: int, verdict: Verdict) -> PackedEpisode | None:
         """The data of an episode that is to be kept. None if a fault has cost it."""
@@ -340,36 +332,29 @@ class RunRecorder:
             writer.amend_header(stats=measures.names)
         if not judged.summaries[0].cut_short:
             file.filter.check_rankings(measures.names)
-        losses = file.memory.admit(judged)
-        if file.limit and judged.summaries:
-            losses += file.limit.admit(judged, self.clock.now())
-            writer.limit_sides(file.limit.side_bytes)
-        for loss in losses:
+        self.commits.note_episodes(file)
+        losses = file.limit.admit(judged) if file.limit else []
+        for loss in losses + file.memory.admit(judged):
             self.note(*loss)
         if judged.summaries:
             writer.add(judged)
-            for summary in judged.summaries if judged.visits else ():
-                measures.tracker.add(summary.firsts)
+        measures.tracker.conclude(is_stored=bool(judged.summaries))
 
     def _write(self, file: OpenFile, now: float) -> None:
-        writer = file.writer
+        writer, commits = file.writer, self.commits
         self.gaps.note_standing(file.setup.measures.gaps(), self.clock.now())
-        if self.settings.clock:
-            writer.note_steps(writer.earlier.header.steps + self.clock.steps)
-        if writer.needs_commit or self.gaps.has_news or now >= self._committed_at + SUMMARY_SECONDS:
-            self._update_header(file)
+        self._tell(file)  # first, since a commit may wait long for the disk
+        if commits.is_due(file, self.gaps, now):
+            commits.prepare(file, self.gaps, self.clock)
             writer.commit()
-            self._committed_at = time.monotonic()
-            if file.limit:
-                file.limit.note_commit()
+            commits.note_commit(file)
+            if file.sharing and (news := file.filter.take_news()):
+                file.sharing.tell_news(news, file.limit.size if file.limit else None)
+        elif file.sharing:
+            writer.note_steps(file.sharing.first_steps + self.clock.steps)
         writer.log()
+        was_failing = file.memory.note_success()
         writer.sync_if_due()
-        file.memory.note_success()
+        if was_failing:
+            self._tell(file)
         writer.store.check()
-
-    def _update_header(self, file: OpenFile) -> None:
-        writer = file.writer
-        if self.settings.clock:
-            writer.note_steps(writer.earlier.header.steps + self.clock.steps)
-        if (gaps := self.gaps.added_to(writer.header.gaps)) is not writer.header.gaps:
-            writer.amend_header(gaps=gaps)

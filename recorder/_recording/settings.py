@@ -1,7 +1,6 @@
 """The arguments that both hooks take, checked."""
 
 import os
-import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -9,14 +8,25 @@ from typing import Any, Self
 
 from recorder._base.errors import InputError, whole_number
 from recorder._base.launcher import launcher_place
+from recorder._base.origin import was_restarted
+from recorder._base.secrets import without_secrets
 from recorder._data.codecs import codec_named
-from recorder._data.names import OUTCOME
+from recorder._data.names import AUTOMATIC
 from recorder._data.summary import KeepRule
 from recorder._recording.buffers.totals.stats import Stat, parse_stats
 from recorder._recording.buffers.totals.tracking import parse_track
-from recorder._recording.rules import OUR_RULES, Best, FirstOutcome, FirstVisit, NonFinite, Novelty
+from recorder._recording.rules import (
+    Best,
+    FirstInRoom,
+    FirstOutcome,
+    FirstVisit,
+    NonFinite,
+    Novelty,
+    is_ours,
+)
 from recorder._recording.size_limit import parse_max_size
-from recorder._storage.header import Header
+from recorder._storage.header import TRAINING_CLOCK, Header
+from recorder._storage.status import MAX_RANKS
 
 AUTO = "auto"
 """The `max_size` that is `DEFAULT_SIZE` under the default rule, and else no limit."""
@@ -64,8 +74,8 @@ class Settings:
         if on_error not in ("warn", "raise"):
             raise InputError(f'on_error is {on_error!r}, expected "warn" or "raise".')
         rank = launcher_place().rank if rank is None else whole_number(rank, "rank")
-        if not 0 <= rank < 10**9:
-            raise InputError(f"rank is {rank}, expected 0 to 999,999,999.")
+        if not 0 <= rank < (most := MAX_RANKS if clock else 10**9):
+            raise InputError(f"rank is {rank}, expected 0 to {most - 1:,}.")
         if metadata is not None and not isinstance(metadata, Mapping):
             raise TypeError(
                 f"metadata is a {type(metadata).__name__}, expected a dict: try vars()."
@@ -85,11 +95,21 @@ class Settings:
             fsync=bool(fsync),
             rank=rank,
             on_error=on_error,
-            metadata=dict(metadata or {}),
-            resume=bool(resume),
+            metadata=without_secrets(dict(metadata or {})),
+            resume=bool(resume) or was_restarted(),
             clock=clock,
             is_auto_size=is_auto_size,
         )
+
+    @property
+    def is_evaluation(self) -> bool:
+        """Whether the folder is that of a run's evaluation."""
+        return self.clock == TRAINING_CLOCK
+
+    @property
+    def inherits_size(self) -> bool:
+        """Whether these are evaluation envs that take on the training's `max_size`."""
+        return self.is_evaluation and self.is_auto_size
 
     def header(self, num_envs: int, **more: Any) -> Header:
         """The header of a new file."""
@@ -112,8 +132,8 @@ class Settings:
         return sorted(differing, key=lambda name: name == "max_size")  # "auto" follows `keep`
 
 
-def _likeness(rules: list[KeepRule]) -> list[bytes | None]:
-    return [pickle.dumps(rule) if type(rule) in OUR_RULES else None for rule in rules]
+def _likeness(rules: list[KeepRule]) -> list[str | None]:
+    return [rule.name if is_ours(rule) else None for rule in rules]
 
 
 def _rules(
@@ -121,13 +141,20 @@ def _rules(
 ) -> list[KeepRule]:
     if keep is None:
         visits: list[KeepRule] = [FirstVisit()] if track else []
-        return [Novelty(score_digits=1), Best(10), NonFinite(), *visits, FirstOutcome()]
+        return [
+            Novelty(score_digits=1),
+            Best(10),
+            NonFinite(),
+            *visits,
+            FirstInRoom(),
+            FirstOutcome(),
+        ]
     rules = list(keep) if isinstance(keep, list | tuple) else [keep]
     for rule in rules:
         if isinstance(rule, type) or not callable(rule):
             raise TypeError(f"keep has {rule!r}, expected a function or an instance: Novelty().")
         is_unknown = isinstance(rule, Best) and rule.by not in ("score", "length", *stats)
-        if is_unknown and not (has_outcomes and rule.by.startswith(OUTCOME)):
+        if is_unknown and not (has_outcomes and rule.by.startswith(AUTOMATIC)):
             raise InputError(
                 f"keep has Best(by={rule.by!r}), expected 'score', 'length' or a stat: "
                 f"pass stats={{{rule.by!r}: (column, 'sum')}}, for example."

@@ -1,25 +1,46 @@
-"""Take a file in a run that several processes record, and follow the others."""
+"""Take a file in a run that several processes record, and follow the others at a fixed cost."""
 
 import itertools
 import sys
-from collections.abc import Callable, Container
-from contextlib import suppress
+import time
+from collections.abc import Collection, Container, Iterator
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from recorder._base.errors import FormatError, InputError
 from recorder._base.files import make_folder
-from recorder._data.summary import EpisodeSummary
+from recorder._base.folder import OpenFolder
+from recorder._recording.clock import Clock
 from recorder._recording.settings import Settings
-from recorder._storage.file_format import files_in
-from recorder._storage.header import TRAINING_CLOCK, Header
+from recorder._storage.earlier import Earlier
+from recorder._storage.file_format import NEWS, files_in
+from recorder._storage.header import Header
 from recorder._storage.journal.interrupts import Uninterrupted
-from recorder._storage.peers import Peers
-from recorder._storage.rank_file import RankFile, read_header
-from recorder._storage.run_index import RunIndex
+from recorder._storage.news import NewsFile
+from recorder._storage.rank_file import read_header
+from recorder._storage.status import (
+    ADMITTED,
+    FRESH_SECONDS,
+    Slot,
+    StatusFile,
+    is_free,
+    slots_at,
+    slots_in,
+    take_over,
+    taking,
+)
 from recorder._storage.writer import RankWriter
 
-_WAIT_SECONDS = 1.0
+SHARE = 1 / 40
+"""The part of the time that looking at the others may take, over all processes together.
+
+A vector env's step waits for its slowest worker, so their waits add up.
+"""
+MAX_PAUSE_SECONDS = 10.0
+_WAIT_SECONDS = 0.2
+_NEWS_BYTES = 2**20
 
 
 def shared_header(settings: Settings) -> Header:
@@ -27,7 +48,7 @@ def shared_header(settings: Settings) -> Header:
     header = settings.header(1, max_size=min(settings.max_size or -1, sys.maxsize))
     for path in files_in(settings.folder).values():
         with suppress(OSError, FormatError):
-            stored = read_header(path)
+            stored = read_header(path, _WAIT_SECONDS)
             stored.check_stats(header.stats, path)
             found, given = stored.metadata.get("run_id"), header.metadata.get("run_id")
             if given is not None and str(given) != str(found):
@@ -38,48 +59,197 @@ def shared_header(settings: Settings) -> Header:
     return header
 
 
-def open_free_file(settings: Settings, header: Header, avoid: Container[int]) -> RankWriter:
-    """Open the file of the header's rank unless a live recorder has it, and else the first free."""
+def open_free_file(
+    settings: Settings,
+    header: Header,
+    launch: bytes,
+    rules: Collection[str] | None,
+    avoid: Container[int],
+) -> tuple[RankWriter, Slot]:
+    """Open the file of the header's rank if that is free, and else the first that is.
+
+    The slot is the one that this process has filled for it.
+    """
     make_folder(settings.folder)
-    ranks = (n for n in itertools.chain([header.rank], itertools.count()) if n not in avoid)
-    while True:
-        with suppress(FileExistsError, BlockingIOError, FormatError):
-            mine = replace(header, rank=next(ranks))
-            return RankWriter(
-                settings.folder, mine, resume=True, fsync=settings.fsync, if_free=True
-            )
+    with closing(OpenFolder(settings.folder)) as folder:
+        slots, files = slots_in(folder), files_in(settings.folder)
+        for rank in itertools.chain([header.rank], itertools.count()):
+            old = slots.get(rank)
+            # A file that has gone is not made again, so that its ids are not given twice.
+            if rank in avoid or (
+                old and not (is_free(old) and (rank in files or not old.episodes))
+            ):
+                continue
+            with (
+                suppress(FileExistsError, BlockingIOError, FormatError),
+                taking(folder, rank) as old,
+            ):
+                mine = replace(header, rank=rank)
+                writer = RankWriter(
+                    settings.folder,
+                    mine,
+                    resume=True,
+                    fsync=settings.fsync,
+                    if_free=True,
+                    rules=rules,
+                )
+                return writer, take_over(writer, old, Slot.mine(launch))
+    raise AssertionError("The ranks have no end.")
+
+
+def other_files(
+    folder: Path, own_rank: int | None, rules: Collection[str] | None
+) -> Iterator[Earlier]:
+    """The files of a run that have episodes and can be read now.
+
+    Without `rules`, they are only those of which the status file does not know.
+    """
+    slots = slots_at(folder)
+    for rank, path in files_in(folder).items():
+        if rank != own_rank and (rank not in slots or (slots[rank].episodes and rules is not None)):
+            with Uninterrupted():  # or a handler's OSError would pass for the disk's
+                try:
+                    file = Earlier.read(path, rules or (), _WAIT_SECONDS)
+                except (OSError, FormatError):
+                    continue
+            yield file
+
+
+class JobSteps:
+    """The steps that the training files of a run count between them."""
+
+    def __init__(self) -> None:
+        self._by_rank: dict[int, int] = {}
+        self.offset = 0
+        """The steps that no file counts: those of a `Recorder`, of a copy, or of a lost file."""
+        self._unclocked: list[tuple[int, bool]] = []
+        self._passed = 0
+
+    def add_file(self, file: Earlier) -> None:
+        """Count a file that has been read."""
+        header = file.header
+        self._by_rank[header.rank] = header.steps
+        self._passed = max(self._passed, file.job_step)
+        if not header.clock:
+            self._unclocked.append((file.job_step, bool(header.num_ranks or header.job_envs)))
+
+    def settle(self, slots: dict[int, Slot], passed: int) -> None:
+        """Work out the offset, from slots newer than the files and a step that has `passed`."""
+        ranks = len(self._unclocked)
+        self.offset = max(
+            (n * (1 if is_told else ranks) for n, is_told in self._unclocked), default=0
+        )
+        self.offset += max(max(passed, self._passed) - self.total(slots), 0)
+
+    def total(self, slots: dict[int, Slot], without: Container[int] = ()) -> int:
+        """All steps but those of some ranks. A half-written slot counts as it did before."""
+        for rank, slot in slots.items():
+            if slot.steps > self._by_rank.get(rank, 0):
+                self._by_rank[rank] = slot.steps
+            self.offset = max(self.offset, slot.offset)
+        return self.offset + sum(n for rank, n in self._by_rank.items() if rank not in without)
+
+
+class Heard(NamedTuple):
+    """What one look at the other processes has brought."""
+
+    steps: int
+    """Those of the job that this process has not taken since it opened its file."""
+    news: list[Any]
+    factor: float
+    """The run's episodes for each of this process."""
+    max_size: int
+    """That of the training's latest launch, as in `Header`."""
 
 
 class Sharing:
-    """What one process knows of the other processes of its run."""
+    """What one process tells the others of its run, and hears of them."""
 
     def __init__(
-        self, folder: Path, own: RankFile, hear: Callable[[EpisodeSummary], None], passed: int
+        self, writer: RankWriter, slot: Slot, steps: JobSteps, training: Path | None
     ) -> None:
-        """`hear` gets each episode of the others. The job has `passed` so many steps at least."""
-        self._peers = self.training = Peers(folder, own.header.rank, hear)
-        files, own_steps = [own, *self._peers.look(_WAIT_SECONDS)], own.header.steps
-        if own.header.clock == TRAINING_CLOCK:
-            self.training, own_steps = Peers(folder.parent, None, None), 0
-            files = self.training.look(_WAIT_SECONDS)
-        unclocked = 0
-        if files:
-            index = RunIndex(self.training.folder, files)
-            unclocked = max(
-                int(index.table_of(file).job_steps.max(initial=0)) * (not file.header.clock)
-                for file in files
-            )
-            passed = max(passed, int(index.table.job_steps.max(initial=0)))
-        self.training.look(_WAIT_SECONDS)  # or a file that was read early would seem short
-        self._offset = max(unclocked + own_steps, passed - sum(self.training.steps.values()))
+        """An evaluation goes by the steps of the run in the folder `training`."""
+        self._rank, self._slot, self._first, self._steps = writer.header.rank, slot, slot, steps
+        self._folder, self._status = writer.folder, StatusFile(writer.folder)
+        self._training = OpenFolder(training) if training else None
+        self._news = NewsFile(writer.folder, self._rank)
+        self._episodes = {rank: each.episodes for rank, each in self._status.read().items()}
+        """By rank, how many had finished when this process began."""
+        self._news_count: int | None = None
+        self._due_at = self._last_cost = 0.0
 
-    def listen(self, nearby: dict[int, int]) -> int:
-        """Hear of the others' episodes, and return the steps that were taken elsewhere.
+    @property
+    def first_steps(self) -> int:
+        """The steps that the file had when this process took it."""
+        return self._first.steps
+
+    def look(self, nearby: dict[int, int]) -> Heard | None:
+        """Read what is new, unless looking has had its share of the time.
 
         `nearby` has the exact steps of the training files that this process writes, by rank.
         """
+        if (started := time.monotonic()) < self._due_at and not nearby:
+            return None
         with Uninterrupted():  # or a handler's OSError would pass for the disk's
-            self._peers.look()
-            if self.training is not self._peers:
-                self.training.look()
-        return self._offset + sum((self.training.steps | nearby).values())
+            self._due_at = started + 1
+            slots = self._status.read()
+            training = slots_in(self._training) if self._training else slots
+            others = [each for rank, each in slots.items() if rank not in (ADMITTED, self._rank)]
+            count, news = sum(each.news for each in others), []
+            if count != self._news_count:
+                news, self._news_count = self._news.hear(), count
+        cost = time.monotonic() - started
+        writers = 1 + sum(each.is_open for each in others)
+        pause = min(cost, self._last_cost) * writers / SHARE  # one slow look may be the scheduler's
+        self._due_at, self._last_cost = started + min(pause, MAX_PAUSE_SECONDS), cost
+        exact = nearby if self._training else {self._rank: self._first.steps}
+        steps = self._steps.total(training, exact) + sum(exact.values())
+        latest = max(
+            training.values(), key=lambda each: each.time * bool(each.max_size), default=None
+        )
+        return Heard(steps, news, self._factor(slots), latest.max_size if latest else 0)
+
+    def tell(self, clock: Clock, episodes: int, unstored: int) -> None:
+        """Fill the slot: the file's steps and episodes, and those that the disk has refused."""
+        old, now = self._slot, clock.now()
+        steps, offset = self._first.steps + clock.steps, 0 if self._training else self._steps.offset
+        counts = steps, episodes, unstored
+        stored_step = old.stored_step if unstored else now
+        self._slot = Slot._make(
+            (*old[:6], time.time(), True, *counts, stored_step, now, offset, old.max_size, old.news)
+        )
+        self._status.write(self._rank, self._slot)
+
+    def tell_news(self, news: list[Any], max_size: int | None) -> None:
+        """Tell what the rules have kept. It must be stored, since the others then keep less."""
+        with suppress(OSError):
+            self._news.tell(news, min(_NEWS_BYTES, (max_size or sys.maxsize) // 100))
+            self._slot = self._slot._replace(news=self._slot.news + 1)
+            self._status.write(self._rank, self._slot)
+
+    def close(self) -> None:
+        """Say that the file is free. The last process takes the news away."""
+        with suppress(OSError), closing(self._status):
+            self._status.write(self._rank, self._slot._replace(time=time.time(), is_open=False))
+            if not any(each.may_be_alive(FRESH_SECONDS) for each in self._status.read().values()):
+                self._folder.remove(NEWS)
+        if self._training:
+            self._training.close()
+
+    def _factor(self, slots: dict[int, Slot]) -> float:
+        own = self._slot.episodes - self._first.episodes
+        others = (
+            max(slot.episodes - self._episodes.setdefault(rank, 0), 0)
+            for rank, slot in slots.items()
+            if rank != self._rank
+        )
+        return 1 + sum(others) / (own + 1)
+
+
+def job_step_in(folder: Path) -> int:
+    """The step that the run in a folder has reached, as far as its files tell."""
+    steps = JobSteps()
+    for file in other_files(folder, None, None):
+        steps.add_file(file)
+    steps.settle(slots := slots_at(folder), 0)
+    return steps.total(slots)

@@ -1,36 +1,25 @@
-"""Share out `max_size`, so that it lasts for a run of unknown length."""
+"""Hold a run to `max_size`: at two thirds of it, its files are rewritten to one third."""
 
-import math
+import time
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from recorder._base.errors import InputError, parse_size
-from recorder._base.folder import OpenFolder
 from recorder._data.packing import Judged
-from recorder._data.summary import EpisodeSummary, KeepRule, Vital
-from recorder._recording.rules import Best, NonFinite
-from recorder._storage.file_format import EVALUATION
-from recorder._storage.header import NOT_RECORDED, SUMMARY_ONLY, TRAINING_CLOCK, Header
+from recorder._data.summary import EpisodeSummary, Vital
+from recorder._recording.shrinking import AFTER, Shrinker, Usage
+from recorder._storage.choice import Ranking
+from recorder._storage.header import SUMMARY_ONLY
+from recorder._storage.journal.pace import SHARE
 from recorder._storage.summaries.datasets import ROW
+from recorder._storage.writer import RankWriter
 
 MIN_SIZE = 10**6
-_ORDINARY, _VITAL = 0.85, 0.95
-"""The shares of the room that ordinary episodes may fill, and that vital ones may."""
-_PACE = math.log2(4 / 3)
-"""Using room at this rate, for each e-fold of the steps, takes a quarter in each doubling."""
-_COMMIT_BYTES = 2**17
-"""About what one commit writes into its journal."""
-_THINNED = "over half of max_size was used, so ordinary episodes were thinned."
-_RESERVE_GONE = "max_size had no room for them, though they were first visits, best or non-finite."
-_FULL = "max_size ({:,} bytes) was used up, so recording stopped. Launch again with a larger one."
-_SWOLLEN = "max_size was filled by a journal, which grew while another program held its file open."
-
-
-def parse_max_size(value: Any) -> int | None:
-    """The `max_size` argument in bytes."""
-    size = None if value is None else parse_size(value, "max_size")
-    if size is not None and size < MIN_SIZE:
-        raise InputError(f'max_size is {value!r}, which cannot hold a run: expected "1MB" or more.')
-    return size
+_BEFORE = 0.63
+"""The share of the size at which a rewrite begins. The old files and the new must fit together."""
+_LOOK_SECONDS = 2.0
+_TOO_LARGE = "each took more than a third of max_size, and so no rewrite could have kept it."
+_NO_ROOM = "max_size was full of files that other programs had open, or of one call's episodes."
 
 
 class Loss(NamedTuple):
@@ -41,88 +30,124 @@ class Loss(NamedTuple):
     number: int
 
 
-class SizeLimit:
-    """Decides which judged episodes there is room for.
+def parse_max_size(value: Any) -> int | None:
+    """The `max_size` argument in bytes."""
+    size = None if value is None else parse_size(value, "max_size")
+    if size is not None and size < MIN_SIZE:
+        raise InputError(f'max_size is {value!r}, which cannot hold a run: expected "1MB" or more.')
+    return size
 
-    Every process of a run measures the same folder, so they need not agree on anything.
+
+class SizeLimit:
+    """Measures the run now and then, and has it rewritten in time.
+
+    Each process may add only a part of the room that was left when it last measured, so they need
+    not tell each other of their bytes.
     """
 
-    def __init__(self, folder: OpenFolder, header: Header, size: int, is_first: KeepRule) -> None:
-        self._folder, self.size, self._is_first = folder, size, is_first
-        self._other = ".." if header.clock == TRAINING_CLOCK else EVALUATION
-        self.side_bytes = size // 100
-        """How large this process may let its journal and its log grow."""
-        self._used = self._room = self._waiting = self._swelling = 0
-        """`_swelling` is the bytes of the journals that a reader has made outgrow their share."""
-        self._credit = 0.0
-        """The bytes of ordinary episodes that the steps so far have earned."""
-        self._deposit = header.rank * 0.618 % 1
-        """The part of an episode that must be earned first. Ranks differ, so they take turns."""
-        self._is_measured = False
-        self._full_at = -math.inf
-        """The room that was used up. Only more room ends the stop, or it would come in bursts."""
-        self._best, self._broken, self._rooms = Best(10), NonFinite(), set[int]()
+    def __init__(self, writer: RankWriter, size: int, rankings: Sequence[Ranking]) -> None:
+        self._writer, self.size, self._shrinker = writer, 0, Shrinker(writer, rankings)
+        self._usage, self._own = Usage(0, 1, False), 0
+        """The last measurement, and the bytes that this process's files had in it."""
+        self._allowance = self._due_at = 0.0
+        self._is_short = False
+        """Whether a measurement has called for a rewrite that `make_room` has not tried."""
+        self._waiting = self._largest = 0
+        """The bytes that wait for a commit, and the most that one call has added."""
+        self._shrunk_to = 0
+        """The bytes of this process's files after the last attempt to shrink the run."""
+        self.resize(size)
 
     def resize(self, size: int) -> None:
         """Hold the run to another size from now on."""
-        self.size = size
-
-    def is_vital(self, summary: EpisodeSummary) -> bool:
-        """Count an episode of the run, and say whether it comes before the ordinary ones."""
-        has_new_room = not self._rooms.issuperset(summary.rooms)
-        self._rooms.update(summary.rooms)
-        answers = self._best(summary), self._broken(summary), self._is_first(summary), has_new_room
-        return any(answers) or isinstance(summary.reason, Vital)
+        if size != self.size:
+            self.size, self._allowance = size, 0
+            self._writer.store.limit_episodes(int(AFTER * size))
 
     def note_commit(self) -> None:
         """What was admitted is on the disk now."""
-        self._waiting, self._is_measured = 0, False
+        self._waiting = 0
 
-    def admit(self, judged: Judged, job_step: int) -> list[Loss]:
-        """Take out of `judged` what there is no room for, and return what that costs."""
-        if judged.episodes or not self._is_measured:
-            self._measure()
-        summary_bytes = sum(map(bytes_of, judged.summaries))
-        excess = self._used + self._waiting + summary_bytes - self._room
-        if excess > self._swelling:
-            self._full_at = self._room
-        if (is_full := self._room <= self._full_at) or excess > 0:
-            cause = _FULL.format(self.size) if is_full else _SWOLLEN
-            return [Loss(NOT_RECORDED, cause, judged.clear())]
-        self._waiting += summary_bytes
-        if 2 * (used := self._used + self._waiting) > self.size:
-            steps = sum(summary.length for summary in judged.summaries)
-            share = steps / max(job_step, steps)
-            self._credit += max(_ORDINARY * self._room - used, 0) * _PACE * share
-        losses = []
-        for at, summary in enumerate(judged.summaries):
-            is_vital = self.is_vital(summary)
-            if at in judged.episodes and not self._fits(judged.episodes[at].nbytes, is_vital):
-                judged.drop(at)
-                losses.append(Loss(SUMMARY_ONLY, _RESERVE_GONE if is_vital else _THINNED, 1))
+    def admit(self, judged: Judged) -> list[Loss]:
+        """Take out of `judged` the episodes that no rewrite makes room for. Return the cost."""
+        added, losses = sum(map(bytes_of, judged.summaries)), []
+        episodes = judged.episodes
+        if episodes:
+            sizes = {at: episode.nbytes for at, episode in episodes.items()}
+            if self._growth() + added + sum(sizes.values()) > self._allowance:
+                self._measure()
+            room = self.size - self._usage.bytes - self._growth()
+            for at in sorted(
+                sizes, key=lambda at: not isinstance(judged.summaries[at].reason, Vital)
+            ):
+                is_too_large = episodes[at].is_too_large or sizes[at] > AFTER * self.size
+                if is_too_large or added + sizes[at] > room:
+                    judged.drop(at)
+                    losses.append(Loss(SUMMARY_ONLY, _TOO_LARGE if is_too_large else _NO_ROOM, 1))
+                else:
+                    added += sizes[at]
+        self._waiting, self._largest = self._waiting + added, max(self._largest, added)
         return losses
 
-    def _fits(self, size: int, is_vital: bool) -> bool:
-        used = self._used + self._waiting
-        fits = used + size <= (_VITAL if is_vital else _ORDINARY) * self._room
-        if fits and not is_vital and 2 * used > self.size:
-            fits = self._credit > self._deposit * size
-            self._credit -= size * fits
-        self._waiting += size * fits
-        return fits
+    def is_due(self, now: float) -> bool:
+        """Whether `make_room` should be called. A large file looks for a plan even if it rests."""
+        is_large = self._own > self.size / (20 * self._usage.writers)
+        return (
+            self._is_short
+            or self._growth() >= self._allowance
+            or (is_large and now >= self._due_at)
+        )
+
+    def close(self) -> None:
+        """Leave no plan behind that is of no more use."""
+        if self._usage.has_plan:
+            self._shrinker.tidy()
+
+    def make_room(self, prepare: Callable[[], None]) -> None:
+        """Measure, and rewrite what must be. `prepare` is called before this process's own file."""
+        try:
+            self._measure()
+            self._shrink(prepare)
+        finally:  # after an error too, the next attempt waits for more bytes
+            self._is_short, self._own = False, self._writer.size
+            self._allowance = max(self._allowance, self._waiting + self.size / 1000)
+
+    def _shrink(self, prepare: Callable[[], None]) -> None:
+        if self._usage.has_plan and self._shrinker.follow_plan(prepare):
+            self._measure()
+            self._shrunk_to = self._writer.size
+        has_grown = self._writer.size - self._shrunk_to > self.size / (20 * self._usage.writers)
+        if self._room() <= 0 and (has_grown or not self._shrunk_to):
+            self._shrunk_to = self._writer.size
+            self._shrinker.shrink(self.size, self._has_room, prepare)
+            self._shrunk_to = self._writer.size
+            self._measure()
+
+    def _growth(self) -> int:
+        return self._writer.size + self._waiting - self._own
+
+    def _room(self) -> float:
+        """The bytes until a rewrite, after which one more call must still fit."""
+        return _BEFORE * self.size - self._usage.bytes - min(self._largest, self.size / 5)
+
+    def _has_room(self) -> bool:
+        self._measure()
+        return self._room() > 0
 
     def _measure(self) -> None:
-        files = [*self._folder.sizes().items(), *self._folder.sizes(self._other).items()]
-        used = sum(size for name, size in files if name.startswith("episodes_"))
-        journals = [size for name, size in files if name.endswith(".journal")]
-        self.side_bytes = self.size // (100 * max(len(journals), 1))
-        share = _COMMIT_BYTES + 2 * self.side_bytes
-        self._room = self.size - len(journals) * share
-        self._swelling = sum(size for size in journals if size > share)
-        self._used, self._is_measured = used, True
+        started = time.monotonic()
+        self._due_at = started + _LOOK_SECONDS
+        self._usage, self._own = self._shrinker.measure(self.size // 3), self._writer.size
+        self._due_at += (time.monotonic() - started) * self._usage.writers / SHARE
+        share = self.size / self._usage.writers
+        self._allowance = min(max(self._room() / self._usage.writers / 2, share / 200), share / 20)
+        self._is_short = self._room() <= 0 or self._usage.has_plan
+        self._writer.limit_sides(int(share / 100))
 
 
 def bytes_of(summary: EpisodeSummary) -> int:
     """About how much a summary adds to a file."""
+    if not (summary.stats or summary.rooms or summary.firsts):
+        return ROW.itemsize
     firsts = sum(map(len, summary.firsts.values()))
     return ROW.itemsize + 8 * len(summary.stats) + 16 * len(summary.rooms) + 48 * firsts

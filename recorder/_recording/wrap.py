@@ -38,7 +38,7 @@ def wrap(
     stats: Mapping[str, tuple[str, str]] | None = None,
     track: Sequence[str] = (),
     metadata: Mapping[str, Any] | None = None,
-    resume: bool = True,
+    resume: bool = False,
     rank: int | None = None,
     compression: Literal["gzip", "zstd"] | None = "gzip",
     keep_unfinished: bool = False,
@@ -47,7 +47,7 @@ def wrap(
     """Record a single or a vector env. The result returns just what the env returns.
 
     Put it directly around `gymnasium.make(...)`. All envs that are wrapped into one folder, in any
-    process, make one run with one filter and one count of steps.
+    process of one launch, make one run with one filter and one count of steps.
 
     Args:
         env: A Gymnasium env, or a vector env.
@@ -71,8 +71,9 @@ def wrap(
         autoreset_mode: Needed only for a vector env that does not state its own.
         stats: Numbers for every summary, such as `{"bonus": ("intrinsic_rewards", "sum")}`.
         track: Columns whose values are places or events. First visits to them are noted.
-        metadata: Stored with the run.
-        resume: Carry on after the run that the folder holds.
+        metadata: Stored with this launch. Envs that play side by side may differ in it.
+        resume: Carry on the run of an earlier launch. Without this, its folder is refused, unless
+            Slurm or torchrun has restarted the job.
         rank: The number of the file that this process takes, if that is free.
         compression: "gzip", which any HDF5 reader knows; "zstd", which is smaller; or None.
         keep_unfinished: Keep every episode that is still running at `close()`.

@@ -1,6 +1,6 @@
 """The finished episodes of a rank that are not yet safely on the disk."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from recorder._storage.file_format import REASONS, ROOM_ENTRIES, SUMMARIES, WEIG
 from recorder._storage.header import Header
 from recorder._storage.summaries.datasets import ROW, encode_stats, encode_summaries, pack_rows
 from recorder._storage.summaries.table import SummaryTable
-from recorder._storage.summaries.tracks import NO_TRACK, TrackUpdate, as_lines
+from recorder._storage.summaries.tracks import NO_TRACK, Track, TrackUpdate, as_lines
 
 _BATCH_SUMMARIES = 256
 """So many summaries wait as objects at most. As arrays they take a sixth of the memory."""
@@ -24,7 +24,8 @@ class Batch(NamedTuple):
     """Episodes that go into the file together."""
 
     size: int
-    kept: list[tuple[EpisodeSummary, PackedEpisode]]
+    kept: list[tuple[EpisodeSummary, PackedEpisode | None]]
+    """An episode that could not be written is None, and its number goes unused."""
     rows: dict[str, Array]
     """What to append to each dataset of the summaries."""
     stats: dict[str, Array]
@@ -43,14 +44,17 @@ def extended(table: SummaryTable, batch: Batch, header: Header) -> SummaryTable:
 class Backlog:
     """Episodes wait here until a sync, so that no failed write loses one."""
 
-    def __init__(self, earlier: SummaryTable, stats: Sequence[str]) -> None:
-        """`earlier` is what the file has already."""
-        self.total, self.kept, self.stats = len(earlier), len(earlier.kept), stats
+    def __init__(
+        self, total: int, kept: int, tracks: Mapping[str, Track], stats: Sequence[str]
+    ) -> None:
+        """The file has `total` summaries and these `tracks`. Its next episode is number `kept`."""
+        self.total, self.kept, self.stats = total, kept, stats
         self.numbers = {
             column: {value: number for number, value in enumerate(track.values)}
-            for column, track in earlier.tracks.items()
+            for column, track in tracks.items()
         }
-        """For each tracked column, in the order of the file, the place of each value in it."""
+        """For each tracked column, in the order of the file, a place of each value in it."""
+        self._places = {column: len(track.rows) for column, track in tracks.items()}
         self._batches: dict[int, Batch] = {}
         """By the number of summaries before each."""
         self._open_batch()
@@ -78,7 +82,10 @@ class Backlog:
             rows = encode_summaries(self._rows, detailed, (each for each, _ in kept))
             rows[f"{SUMMARIES}/number"][list(self._kept)] = range(self.kept - len(kept), self.kept)
             stats = encode_stats(size, detailed, self.stats)
-            self._batches[self._start] = Batch(size, kept, rows, stats, self._track_updates())
+            updates = self._track_updates()
+            self._batches[self._start] = Batch(size, list(kept), rows, stats, updates)
+            for column, update in updates.items():
+                self._places[column] = self._places.get(column, 0) + len(update.firsts)
             self._open_batch()
 
     def batches(self, start: int) -> Iterator[Batch]:
@@ -86,6 +93,14 @@ class Backlog:
         while batch := self._batches.get(start):
             yield batch
             start += batch.size
+
+    def give_up(self, batch: Batch, at: int) -> None:
+        """Leave only the summary of one of a batch's kept episodes."""
+        numbers, sizes = (batch.rows[f"{SUMMARIES}/{name}"] for name in ("number", "reason_bytes"))
+        row = np.flatnonzero(numbers >= 0)[sum(bool(episode) for _, episode in batch.kept[:at])]
+        start = int(sizes[:row].sum())
+        batch.rows[REASONS] = np.delete(batch.rows[REASONS], slice(start, start + sizes[row]))
+        numbers[row], sizes[row], batch.kept[at] = -1, 0, (batch.kept[at][0], None)
 
     def release(self, count: int) -> None:
         """Forget the batches within the first `count` summaries, which are safe."""
@@ -105,16 +120,16 @@ class Backlog:
         for column in dict.fromkeys([*(c for _, firsts in discoverers for c in firsts), *visits]):
             counts = visits.get(column, {})
             numbers = self.numbers.setdefault(column, {})
-            new = {
-                value: (row, step)
+            new = [
+                (value, row, step)
                 for row, firsts in discoverers
                 for value, step in firsts.get(column, {}).items()
-            }
-            for value in new:
-                numbers.setdefault(value, len(numbers))
+            ]
+            for place, (value, _, _) in enumerate(new, self._places.get(column, 0)):
+                numbers.setdefault(value, place)
             updates[column] = TrackUpdate(
-                as_lines(new),
-                np.array(list(new.values()), "<i8").reshape(-1, 2),
+                as_lines(value for value, _, _ in new),
+                np.array([first[1:] for first in new], "<i8").reshape(-1, 2),
                 np.array([numbers[value] for value in counts], np.int64),
                 np.array(list(counts.values()), np.int64),
             )

@@ -7,6 +7,8 @@ from pathlib import Path
 
 FORMAT = "episode-recorder"
 VERSION = 4
+FIRST_WITH_REWRITES = 4
+"""What an earlier format has stored was promised to stay."""
 
 LIBVER = ("v110", "v110")
 """HDF5 1.10's structures have checksums, and cost a small episode a quarter of the older ones."""
@@ -45,6 +47,9 @@ TRACKS = "tracks"
 EVALUATION = "evaluation"
 """The folder, inside that of a run, for the run of its evaluation envs."""
 
+STATUS, NEWS, PLAN = "episodes.status", "episodes.news", "episodes.plan"
+"""The advisory files through which the processes of a run work together."""
+
 _RANK_FILE = re.compile(r"episodes_(\d+)\.hdf5")
 
 
@@ -66,6 +71,11 @@ def log_path(path: Path) -> Path:
 def group_name(number: int) -> str:
     """The group of a kept episode."""
     return f"episode{number}"
+
+
+def is_group_name(name: str) -> bool:
+    """Whether a name in a file's root is that of a kept episode."""
+    return name.startswith("episode") and name.removeprefix("episode").isdigit()
 
 
 def files_in(folder: Path) -> dict[int, Path]:

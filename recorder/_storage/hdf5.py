@@ -40,6 +40,13 @@ def scalar_space() -> Any:
     return h5s.create(h5s.SCALAR)
 
 
+def limit_cache(file: h5py.File) -> None:
+    """HDF5's default of 32 MB for what it has read of a file takes 500 MB of real memory."""
+    cache = file.id.get_mdc_config()
+    cache.max_size = 2**21
+    file.id.set_mdc_config(cache)
+
+
 def create_group(parent: Any, name: str) -> Any:
     """A new group in the open group or file `parent`."""
     return h5py.h5g.create(parent, name.encode(), gcpl=_group_options())
@@ -118,20 +125,26 @@ def optional_attribute(owner: Any, name: str, default: Any = None) -> Any:
     return read_attribute(owner, name) if h5a.exists(owner, name.encode()) else default
 
 
-def create_growing(parent: Any, path: str, dtype: str, row: tuple[int, ...], chunk: int) -> Any:
+def create_growing(
+    parent: Any, path: str, dtype: str, row: tuple[int, ...], chunk: int, **options: Any
+) -> Any:
     """An empty dataset that `append_rows` can grow, in a high-level group or file."""
     return parent.create_dataset(
-        path, (0, *row), dtype, maxshape=(None, *row), chunks=(chunk, *row)
+        path, (0, *row), dtype, maxshape=(None, *row), chunks=(chunk, *row), **options
     )
 
 
-def read_whole(parent: Any, path: str, dtype: str) -> Array:
-    """All rows of a growing dataset, or ValueError if it claims more than the file holds."""
+def read_whole(parent: Any, path: str, dtype: str, known_rows: int = 0) -> Array:
+    """All rows of a growing dataset, or ValueError if it claims more than the file holds.
+
+    Up to `known_rows` may be left to its fill value.
+    """
     dataset = h5d.open(parent, path.encode())
     options, shape = dataset.get_create_plist(), dataset.shape
     filters = [options.get_filter(at)[0] for at in range(options.get_nfilters())]
     most = dataset.get_storage_size() * (_DEFLATE_RATIO if h5z.FILTER_DEFLATE in filters else 1)
-    if options.get_layout() != h5d.CHUNKED or most < math.prod(shape) * np.dtype(dtype).itemsize:
+    values = max(most // np.dtype(dtype).itemsize, known_rows)
+    if options.get_layout() != h5d.CHUNKED or values < math.prod(shape):
         raise ValueError(f"{path} is not stored in full")
     rows = np.empty(shape, dtype)
     dataset.read(h5s.ALL, h5s.ALL, rows, mtype=hdf5_type(rows.dtype))

@@ -8,7 +8,6 @@ from typing import Any
 import h5py
 
 from recorder._base.files import fingerprint
-from recorder._data.names import OUTCOME
 from recorder._data.packing import Judged
 from recorder._data.places import add_visits
 from recorder._data.summary import EpisodeSummary
@@ -47,41 +46,43 @@ class RankFile:
         header = Header.read(file, path)
         return cls(path.absolute(), header, SummaryTable.read(file, header), leftover)
 
-    def logged(self, log: bytes) -> Judged:
-        """The episodes of the file's log, from where the table ends."""
-        summaries: list[EpisodeSummary] = []
-        visits: dict[str, dict[Any, int]] = {}
-        for record, _ in read_records(log, self.header):
-            if record.first_row == len(self.table) + len(summaries):
-                call = record.episodes(self.header.rank)
-                summaries += call.summaries
-                add_visits(visits, call.visits)
-        return Judged(summaries, {}, visits)
-
     def with_log(self, log: bytes) -> "RankFile":
         """This file with the summaries and the steps that its log adds."""
-        table, header = self.table, self.header
-        if header.clock:
-            steps = [record.steps for record, _ in read_records(log, header)]
-            header = replace(header, steps=max([header.steps, *steps]))
-        if (judged := self.logged(log)).summaries:
-            # Power loss may have taken the commit that named an outcome, and left the log.
-            names = (n for s in judged.summaries for n in s.stats if n not in header.stats)
-            outcomes: dict[str, list[str]] = {n: [] for n in names if n.startswith(OUTCOME)}
-            header = replace(header, stats=header.stats | outcomes)
-            backlog = Backlog(table, list(header.stats))
+        table = self.table
+        header, judged = read_log(log, self.header, len(table))
+        if judged.summaries:
+            backlog = Backlog(len(table), 0, table.tracks, list(header.stats))
             backlog.add(judged)
             backlog.close_batch()
             table = extended(table, next(backlog.batches(len(table))), header)
-            header = replace(
-                header, num_envs=max(header.num_envs, int(table.columns["env"].max()) + 1)
-            )
         return replace(self, header=header, table=table)
 
 
-def read_header(path: Path) -> Header:
+def read_log(log: bytes, header: Header, rows: int) -> tuple[Header, Judged]:
+    """The episodes of a log that follow a file's `rows`, and its header as they would leave it."""
+    summaries: list[EpisodeSummary] = []
+    visits: dict[str, dict[Any, int]] = {}
+    steps = header.steps
+    for record in read_records(log, header):
+        steps = max(steps, record.steps)
+        if record.first_row == header.thinned.summaries + rows + len(summaries):
+            call = record.episodes(header.rank)
+            summaries += call.summaries
+            add_visits(visits, call.visits)
+    if summaries or steps > header.steps:
+        # Power loss may have taken the commit that named an outcome, and left the log.
+        unnamed = dict.fromkeys(name for summary in summaries for name in summary.stats)
+        num_envs = max([header.num_envs, *(summary.env + 1 for summary in summaries)])
+        stats = header.stats | {name: list[str]() for name in unnamed if name not in header.stats}
+        header = replace(header, steps=steps, num_envs=num_envs, stats=stats)
+    return header, Judged(summaries, {}, visits)
+
+
+def read_header(path: Path, wait_seconds: float | None = None) -> Header:
     """The header of a rank file, without its summaries."""
-    return read_file(path, lambda session: Header.read(session.file, path), fresh=True)
+    return read_file(
+        path, lambda session: Header.read(session.file, path), fresh=True, wait_seconds=wait_seconds
+    )
 
 
 def change_stamp(path: Path) -> tuple[tuple[int, int, int], ...]:

@@ -25,11 +25,16 @@ from recorder._storage.journal.pending import Leftover
 from recorder._storage.json_values import exact_json
 from recorder._storage.marks import Mark, read_marks
 from recorder._storage.rank_file import RankFile, read_header
+from recorder._storage.status import Slot, slots_at
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries.table import SummaryTable
 from recorder._storage.summaries.visits import FirstVisits
 
 _IF_A_SWEEP = " If each task records a run of its own, give its recorder rank=0, num_ranks=1."
+THINNED = (
+    "It has been thinned to stay within max_size. The best, the firsts, the broken, the latest and "
+    "an even spread of the other episodes stay."
+)
 _EPISODE_ID = re.compile(r"\s*(\d{1,9}):(\d{1,18})\s*")
 
 
@@ -108,7 +113,10 @@ class RunIndex:
         A key with several values is no setting of the whole run.
         """
         files = self.files.values()
-        found = [file.header.metadata for file in files if not file.header.launches]
+        unlisted = (
+            f for f in files if not f.header.launches and (len(f.table) or not self.launches)
+        )
+        found = [file.header.metadata for file in unlisted]
         for launch in self.launches:
             found += [launch.metadata, *({k: v} for k, vs in launch.others.items() for v in vs)]
         return found
@@ -143,9 +151,20 @@ class RunIndex:
         if copied := {header.job_envs for header in headers} - {0}:
             return copied.pop() if len(copied) == 1 else None
         if self.has_clock:
-            return _count_busy_envs(list(self.files.values()))
+            return self._count_busy_envs()
         size = max(max(header.num_ranks, header.rank + 1) for header in headers)
         return self.job_envs if size == len(headers) else None
+
+    def _count_busy_envs(self) -> int | None:
+        """The envs of the last launch that have a whole episode, and so were not only probed."""
+        if any(file.header.thinned.summaries for file in self.files.values()):
+            return self.launches[-1].envs if self.launches else None
+        columns = self.table.columns
+        envs = columns["rank"].astype(np.int64) << 32 | columns["env"]
+        for since in [*(launch.time for launch in reversed(self.launches)), 0]:
+            if len(busy := envs[(columns["cut_short"] != 1) & (columns["end_time"] >= since)]):
+                return len(set(busy.tolist()))
+        return None
 
     def recipes(self) -> list[dict[str, Any]]:
         """The stored descriptions of the run's envs. One is empty for a rank that has none."""
@@ -238,8 +257,9 @@ class RunIndex:
         if not size and len(self.files) > 1 and not may_skip_ranks:
             size = max(self.files)
         present = set(rank_files(self.path))
-        unread = (rank for rank in range(size) if rank not in self.files)
-        return [rank for rank in unread if rank_path(self.path, rank) not in present]
+        unread = set(range(size)) - self.files.keys()
+        unread |= {rank for rank, slot in self._slots.items() if slot.episodes} - self.files.keys()
+        return [rank for rank in sorted(unread) if rank_path(self.path, rank) not in present]
 
     @property
     def is_evaluation(self) -> bool:
@@ -267,7 +287,16 @@ class RunIndex:
     @cached
     def missed(self) -> list[Gap]:
         """What the run misses, by a fault or to stay within its size."""
-        return Gap.merged(gap for file in self.files.values() for gap in file.header.gaps)
+        gaps = [gap for file in self.files.values() for gap in file.header.gaps]
+        for rank, file in self.files.items():
+            stored = len(file.table) + file.header.thinned.summaries
+            gaps += filter(None, [self._slots[rank].gap(stored)] if rank in self._slots else [])
+        return Gap.merged(gaps)
+
+    @cached
+    def _slots(self) -> dict[int, Slot]:
+        """What the writers under `wrap` have said of themselves."""
+        return slots_at(next(iter(self.files.values())).path.parent) if self.has_clock else {}
 
     def unrecorded(self) -> list[Gap]:
         """Those of `missed` in which episodes left no summary, so that curves lack them."""
@@ -285,7 +314,7 @@ class RunIndex:
             if file.leftover is not Leftover.NOTHING
         ]
         if missing := self.missing_ranks():
-            hint = _IF_A_SWEEP if len(self.files) == 1 else ""
+            hint = _IF_A_SWEEP if len(self.files) == 1 and not self.has_clock else ""
             notes.append(f"{self.path} is missing rank {', '.join(map(str, missing))}.{hint}")
         for file in self.files.values():
             for column, track in file.table.tracks.items():
@@ -297,13 +326,19 @@ class RunIndex:
         ids = dict.fromkeys(str(each["id"]) for each in self.recipes() if each.get("id"))
         if self.has_clock and len(ids) > 1:
             notes.append(f"{self.path} has the episodes of several envs: {', '.join(ids):.300}.")
-        if "run_id" not in self.metadata:
+        if "run_id" not in self.metadata and not self.launches:
             distinct = {exact_json(file.header.metadata) for file in self.files.values()}
             if len(distinct) > 1:
                 notes.append(
                     f"{self.path}: the ranks' metadata differ, so the files may be of different "
                     "runs. Give all ranks of a run the same metadata['run_id'] to settle that."
                 )
+        thinned = [file.header.thinned for file in self.files.values()]
+        if any(map(any, thinned)):
+            sample = (
+                f" {len(self.table):,} weighted summaries stand for {self.num_episodes:,} episodes."
+            )
+            notes.append(f"{self.path}: {THINNED}{sample * any(t.summaries for t in thinned)}")
         return notes + self.gaps()
 
 
@@ -351,12 +386,6 @@ def read_files(path: Path) -> tuple[list[RankFile], list[Exception]]:
         except (FormatError, OSError) as error:
             errors.append(error)
     return files, errors
-
-
-def _count_busy_envs(files: Sequence[RankFile]) -> int | None:
-    """The envs under `wrap` that have a whole episode, which leaves out those only probed."""
-    tables = (file.table.columns for file in files)
-    return sum(len(set(each["env"][each["cut_short"] != 1].tolist())) for each in tables) or None
 
 
 def _check_one_run(files: Sequence[RankFile]) -> None:

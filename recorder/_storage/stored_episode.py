@@ -76,7 +76,7 @@ class StoredEpisode:
     @property
     def contents(self) -> Contents:
         """The checksum of each dataset, and the levels that were tuples."""
-        return self._contents or self.with_group(self._contents_of)
+        return self._contents or self.with_group(self.contents_of)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -169,7 +169,7 @@ class StoredEpisode:
         """
 
         def fetch(group: Any) -> dict[str, FetchedRows]:
-            contents = self._contents_of(group)
+            contents = self.contents_of(group)
             return {
                 path: fetch_rows(group, path, *span)
                 for name, span in wanted.items()
@@ -292,7 +292,7 @@ class StoredEpisode:
             return {}
         return self.with_group(lambda group: {p: fetch_rows(group, p, start, stop) for p in paths})
 
-    def _contents_of(self, group: Any) -> Contents:
+    def contents_of(self, group: Any) -> Contents:
         self._contents = self._contents or read_contents(group)
         return self._contents
 

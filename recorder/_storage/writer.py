@@ -5,7 +5,7 @@ import functools
 import io
 import itertools
 import sys
-from contextlib import suppress
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,10 +18,11 @@ from recorder._base.errors import InputError, logger
 from recorder._base.files import make_folder, with_filename
 from recorder._data.packing import Judged
 from recorder._data.spill import ChunkStore
-from recorder._data.summary import Vital
 from recorder._storage.backlog import Backlog, Batch
+from recorder._storage.earlier import Bookmark, Earlier
 from recorder._storage.episode_group import write_group
 from recorder._storage.file_format import (
+    FIRST_WITH_REWRITES,
     LIBVER,
     STATS,
     VERSION,
@@ -30,15 +31,16 @@ from recorder._storage.file_format import (
     log_path,
     rank_path,
 )
-from recorder._storage.header import Header
+from recorder._storage.header import SUMMARY_ONLY, Gap, Header, Launch, OlderPart
 from recorder._storage.journal.claim import Claim
 from recorder._storage.journal.file import JournalledFile
 from recorder._storage.journal.interrupts import InsideHDF5, Uninterrupted, is_from_handler
 from recorder._storage.journal.pace import SyncPace
 from recorder._storage.journal.pages import PAGE
-from recorder._storage.journal.sessions import read_journal
+from recorder._storage.journal.sessions import as_damage, read_journal
 from recorder._storage.json_values import ValueEncoder, exact_json
 from recorder._storage.rank_file import RankFile, read_header
+from recorder._storage.rewrite import Cut, write_smaller
 from recorder._storage.summaries.datasets import (
     append_checked,
     append_summaries,
@@ -46,7 +48,7 @@ from recorder._storage.summaries.datasets import (
     create_summaries,
     join_stats,
 )
-from recorder._storage.summaries.log import LogWriter, Waiting
+from recorder._storage.summaries.log import LogWriter
 from recorder._storage.summaries.tracks import update_track
 
 
@@ -56,12 +58,14 @@ class _Stored(NamedTuple):
     total: int
     kept: int
     header: Header
+    bookmark: Bookmark | None = None
+    """The last that this writer has stored."""
 
 
 class RankWriter:
     """Appends episodes to one rank's file. No failed write or sync loses one."""
 
-    earlier: RankFile
+    earlier: Earlier
     """What the file held when this writer opened it."""
     log_bytes = 2**22
     """A log that has grown past this is emptied by a commit."""
@@ -76,8 +80,12 @@ class RankWriter:
         resume: bool,
         fsync: bool = False,
         if_free: bool = False,
+        rules: Collection[str] | None = (),
     ) -> None:
-        """With `if_free`, a file whose writer may be alive is refused even where locks fail."""
+        """With `if_free`, a file whose writer may be alive is refused even where locks fail.
+
+        `Earlier.of` explains `rules`.
+        """
         path = rank_path(directory, header.rank)
         if not resume and path.exists():
             raise FileExistsError(
@@ -88,12 +96,15 @@ class RankWriter:
         self._last_recipe: str | None = ""
         self._limit: int | None = None
         """After a failure, how many batches the next commit may try to store."""
+        self._bookmark: Bookmark | None = None
+        self._unwritable: tuple[int, str] | None = None
+        """The episode on which the last commit has failed, with the error."""
         self._always_sync, self._pace = fsync, SyncPace()
         try:
             make_folder(directory)
             image = functools.partial(self._empty_file, header)
             claim = Claim(path.resolve(), image, resume=resume, if_free=if_free)
-            self._file = JournalledFile(claim, lambda file: self._read_earlier(file, path))
+            self._file = JournalledFile(claim, lambda file: self._read_earlier(file, path, rules))
         except OSError as error:
             if error.errno == errno.EMFILE:
                 error.strerror = f"{error.strerror}. Raise ulimit -n"
@@ -101,7 +112,8 @@ class RankWriter:
         self.folder = self._file.folder
         try:
             self.header = self._resumed(header)
-            self._backlog = Backlog(self.earlier.table, list(self.header.stats))
+            rows, kept, stats = *self.earlier.bookmark[:2], list(self.header.stats)
+            self._backlog = Backlog(rows, kept, self.earlier.tracks, stats)
             self._log = LogWriter(self.header)
             self.needs_commit = self.header is not self.earlier.header
             """Whether something waits that the log cannot take, such as a kept episode."""
@@ -116,12 +128,17 @@ class RankWriter:
     @property
     def total(self) -> int:
         """How many episodes the file has or is to get."""
-        return self._backlog.total
+        return self._backlog.total + self.header.thinned.summaries
 
     @property
     def kept(self) -> int:
-        """How many of `total` are kept."""
+        """How many of `total` were kept, which is the number of the next."""
         return self._backlog.kept
+
+    @property
+    def size(self) -> int:
+        """The bytes of the file, its journal and its log."""
+        return self._file.size + self._log.size
 
     def describe_lump(self, first_env: int, num_envs: int, recipe: dict[str, Any]) -> None:
         """Say, with the next commit, what plays in these envs from now on."""
@@ -143,7 +160,16 @@ class RankWriter:
         """Change fields of the header with the next commit."""
         self.header = replace(self.header, **changes)
         if "stats" in changes:  # a reader of the log takes their names from the header
-            self._backlog.stats, self.needs_commit = list(self.header.stats), True
+            self._backlog.stats = list(self.header.stats)
+        self.needs_commit |= not changes.keys().isdisjoint(("stats", "launches", "gaps"))
+
+    def add_gap(self, gap: Gap) -> None:
+        """Note, with the next commit, something that the file lacks."""
+        self.amend_header(gaps=Gap.merged([*self.header.gaps, gap]))
+
+    def mark(self, env_steps: list[int], job_step: int, tallies: dict[str, Any]) -> None:
+        """Store, with the next commit, what all episodes so far add up to."""
+        self._bookmark = Bookmark(self._backlog.total, self.kept, env_steps, job_step, tallies)
 
     def note_steps(self, steps: int) -> None:
         """Say how many steps the envs of this file have taken, in all."""
@@ -160,7 +186,7 @@ class RankWriter:
             if not isinstance(episode.info, str):
                 info = self._encoder.dumps(episode.info, "info")
                 judged.episodes[at] = replace(episode, info=info)
-        self._log.waiting.append((self._backlog.total, self._backlog.add(judged), judged))
+        self._log.waiting.append((self.total, self._backlog.add(judged), judged))
 
     def log(self) -> None:
         """Make the queued summaries survive a kill, at the cost of one write if that will do."""
@@ -185,12 +211,10 @@ class RankWriter:
         """
         with Uninterrupted():
             self._backlog.close_batch()
-            unlogged, self._log.waiting, self.needs_commit = self._log.waiting, [], True
-            if self.header.clock and unlogged:
-                self._give_notice(unlogged)
+            self._log.waiting, self.needs_commit = [], True
         if self.steps != self.header.steps:
             self.amend_header(steps=self.steps)
-        while self._file.note.total < self.total or self._file.note.header is not self.header:
+        while not self._is_committed():
             limit, self._limit = self._limit, 1
             try:
                 self._file.commit(functools.partial(self._write, limit=limit))
@@ -199,10 +223,29 @@ class RankWriter:
                 raise
             self._limit = limit and 2 * limit
         self._limit, self.needs_commit = None, False
-        if self.header.clock:  # the other processes of the run follow the log
-            self._log.waiting = unlogged
-        if not self.header.clock or self._log_is_full():
-            self._log.size = 0
+        self._log.size, self._logged_steps = 0, self.steps
+
+    def rewrite(self, cut: Cut) -> None:
+        """Replace the file with a smaller one, whole or not at all."""
+        self.finish()
+        before, tracks = self._file.note, {}
+
+        def write(source: h5py.File, fd: int) -> _Stored:
+            with InsideHDF5(), as_damage(self._file.path):
+                old = RankFile.of(source, self._file.path)
+            tracks.update(old.table.tracks)
+            taken, bookmark = write_smaller(source, old, cut, fd)
+            return _Stored(bookmark.rows, before.kept, replace(before.header, thinned=taken))
+
+        try:
+            self._file.replace(write)
+        finally:
+            if (after := self._file.note).header.thinned is not before.header.thinned:
+                with Uninterrupted():
+                    self._backlog = Backlog(
+                        after.total, after.kept, tracks, list(self.header.stats)
+                    )
+                    self.header, self._bookmark = after.header, None
 
     def sync_if_due(self) -> None:
         """Make the commits survive power loss and show to plain h5py, if it is time."""
@@ -224,20 +267,35 @@ class RankWriter:
         """Commit and sync, and give up the file even if that fails."""
         with Uninterrupted():
             try:
-                self.commit()
-                self._file.sync()
-                self.commit()  # again, if the sync found that a commit had been cut off the file
-                self.folder.remove(log_path(self._file.path).name)
+                self.finish()
             finally:
-                self._log.close()
-                self.store.close()
-                self._backlog.release(self.total)
-                if not self._file.close():
-                    logger.warning(
-                        "%s is open in a reader, so its last commits stay in its journal. open_run "
-                        "sees them; for plain h5py, close that reader and run `recorder recover`.",
-                        self._file.path,
-                    )
+                self.release()
+
+    def finish(self) -> None:
+        """Commit and sync all that is queued, and remove the log."""
+        with Uninterrupted():
+            self.commit()
+            self._file.sync()
+            self.commit()  # again, if the sync found that a commit had been cut off the file
+            self._log.close()
+            self.folder.remove(log_path(self._file.path).name)
+
+    def release(self) -> None:
+        """Give up the file, with whatever `finish` has not stored."""
+        self._log.close()
+        self.store.close()
+        self._backlog.release(self._backlog.total)
+        if not self._file.close():
+            logger.warning(
+                "%s is open in a reader, so its last commits stay in its journal. open_run "
+                "sees them; for plain h5py, close that reader and run `recorder recover`.",
+                self._file.path,
+            )
+
+    def _is_committed(self) -> bool:
+        note = self._file.note
+        is_same = note.header is self.header and note.bookmark is self._bookmark
+        return is_same and note.total >= self._backlog.total
 
     def _log_is_full(self) -> bool:
         return self._log.size > min(self.log_bytes, self.side_bytes)
@@ -247,47 +305,55 @@ class RankWriter:
             raise FileNotFoundError(self._file.path)
         return self.folder.open(log_path(self._file.path).name, flags)
 
-    def _give_notice(self, records: list[Waiting]) -> None:
-        """Tell the other processes before a commit, or they would keep the same visit meanwhile.
-
-        A kill may void the notice, so it never tells of a first visit or a record.
-        """
-        told = (summary for *_, judged in records for summary in judged.summaries)
-        if not any(s.firsts or s.rooms or isinstance(s.reason, Vital) for s in told):
-            self._log.waiting = [(~record[0], *record[1:]) for record in records]
-            with suppress(OSError):
-                self._log.write(self._open_log, self.steps)
-
     def _take_over_log(self) -> None:
         """Commit the summaries that a killed writer left in the log, and remove that."""
         name = log_path(self._file.path).name
         if self.folder.identity(name):
             log = self.folder.read(name)
-            self._backlog.add(self.earlier.logged(log))
             self.earlier = self.earlier.with_log(log)
             self.steps = self.earlier.header.steps
             self.amend_header(
                 num_envs=max(self.header.num_envs, self.earlier.header.num_envs),
                 stats=self.earlier.header.stats | self.header.stats,
             )
+            self._backlog.add(self.earlier.logged)
+            if self.header.older is not self.earlier.header.older:
+                self.amend_header(older=self.header.older._replace(summaries=self._backlog.total))
             self.commit()
             self.folder.remove(name)
             self.folder.sync()  # or power loss could bring it back beside later episodes
 
     def _write(self, file: h5py.File, stored: _Stored, limit: int | None) -> _Stored:
-        if stored.header is not self.header:
-            self.header.write(file, self._encoder, stored.header)
-            if stored.header.stats is not self.header.stats:
-                create_stats(file, self.header.stats, stored.total)
+        if stored.header is not (header := self.header):
+            header.write(file, self._encoder, stored.header)
+            if stored.header.stats is not header.stats:
+                create_stats(file, header.stats, stored.total)
         total, kept = stored.total, stored.kept
         batches = list(itertools.islice(self._backlog.batches(total), limit))
         for batch in batches:
-            for number, (summary, episode) in enumerate(batch.kept, kept):
-                write_group(file.id, number, summary, episode)
+            for at in range(len(batch.kept)):
+                self._write_episode(file, batch, at, kept + at)
             total, kept = total + batch.size, kept + len(batch.kept)
         if batches:
             self._write_summaries(file, batches, stored.total)
-        return _Stored(total, kept, self.header)
+        bookmark = stored.bookmark
+        if self._bookmark and self._bookmark is not bookmark and self._bookmark.rows <= total:
+            (bookmark := self._bookmark).write(file)
+        return _Stored(total, kept, header, bookmark)
+
+    def _write_episode(self, file: h5py.File, batch: Batch, at: int, number: int) -> None:
+        """One that fails twice alike, through no fault of the disk, is given up for the others."""
+        summary, episode = batch.kept[at]
+        try:
+            if episode:
+                write_group(file.id, number, summary, episode)
+        except (TypeError, ValueError, OverflowError) as error:
+            if self._unwritable == (number, cause := f"{type(error).__name__}: {error!s:.200}."):
+                self._backlog.give_up(batch, at)
+                step = summary.job_step or 0
+                self.add_gap(Gap(SUMMARY_ONLY, cause, 1, step, step))
+            self._unwritable = number, cause
+            raise
 
     def _write_summaries(self, file: h5py.File, batches: list[Batch], num_rows: int) -> None:
         append_summaries(file, joined([batch.rows for batch in batches]), num_rows)
@@ -306,11 +372,12 @@ class RankWriter:
             create_stats(file, header.stats, 0)
         return image.getvalue()
 
-    def _read_earlier(self, file: h5py.File, path: Path) -> _Stored:
-        self.earlier = RankFile.of(file, path)
-        if group_name(len(self.earlier.table.kept)) in file:
+    def _read_earlier(self, file: h5py.File, path: Path, rules: Collection[str] | None) -> _Stored:
+        self.earlier = Earlier.of(file, path, rules)
+        if group_name(self.earlier.bookmark.next_number) in file:
             raise ValueError("it has an episode without a summary")
-        return _Stored(len(self.earlier.table), len(self.earlier.table.kept), self.earlier.header)
+        rows, next_number = self.earlier.bookmark[:2]
+        return _Stored(rows, next_number, self.earlier.header)
 
     def _resumed(self, given: Header) -> Header:
         """The stored header, in today's format, with what this recorder adds."""
@@ -341,6 +408,12 @@ class RankWriter:
             stats={**stored.stats, **given.stats},
             track=list(dict.fromkeys(stored.track + given.track)),
         )
+        rows = self.earlier.bookmark.rows
+        if stored.version < FIRST_WITH_REWRITES:
+            resumed = replace(resumed, older=OlderPart(rows, self._file.size))
+        if rows and not stored.launches:
+            first = Launch("0", stored.start_time, 0, stored.metadata, {}, stored.num_envs)
+            resumed = replace(resumed, launches=[first])
         if len(texts) > 1:
             return replace(resumed, metadata=metadata)
         return stored if resumed == stored else resumed

@@ -13,7 +13,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from recorder import Recorder, open_run, wrap
 from recorder._data import places, spill
-from recorder._recording import memory_limit, run_recorder
+from recorder._recording import commits, memory_limit, run_recorder
 from recorder._storage.journal import pace
 from recorder._storage.run_index import open_index
 from scripted import Scripted, checked, numbers
@@ -270,7 +270,7 @@ def test_tracking_stops_within_one_long_episode(tmp_path, monkeypatch, hook):
 
 
 def test_a_run_that_is_full_stops_says_so_and_stays_within_its_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(run_recorder, "SUMMARY_SECONDS", 0)
+    monkeypatch.setattr(commits, "SUMMARY_SECONDS", 0)
     for _ in range(2):
         with Recorder(tmp_path, 500, keep=keep_all, max_size=1e6, resume=True) as recorder:
             for call in range(40):
@@ -317,7 +317,7 @@ def test_a_cell_that_clears_its_folder_and_runs_again_begins_a_new_run(
 
 def test_a_run_that_has_stopped_does_not_go_on_in_bursts(tmp_path, monkeypatch):
     """The folder shrinks whenever the log is emptied."""
-    monkeypatch.setattr(run_recorder, "SUMMARY_SECONDS", np.inf)
+    monkeypatch.setattr(commits, "SUMMARY_SECONDS", np.inf)
     envs = SyncVectorEnv([lambda: Toy(1)] * 30, autoreset_mode=AutoresetMode.SAME_STEP)
     envs = wrap(envs, tmp_path, max_size=1e6, keep=lambda summary: False)
     envs.reset()
@@ -342,7 +342,7 @@ def test_only_a_column_that_never_comes_leaves_a_gap(tmp_path):
 def test_recording_picks_up_after_a_reader_has_made_the_journal_fill_max_size(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(run_recorder, "SUMMARY_SECONDS", 0)
+    monkeypatch.setattr(commits, "SUMMARY_SECONDS", 0)
     loop = Loop("single", tmp_path, max_size="1MB", keep=[])
     loop.play(1)
     with h5py.File(tmp_path / "episodes_0.hdf5"):

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from recorder import Best, FirstVisit, Novelty, open_run, wrap
-from recorder._storage import peers, writer
+from recorder._recording import sharing
+from recorder._storage import writer
 from recorder._storage.rank_file import RankFile
 from scripted import Scripted, cell_of, checked, in_processes, length_of, numbers, play, score_of
 from support import ROOT, Toy, job_command, keep_all, python, run
@@ -31,7 +32,7 @@ def assert_has_the_best_and_the_first_visitors(found, played):
 
 
 def test_workers_share_the_filter_and_the_clock_and_lose_nothing_to_a_kill(tmp_path, monkeypatch):
-    monkeypatch.setattr(peers, "_MAX_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(sharing, "MAX_PAUSE_SECONDS", 0)
     played = [1000 * index + n for n in range(60) for index in range(4)]
 
     def work(index, barrier):
@@ -66,7 +67,7 @@ def test_workers_share_the_filter_and_the_clock_and_lose_nothing_to_a_kill(tmp_p
 def test_a_visit_that_is_being_committed_counts_for_other_workers_but_not_for_readers(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(peers, "_MAX_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(sharing, "MAX_PAUSE_SECONDS", 0)
 
     def work(index, barrier):
         env = wrap(Scripted(1000 * index), tmp_path, keep=Novelty(score_multiple=1e9))
@@ -193,7 +194,7 @@ if __name__ == "__main__":
 
 def test_a_process_that_joins_while_others_step_does_not_put_the_clock_ahead(tmp_path, monkeypatch):
     """Two other writers take a step each time that a file has been read."""
-    monkeypatch.setattr(peers, "_MAX_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(sharing, "MAX_PAUSE_SECONDS", 0)
     makers = [lambda: wrap(Toy(1), tmp_path)]
     others = [gymnasium.vector.AsyncVectorEnv(makers, context="fork") for _ in range(2)]
     steps, read = [], RankFile.read
@@ -268,7 +269,7 @@ for _ in range(int(sys.argv[2])):
 def test_an_evaluation_begins_at_the_step_that_the_workers_have_reached(
     tmp_path, monkeypatch, is_vector
 ):
-    monkeypatch.setattr(peers, "_MAX_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(sharing, "MAX_PAUSE_SECONDS", 0)
     envs = gymnasium.vector.AsyncVectorEnv([lambda: wrap(Toy(1), tmp_path)], context="fork")
     tester = gymnasium.vector.SyncVectorEnv([Toy]) if is_vector else Toy()
     tester = wrap(tester, tmp_path, evaluation=True)

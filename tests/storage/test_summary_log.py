@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from recorder import EpisodeEnd, Recorder, open_run
-from recorder._recording import run_recorder
+from recorder._recording import commits
 from support import python
 
 LOG = "episodes_0.hdf5.log"
@@ -18,7 +18,7 @@ OPTIONS = {"stats": {"top": ("x", "max")}, "track": ["cell", "word"], "rank": 0}
 
 @pytest.fixture(autouse=True)
 def no_commit_by_the_clock(monkeypatch):
-    monkeypatch.setattr(run_recorder, "SUMMARY_SECONDS", 1000)
+    monkeypatch.setattr(commits, "SUMMARY_SECONDS", 1000)
 
 
 def play(recorder, calls, seed=0, end_rate=0.4):

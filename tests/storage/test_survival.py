@@ -11,7 +11,7 @@ import h5py
 import pytest
 
 from recorder import Recorder, open_run
-from recorder._recording import run_recorder
+from recorder._recording import commits
 from recorder._storage.journal import file as journal
 from support import (
     ROOT,
@@ -214,11 +214,11 @@ def test_dropped_summaries_are_logged_at_once_and_committed_within_seconds(tmp_p
         with h5py.File(tmp_path / "episodes_0.hdf5") as file:
             return len(file["summaries/score"])
 
-    monkeypatch.setattr(run_recorder, "SUMMARY_SECONDS", 1000)
+    monkeypatch.setattr(commits, "SUMMARY_SECONDS", 1000)
     with Recorder(tmp_path, 1, keep=lambda summary: False, fsync=True) as recorder:
         recorder.record_step({"x": [0]}, ends=[True])
         assert (len(open_run(tmp_path).summaries), committed()) == (1, 0)
-        monkeypatch.setattr(run_recorder, "SUMMARY_SECONDS", 0)
+        monkeypatch.setattr(commits, "SUMMARY_SECONDS", 0)
         recorder.record_step({"x": [0]})
         assert (len(open_run(tmp_path).summaries), committed()) == (1, 1)
 

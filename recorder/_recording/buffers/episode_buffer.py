@@ -117,7 +117,9 @@ class EpisodeBuffer:
             rooms = rooms | {start.room: first}
         stats = rows.stats() if self._setup.measures.stats else {}
         stats.update(outcomes or ())
-        firsts, visits = self._setup.measures.tracker.visits_of(reached, types.tracked)
+        firsts, visits = self._setup.measures.tracker.visits_of(
+            reached, types.tracked, start.job_step
+        )
         summary = new_summary(
             rank=self._setup.rank,
             env=self._env,

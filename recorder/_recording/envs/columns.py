@@ -143,6 +143,9 @@ class WrapperColumns:
             "reset": start.as_json() if start else None,
             "after_action": exact_json(self._after_action) if self._after_action else None,
         }
+        if not all(array.dtype.kind in STORABLE_KINDS and array.size for array in final.values()):
+            self.warn("final", "An episode's last observation is no array, and is not stored.")
+            final = {}
         if self.stores_observations:
             leaves = {names.as_final(path): array for path, array in final.items()}
             tuples = tuple(map(names.as_final, self.observations.tuples))

@@ -11,6 +11,7 @@ from recorder._base.arrays import Array, fitted, snapshot, to_array
 from recorder._base.errors import WarnOnce
 from recorder._data.places import Fault
 from recorder._envs.describe import layers
+from recorder._recording.breaks import may_break
 from recorder._recording.buffers.vector_buffer import Sparse
 from recorder._recording.envs.autoreset import SAME_STEP
 from recorder._recording.envs.columns import WrapperColumns, row_of
@@ -58,6 +59,15 @@ class StepResults:
         if self._is_same_step:
             return functools.partial(self._final_observation, step)
         return functools.partial(row_of, step.batches)
+
+    def may_end_broken(self, step: Returned) -> bool:
+        """False if no final observation of a same-step env can have a NaN. That is soon seen."""
+        if not any(batch.dtype.kind == "f" for batch in step.batches.values()):
+            return False
+        key = next((key for key in FINAL_OBSERVATION_KEYS if key in step.info), None)
+        finals = step.info[key] if key else None
+        is_dense = isinstance(finals, np.ndarray) and not finals.dtype.hasobject
+        return may_break(finals) if is_dense else key is not None
 
     def step_infos(self, step: Returned) -> tuple[Mapping[str, Any], Mapping[str, Any] | None]:
         """The batched infos of the step: for the envs that go on, and for those that have ended.

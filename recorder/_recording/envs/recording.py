@@ -1,15 +1,17 @@
 """What the recording of a single env and that of a vector env have in common."""
 
 import os
+import sys
 import threading
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from recorder._data.summary import CRASHED, Vital
-from recorder._recording import recorders
+from recorder._recording import process_end, recorders
+from recorder._recording.breaks import Breaks
 from recorder._recording.buffers.finished import Finished
 from recorder._recording.buffers.row_types import Row
 from recorder._recording.envs.camera import CameraPlan
@@ -50,7 +52,7 @@ class Recording(ABC):
         self._run: RunRecorder | None = None
         """None in a copy of the env, and after a close. A reset then finds the recorder."""
         self._seat: Seat | None = None
-        self._cause = NO_RESET
+        self._breaks, self._cause = Breaks(), NO_RESET
         """Why steps are being missed, if they are."""
 
     def __getstate__(self) -> dict[str, Any]:
@@ -121,42 +123,48 @@ class Recording(ABC):
             self.guarded(self._end_in_crash, run, seat, error, taken)
 
     def close(self) -> None:
-        """Judge the running episodes, and give up the seat."""
+        """Judge the running episodes, and give up the seat. If the process is ending, keep some."""
         recorders.release(self)
         recorders.close_abandoned()
-        run, seat, self._seat = self._run, self._seat, None
+        run, seat = self._run, self._seat
         if run and seat and seat.file is run.file and run.pid == os.getpid():
             with Uninterrupted():
                 try:
                     finished = self._cut_short(run, seat, {}, truncated=False)
-                    self._take(run, finished, unjudged=self._options.keep_unfinished)
+                    is_last = process_end.exiting.is_set() or sys.exception() is not None
+                    unjudged = self._options.keep_unfinished
+                    self._take(run, seat, finished, unjudged=unjudged, is_last=is_last)
                     run.store()
                 finally:
-                    run.leave(seat, may_wait=not recorders.exiting.is_set())
-        if not recorders.exiting.is_set():
+                    self._seat = None
+                    run.leave(seat, may_wait=not process_end.exiting.is_set())
+        self._seat = None
+        if not process_end.exiting.is_set():
             self._run = None
 
     def _take(
         self,
         run: RunRecorder,
+        seat: Seat,
         finished: Finished,
         urged: Mapping[int, str] | None = None,
-        *,
-        unjudged: bool = False,
+        **how: bool,
     ) -> None:
-        """`run.take`, with what it takes to watch the episodes."""
+        """`run.take`, with what was broken in the episodes, and what it takes to watch them."""
         if finished.summaries:
+            finished = self._breaks.attach(finished, seat.envs.start, seat.file.setup.measures)
             scene, footage_of = self._options.cameras.scene, self._footage_of()
-            take_with_footage(run, finished, scene, footage_of, urged, unjudged=unjudged)
+            take_with_footage(run, finished, scene, footage_of, urged, **how)
 
-    def _find_recorder(self) -> RunRecorder:
+    def _find_recorder(self, env_ids: Iterable[str | None] = ()) -> RunRecorder:
         """The recorder of this process for the env's folder."""
         if self._run and _is_left_behind():
             return self._run
         if not (self._run and self._run.pid == os.getpid() and recorders.has(self)):
             self._run = self._seat = None
             with recorders.lock:
-                self._run = recorders.recorder_for(self._options.settings, self)
+                settings, ids = self._options.settings, set(filter(None, env_ids))
+                self._run = recorders.recorder_for(settings, self, ids)
         return self._run
 
     def _find_seat(self, run: RunRecorder) -> Seat | None:
@@ -184,7 +192,7 @@ class Recording(ABC):
         self._cause = f"The env raised {type(error).__name__}, and was not reset."
         finished = self._cut_short(run, seat, infos, truncated=True)
         urged = {seat.envs[index]: _CRASHED for index in infos}
-        self._take(run, finished, urged)
+        self._take(run, seat, finished, urged)
         if empty := urged.keys() - {each.env for each in finished.summaries if each.length}:
             cause = f"The env raised {type(error).__name__}."
             run.note("episodes ended at their first step", cause, len(empty))
@@ -193,4 +201,4 @@ class Recording(ABC):
 
 def _is_left_behind() -> bool:
     """Whether Python is exiting, and may stop this thread inside HDF5 and then hang."""
-    return recorders.exiting.is_set() and threading.current_thread().daemon
+    return process_end.exiting.is_set() and threading.current_thread().daemon

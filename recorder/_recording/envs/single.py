@@ -10,6 +10,7 @@ from gymnasium.error import ResetNeeded
 
 from recorder._envs.describe import recipe_as_given, spec_now, time_limit_of
 from recorder._envs.start import Start
+from recorder._recording.breaks import ACTIONS, OBSERVATIONS
 from recorder._recording.buffers.episode_buffer import EpisodeBuffer
 from recorder._recording.buffers.finished import Finished
 from recorder._recording.buffers.row_types import Row
@@ -49,7 +50,7 @@ class SingleRecording(Recording):
         self._terms = Terms()
         warn_of_preprocessing(env)
         self._spec, self._camera = spec_now(env), options.cameras.camera(env)
-        self._find_recorder()
+        self._find_recorder([getattr(env.unwrapped.spec, "id", None)])
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_state": IDLE, "_infos": (None, None)}
@@ -87,7 +88,9 @@ class SingleRecording(Recording):
             run.describe(seat, [recipe])
             self._buffer.forget_columns()
             self._described = now
-        self._buffer.begin(columns.observations.copy(observation), columns.tuples)
+        self._buffer.begin(first := columns.observations.copy(observation), columns.tuples)
+        self._breaks.clear()
+        self._breaks.note_row(OBSERVATIONS, first)
         if self._terms.totals:
             self._terms = Terms()
         if self._camera:
@@ -138,6 +141,7 @@ class SingleRecording(Recording):
             self._state = RECORDING
             if time.monotonic() >= run.due_at:
                 run.store()
+                run.make_room()
 
     def _add_row(
         self,
@@ -161,6 +165,8 @@ class SingleRecording(Recording):
         seen = buffer.observation if stores else columns.stored(buffer.observation)
         is_plain = stores and columns.observations.is_as_declared and columns.actions.is_as_declared
         buffer.add({**seen, **action, "rewards": reward}, optional, following, is_plain)
+        self._breaks.note_row(OBSERVATIONS, following)
+        self._breaks.note_row(ACTIONS, action)
         if info and self._options.outcomes and isinstance(info, _MAPPINGS):
             self._infos = info, self._own_part(info)
             self._terms.add(info)
@@ -177,8 +183,9 @@ class SingleRecording(Recording):
     def _end(self, run: RunRecorder, seat: Seat, **flags: bool) -> None:
         with Uninterrupted():
             self._state = ENDED
-            self._take(run, self._finish(run, seat, {}, **flags))
+            self._take(run, seat, self._finish(run, seat, {}, **flags))
             run.store()
+        run.make_room()
 
     def _finish(self, run: RunRecorder, seat: Seat, info: Any, **flags: bool) -> Finished:
         buffer, start, outcomes = self._buffer, self._start, None

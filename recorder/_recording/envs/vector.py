@@ -14,9 +14,11 @@ from recorder._data.names import ROOM
 from recorder._data.packing import Details
 from recorder._envs.describe import recipes_of
 from recorder._envs.start import Start
+from recorder._recording.breaks import ACTIONS, OBSERVATIONS
 from recorder._recording.buffers.finished import NOTHING, Finished
 from recorder._recording.buffers.row_types import Row
 from recorder._recording.buffers.vector_buffer import Endings, VectorBuffer
+from recorder._recording.envs.autoreset import SAME_STEP
 from recorder._recording.envs.columns import row_of, warn_of_lost_step, warn_of_preprocessing
 from recorder._recording.envs.finals import Finals, Returned, StepResults
 from recorder._recording.envs.infos import batched, reported
@@ -49,12 +51,11 @@ class VectorRecording(Recording):
         self._stats = VectorStats(env, kind.dialect.bookkeeping, is_on=options.outcomes)
         self._recipes, self._positions = recipes_of(env), Positions(kind.size, kind.mode)
         self._held: Any = None
-        self._first_env = 0
         warn_of_preprocessing(env)
         self._columns.warn_if_lost(self._recipes)
         self._reels: Reels | None = None
         try:
-            self._tap(env, self._find_recorder())
+            self._tap(env, self._find_recorder(recipe.id for recipe in self._recipes))
         except BaseException:
             self.close()
             raise
@@ -103,7 +104,9 @@ class VectorRecording(Recording):
             positions.arrive(observations, self._stats.begin(starts, info))
             if self._reels:
                 self._reels.begin(starts)
+            self._breaks.note_batch(OBSERVATIONS, observations, starts.__contains__)
             run.store()
+        run.make_room()
 
     def before_step(self, action: Any) -> Row | None:
         if (run := self._run) is None:
@@ -130,7 +133,7 @@ class VectorRecording(Recording):
             run.miss(self._cause, steps)
             return
         try:
-            self._record(run, taken, result)
+            self._record(run, self._seat, taken, result)
         except Exception as error:
             if isinstance(error, InputError):
                 said = f"At step {positions.calls - 1} of the vector env, {error}"
@@ -140,8 +143,9 @@ class VectorRecording(Recording):
         if missed:
             run.note(MISSED, self._cause, missed)
         run.store()
+        run.make_room()
 
-    def _record(self, run: RunRecorder, taken: Row, result: Any) -> None:
+    def _record(self, run: RunRecorder, seat: Seat, taken: Row, result: Any) -> None:
         """Add one step to the running episodes. If it is refused, they end before it."""
         raw, rewards, terminated, truncated, info = result
         columns, dialect, positions = self._columns, self._kind.dialect, self._positions
@@ -163,12 +167,13 @@ class VectorRecording(Recording):
         try:
             sparse = self._results.columns(step, run.fault)
             self._stats.add(step, self._results)
+            self._note_breaks(step, taken, starts)
             if before or len(idle) < size:  # else the envs have not been seen since a lost step
                 row = {**columns.stored(before, size), **taken, "rewards": rewards.copy()}
                 endings = self._endings_of(step, terminated, truncated, now) if ended else None
                 with Uninterrupted() if ended else _AS_IT_IS:
                     finished, before = self._buffer.add(row, sparse, idle, endings), {}
-                    self._take(run, finished)
+                    self._take(run, seat, finished)
         except Exception:
             positions.arrive(before, {})
             self._lose_step(run, knows_ends=True)
@@ -176,8 +181,17 @@ class VectorRecording(Recording):
             raise
         self._arrive(step, starts)
 
+    def _note_breaks(self, step: Returned, taken: Row, starts: dict[int, Start]) -> None:
+        """Look at all but the observations that begin new episodes."""
+        self._breaks.note_batch(ACTIONS, taken, lambda env: env not in step.idle)
+        self._breaks.note_batch(OBSERVATIONS, step.batches, lambda env: env not in starts)
+        if starts and self._kind.mode == SAME_STEP and self._results.may_end_broken(step):
+            for env in step.ended:
+                self._breaks.note_row(OBSERVATIONS, self._results.finals(step)(env), env)
+
     def _arrive(self, step: Returned, starts: dict[int, Start]) -> None:
         if starts:
+            self._breaks.note_batch(OBSERVATIONS, step.batches, starts.__contains__)
             starts = self._stats.begin(starts, self._results.first_infos(step))
             if self._reels:
                 self._reels.begin(starts)
@@ -237,8 +251,9 @@ class VectorRecording(Recording):
         terminated: Array | None,
         notes: dict[int, Note] | None,
     ) -> None:
-        with Uninterrupted():
-            self._take(run, self._finish(run, envs, terminated, {}, notes))
+        if seat := self._seat:
+            with Uninterrupted():
+                self._take(run, seat, self._finish(run, envs, terminated, {}, notes))
 
     def _starts(
         self,
@@ -299,12 +314,11 @@ class VectorRecording(Recording):
         run.describe(seat, self._recipes)
         setup, tuples = seat.file.setup, self._columns.tuples
         self._buffer = VectorBuffer(setup, seat.envs, seat.start_steps, tuples)
-        self._first_env = seat.envs.start
         self._stats.measure_with(setup.measures)
         self._positions.skip_all(knows_ends=True)
 
     def _footage_of(self) -> Callable[[int], Footage | None] | None:
-        reels, first = self._reels, self._first_env
+        reels, first = self._reels, self._seat.envs.start if self._seat else 0
         return (lambda env: reels.running.get(env - first)) if reels else None
 
     def _lose_track(self) -> None:

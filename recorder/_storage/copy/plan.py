@@ -11,7 +11,7 @@ import numpy as np
 from recorder._base.arrays import Array
 from recorder._data.places import Visits, as_places, as_python
 from recorder._storage.copy.write import Entry, counts_of, entries_of
-from recorder._storage.header import Gap, Header
+from recorder._storage.header import Gap, Header, OlderPart, Thinned
 from recorder._storage.rank_file import RankFile
 from recorder._storage.run_index import RunIndex
 from recorder._storage.stored_episode import StoredEpisode
@@ -29,15 +29,12 @@ class Part(NamedTuple):
     """How many entries there are."""
 
 
-def parts_of(
-    runs: Sequence[RunIndex], chosen: Array | None, *, every_summary: bool = False
-) -> list[Part]:
+def parts_of(runs: Sequence[RunIndex], chosen: Array | None) -> list[Part]:
     """The files of a copy. `chosen` has rows of the runs' joined tables, or is None for all.
 
     A selection or a merge is a run of its own, with a new id and with ranks counted from 0.
-    With `every_summary`, the other episodes stay in the run as dropped ones.
     """
-    parts, offset, selects = [], 0, chosen is not None and not every_summary
+    parts, offset, selects = [], 0, chosen is not None
     for run in runs:
         for file in run.files.values():
             if selects or len(runs) > 1:
@@ -54,7 +51,7 @@ def parts_of(
         return [part for part, _ in parts]
     run_id = uuid.uuid4().hex
     last_step = max(int(run.table.job_steps.max(initial=0)) for run in runs)
-    left_out = offset - sum(part.size for part, _ in parts)
+    left_out = selects * (sum(run.num_episodes for run in runs) - sum(p.size for p, _ in parts))
     gaps = [Gap(*_SELECTION, left_out, 0, last_step)] if left_out else []
     return [
         part._replace(
@@ -93,7 +90,8 @@ def _selected(file: RankFile, rows: Array) -> Part:
         (replace(episode.summary, firsts=own), episode)
         for episode, own in zip(episodes(), firsts, strict=True)
     )
-    return Part(file.header, entries, counts, len(rows))
+    older = OlderPart(int((rows < file.header.older.summaries).sum()))
+    return Part(replace(file.header, thinned=Thinned(), older=older), entries, counts, len(rows))
 
 
 def _reached(episode: StoredEpisode, column: str) -> dict[Any, int]:

@@ -1,6 +1,5 @@
 """Turn a stored episode back into what the writer takes: whole, or without some columns."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +21,7 @@ from recorder._data.names import (
 from recorder._data.packing import PackedColumn, PackedEpisode, Packer, pack_array
 from recorder._data.spill import ChunkStore
 from recorder._storage.columns import FetchedRows, fetch_rows
+from recorder._storage.copy.whole import origin_of, shareable, shareable_json
 from recorder._storage.hdf5 import read_attribute
 from recorder._storage.stored_episode import ORIGIN, StoredEpisode
 
@@ -43,11 +43,15 @@ def repack(episode: StoredEpisode, store: ChunkStore, drop: Sequence[str]) -> Pa
         if path not in gone:
             columns[path] = pack_array(array, codec_named(_layout(episode, path).codec), store)
     info: Any = episode.with_group(lambda group: read_attribute(group, "info").decode())
+    info = shareable_json(info) or info
     if unseen:
         columns[OBSERVATION_DIGEST], facts = _digests(episode, unseen, store)
-        info = episode.info | facts
+        info = shareable(episode.info) | facts
     tuples = [path for path in episode.contents.tuples if _is_whole(path, gone, list(columns))]
-    attributes = {ORIGIN: _origin(episode)} | episode.with_group(_other_attributes)
+    attributes = {ORIGIN: origin_of(episode.path, episode.header, episode.number)}
+    attributes |= episode.with_group(_other_attributes)
+    for name in attributes.keys() & {"reset", ORIGIN}:
+        attributes[name] = shareable_json(attributes[name]) or attributes[name]
     if episode.has_film:
         columns[FILM_BYTES] = pack_bytes(episode.film_part(FILM_BYTES).tobytes(), store)
         columns[FILM_ENDS] = pack_array(episode.film_part(FILM_ENDS), codec_named("gzip"), store)
@@ -139,16 +143,6 @@ def _is_whole(level: str, gone: set[str], kept: list[str]) -> bool:
     depth = level.count("/") + 2
     items = {"/".join(path.split("/")[:depth]) for path in under(gone, level)}
     return all(under(kept, item) for item in items)
-
-
-def _origin(episode: StoredEpisode) -> str:
-    run_id = episode.header.metadata.get("run_id")
-    origin = {
-        "run": str(episode.path.resolve().parent),
-        "run_id": None if run_id is None else str(run_id),
-        "id": f"{episode.summary.rank}:{episode.number}",
-    }
-    return json.dumps(origin)
 
 
 def _other_attributes(group: Any) -> dict[str, str]:

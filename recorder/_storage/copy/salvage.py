@@ -17,7 +17,7 @@ from recorder._storage.copy.write import Entry
 from recorder._storage.episode_group import read_summary
 from recorder._storage.file_format import VERSION, journal_path, log_path
 from recorder._storage.hdf5 import optional_attribute
-from recorder._storage.header import Header
+from recorder._storage.header import Header, Thinned
 from recorder._storage.journal import records
 from recorder._storage.journal.interrupts import InsideHDF5
 from recorder._storage.journal.pending import Leftover, Pending
@@ -84,7 +84,7 @@ class Salvage:
         self.losses.append(
             f"Its header is lost. It gets rank {sibling.rank}'s metadata, but no wrapper's recipes."
         )
-        return replace(sibling, rank=rank, lumps=[], steps=0, gaps=[])
+        return replace(sibling, rank=rank, lumps=[], steps=0, gaps=[], thinned=Thinned())
 
     def entries(self, header: Header) -> Iterator[Entry]:
         """The episodes in order. One that is not whole counts as dropped if its summary is left."""
@@ -92,22 +92,27 @@ class Salvage:
             file = raw_scan.open_without_root(self._fd, self._pages)
         self._cleanup.callback(file.close)
         found = {_key(each.summary): each for each in self._find_episodes(file, header)}
-        rescued, count = set(), 0
+        rescued, numbers = set(), list[int]()
         listed = self.table.summaries() if self.table else ()
         for summary in listed:
             episode = found.pop(_key(summary), None)
             if summary.id:
+                numbers.append(int(summary.id.partition(":")[2]))
                 if episode is not None and _is_whole(episode):
-                    episode.number = count
-                    rescued.add(count)
-                count += 1
-            yield summary, episode if summary.id and count - 1 in rescued else None
+                    episode.number = numbers[-1]
+                    rescued.add(numbers[-1])
+            yield summary, episode if summary.id and numbers[-1] in rescued else None
+        count = first_unlisted = max(numbers, default=-1) + 1
         for episode in found.values():  # the table is lost, or older than these
             count = max(count, episode.number + 1)
             if _is_whole(episode):
                 rescued.add(episode.number)
                 yield _with_room_steps(episode, header), episode
-        self._report(header.rank, [n for n in range(count) if n not in rescued])
+        is_thinned = header.thinned.given_up  # then a gap in the numbers is no loss
+        numbers += (
+            [e.number for e in found.values()] if is_thinned else range(first_unlisted, count)
+        )
+        self._report(header.rank, [n for n in numbers if n not in rescued])
 
     def _journal_pages(self) -> dict[int, bytes]:
         """The pages of every whole record, past any gap too."""

@@ -1,14 +1,12 @@
 """Write a new run from the episodes of an old one."""
 
 import bisect
-import io
 import shutil
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-
-import h5py
+from typing import Any
 
 from recorder._base.errors import InputError
 from recorder._base.files import replacing
@@ -16,9 +14,9 @@ from recorder._data.packing import Judged
 from recorder._data.places import Visits
 from recorder._data.summary import EpisodeSummary
 from recorder._storage.copy.repack import repack
-from recorder._storage.file_format import LIBVER, STATS, SUMMARY_DATASETS, VERSION
-from recorder._storage.header import Header
-from recorder._storage.journal.interrupts import InsideHDF5
+from recorder._storage.copy.whole import shareable_header
+from recorder._storage.file_format import FIRST_WITH_REWRITES, VERSION
+from recorder._storage.header import Header, OlderPart
 from recorder._storage.rank_file import RankFile
 from recorder._storage.stored_episode import StoredEpisode
 from recorder._storage.summaries.table import SummaryTable
@@ -75,24 +73,12 @@ def entries_of(file: RankFile, kept: Container[int]) -> Iterator[Entry]:
 
 def counts_of(table: SummaryTable | None) -> Visits:
     """How many episodes of one rank reached each tracked value, as far as that is known."""
-    tracks = table.tracks.items() if table else ()
-    return {c: dict(zip(t.values, t.episodes.tolist(), strict=True)) for c, t in tracks}
-
-
-class _CompactWriter(RankWriter):
-    """A writer that compresses the summaries, which would make a recorder's commits slow."""
-
-    def _empty_file(self, header: Header) -> bytes:
-        image = io.BytesIO(super()._empty_file(header))
-        with InsideHDF5(), h5py.File(image, "r+", libver=LIBVER) as file:
-            for path in (*SUMMARY_DATASETS, *(f"{STATS}/{name}" for name in header.stats)):
-                plain = file.pop(path)
-                options = {"compression": "gzip", "shuffle": True, "maxshape": plain.maxshape}
-                packed = file.create_dataset_like(
-                    path, plain, chunks=(2048, *plain.shape[1:]), **options
-                )
-                packed.attrs.update(plain.attrs)
-        return image.getvalue()
+    counts: Visits = {}
+    for column, track in table.tracks.items() if table else ():
+        of_column = counts[column] = {}
+        for value, episodes in zip(track.values, track.episodes.tolist(), strict=True):
+            of_column[value] = of_column.get(value, 0) + episodes
+    return counts
 
 
 def write_rank(
@@ -101,19 +87,19 @@ def write_rank(
     entries: Iterable[Entry],
     counts: Visits,
     drop: Sequence[str] = (),
-    *,
-    compact: bool = False,
 ) -> int:
     """Write one rank's file, checking each episode on the way. Return how many it keeps.
 
     `counts` has the episodes that reached each tracked value. One that it lacks counts once.
-    `drop` names columns to leave out, and `compact` compresses the summaries.
+    `drop` names columns to leave out.
     """
-    header = replace(header, version=VERSION)
+    is_older, older = header.version < FIRST_WITH_REWRITES, header.older.summaries
+    thinned = header.thinned._replace(given_up=0)  # the copy numbers its episodes anew
+    header = replace(shareable_header(header), version=VERSION, thinned=thinned)
+    uncounted = {column: dict(values) for column, values in counts.items()}
     old_numbers: list[int] = []
     num_envs = header.num_envs  # a salvaged file may not know it
-    kind = _CompactWriter if compact else RankWriter
-    with closing(kind(folder, header, resume=False)) as writer:
+    with closing(RankWriter(folder, header, resume=False)) as writer:
         for summary, episode in entries:
             num_envs = max(num_envs, summary.env + 1)
             if lost := {
@@ -121,7 +107,7 @@ def write_rank(
             }:
                 writer.amend_header(stats=writer.header.stats | lost)
             visits = {
-                column: {value: counts.get(column, {}).get(value, 1) for value in values}
+                column: {value: _take(uncounted, column, value) for value in values}
                 for column, values in summary.firsts.items()
             }
             if episode is None:
@@ -137,5 +123,13 @@ def write_rank(
             {**lump, "first_episode": bisect.bisect_left(old_numbers, lump["first_episode"])}
             for lump in header.lumps
         ]
-        writer.amend_header(lumps=lumps, num_envs=num_envs)
+        older_part = OlderPart(writer.total if is_older else older)
+        writer.amend_header(lumps=lumps, num_envs=num_envs, older=older_part)
     return len(old_numbers)
+
+
+def _take(counts: Visits, column: str, value: Any) -> int:
+    """A value's count for its first visitor, and 0 for an episode that had seemed to be that."""
+    of_column = counts.setdefault(column, {})
+    count, of_column[value] = of_column.get(value, 1), 0
+    return count

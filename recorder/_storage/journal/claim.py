@@ -2,8 +2,8 @@
 
 import errno
 import os
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from recorder._base.errors import logger
@@ -11,6 +11,7 @@ from recorder._base.files import read_at, size_of, sync, write_at, write_atomica
 from recorder._base.folder import OpenFolder
 from recorder._storage.file_format import journal_path
 from recorder._storage.journal import locks
+from recorder._storage.journal.interrupts import Uninterrupted
 from recorder._storage.journal.pages import PAGE, ForeignWrite
 from recorder._storage.journal.stamps import FileStart, new_stamp
 
@@ -47,6 +48,7 @@ class Claim:
             self._journal_identity = folder.identity(self._journal_name)
             if create and not (resume and folder.identity(path.name)):
                 self._create(create())
+            folder.remove(_scratch(path.name))  # what a killed rewrite has left
             self.fd = locks.open_for_writing(folder, path.name)
             # Both are taken by name: on a mounted bucket, `fstat` lags behind a rename.
             self._identity = folder.identity(path.name)
@@ -111,6 +113,24 @@ class Claim:
         finally:
             locks.release(other)
         self.folder.sync()
+
+    @contextmanager
+    def new_file(self) -> Iterator[int]:
+        """The descriptor of an empty file, which takes the file's place if the body succeeds."""
+        fresh = _scratch(self.path.name)
+        fd = locks.open_for_writing(self.folder, fresh, os.O_CREAT | os.O_TRUNC)
+        try:
+            yield fd
+            with Uninterrupted():
+                if not self.has_file():
+                    raise self._gone()
+                identity = self.folder.identity(fresh)
+                self.folder.rename(fresh, self.path.name)
+                fd, self.fd, self._identity, self._is_shared = self.fd, fd, identity, False
+        finally:
+            locks.release(fd)
+            with suppress(OSError):
+                self.folder.remove(fresh)
 
     def set_aside(self, journal: bytes) -> Path:
         """Keep a copy of a journal that cannot be applied whole, and return its path."""

@@ -15,7 +15,7 @@ from recorder._storage.journal.claim import Claim
 from recorder._storage.journal.interrupts import InsideHDF5, Uninterrupted
 from recorder._storage.journal.pages import PAGE, ForeignWrite, PagedFile, allow_overwriting, append
 from recorder._storage.journal.pending import Leftover, Pending
-from recorder._storage.journal.sessions import as_damage
+from recorder._storage.journal.sessions import as_damage, open_view
 from recorder._storage.journal.stamps import FileStart, new_stamp, token_of
 from recorder._storage.journal.write_session import WriteSession
 
@@ -112,6 +112,40 @@ class JournalledFile(Generic[Note]):
                     self._seal(records.ALL_SYNCED)
                     self._compact()
         return not self._held
+
+    @property
+    def size(self) -> int:
+        """The bytes of the file and of its journal."""
+        return self._end + self.journal_bytes
+
+    def replace(self, write: Callable[[h5py.File, int], Note]) -> None:
+        """Put a new file in the place of this one, whole or not at all. Sync it first.
+
+        `write` gets this file and the descriptor of the new one, which it must stamp and sync.
+        It returns the note of the new file. Signals are not held back meanwhile.
+        """
+        claim, token, old_fd, fresh = self._claim, self._token, self._claim.fd, None
+        view = PagedFile(claim.fd, dict(self._held), self._end)
+        try:
+            with claim.new_file() as fd:
+                with open_view(view, self.path) as source:
+                    note = write(source, fd)
+                fresh = FileStart.read(fd).token, size_of(fd), note
+                if self._token != token or FileStart.read(old_fd).token != self._applied_token:
+                    raise BlockingIOError(f"{self.path} was changed while it was rewritten.")
+        finally:
+            if fresh and claim.fd != old_fd:
+                with Uninterrupted():
+                    self._start_anew(*fresh)
+
+    def _start_anew(self, token: bytes, end: int, note: Note) -> None:
+        """Go on in a file that has just taken the old one's place."""
+        WriteSession.after(self._token).end()
+        self._token = self._safe_token = self._applied_token = token
+        self._notes, self._held, self._end = {token: note}, {}, end
+        self.journal_bytes, self._can_seal = 0, False
+        self._claim.folder.sync()  # until now, power loss could bring back the old file
+        os.ftruncate(self._claim.journal, 0)
 
     def close(self) -> bool:
         """Sync, and remove the journal. False if a reader holds the file, so that it stays."""

@@ -13,6 +13,7 @@ import os
 import signal
 import threading
 import traceback
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -37,10 +38,10 @@ class Uninterrupted:
         self._held: dict[int, tuple[Any, Any]] = {}
         try:
             for number in _SIGNALS:
-                if callable(handler := _signal.getsignal(number)):
+                if callable(handler := _signal.getsignal(number)) and type(handler) is not Patient:
                     _sigaction(number, None, action := _Action())
                     self._held[number] = handler, action
-                    _set_handler(number, self._catch, action)
+                    _set_handler(number, self.catch, action)
         except BaseException:  # a handler that is not yet held back has run
             self.restore()
             raise
@@ -55,7 +56,9 @@ class Uninterrupted:
             self.restore()
             raise
         for number, frame in self._caught:
-            self._held[number][0](number, frame)
+            (self._held[number][0] if number in self._held else _signal.getsignal(number))(
+                number, frame
+            )
 
     def restore(self) -> None:
         """Put the program's own handlers back. A forked child does so for its parent's context."""
@@ -63,8 +66,28 @@ class Uninterrupted:
         for number, (handler, action) in self._held.items():
             _set_handler(number, handler, action)
 
-    def _catch(self, number: int, frame: FrameType | None) -> None:
+    def catch(self, number: int, frame: FrameType | None) -> None:
+        """Note a signal, whose handler runs when this context ends."""
         self._caught.append((number, frame))
+
+
+class Patient:
+    """A signal handler of ours. It waits for `Uninterrupted` by itself, at no cost to that."""
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if _outermost:
+            _outermost[0].catch(number, frame)
+        else:
+            self._action()
+
+
+def has_default_action(number: int) -> bool:
+    """Whether neither Python nor a C library handles or ignores a signal."""
+    _sigaction(number, None, action := _Action())
+    return _signal.getsignal(number) == signal.SIG_DFL and not any(action.raw[:8])
 
 
 def _set_handler(number: int, handler: Any, action: Any) -> None:

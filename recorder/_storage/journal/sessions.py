@@ -13,10 +13,11 @@ import h5py
 from recorder._base.errors import FormatError
 from recorder._base.files import read_at, size_of, with_filename
 from recorder._storage.file_format import journal_path
+from recorder._storage.hdf5 import limit_cache
 from recorder._storage.journal import locks
 from recorder._storage.journal.interrupts import InsideHDF5
 from recorder._storage.journal.pages import PAGE, PagedFile
-from recorder._storage.journal.pending import Pending
+from recorder._storage.journal.pending import Leftover, Pending
 from recorder._storage.journal.records import SEAL_BYTES
 from recorder._storage.journal.stamps import FileStart
 
@@ -26,6 +27,10 @@ _WAIT_SECONDS = 10.0
 _LANDMARK_BYTES = 64
 _DAMAGE = (OSError, LookupError, ValueError, TypeError, AttributeError, OverflowError, RuntimeError)
 """What h5py, numpy and json raise about bytes that are not what they should be."""
+
+
+class _Replaced(BlockingIOError):
+    """A rewrite has replaced the open file, so the journal beside it is the new file's."""
 
 
 class ReadSession:
@@ -39,6 +44,8 @@ class ReadSession:
         self._journal_path = journal_path(path.resolve())
         journal = read_journal(self._journal_path)
         pending = Pending.of(journal, fd)
+        if pending.leftover is Leftover.STALE and os.fstat(fd).st_nlink == 0:
+            raise _Replaced
         pending.refuse_damage(path)
         self.leftover = pending.leftover
         # The checksum of the last record tells later whether the journal still has it.
@@ -52,9 +59,7 @@ class ReadSession:
         except FormatError:
             self.view.raise_error()
             raise
-        cache = self.file.id.get_mdc_config()
-        cache.max_size = 2**21  # HDF5's default of 32 MB takes 500 MB of real memory
-        self.file.id.set_mdc_config(cache)
+        limit_cache(self.file)
 
     def still_fits(self, fd: int) -> bool:
         """Whether `fd` is the same file, and nothing that this session has seen has changed."""
@@ -74,7 +79,12 @@ _most_sessions = 32
 
 
 def read_file(
-    path: Path, read: Callable[[ReadSession], T], part: str = "", *, fresh: bool = False
+    path: Path,
+    read: Callable[[ReadSession], T],
+    part: str = "",
+    *,
+    fresh: bool = False,
+    wait_seconds: float | None = None,
 ) -> T:
     """Call `read` on the file's session, and return its result. Nothing is written.
 
@@ -83,10 +93,12 @@ def read_file(
     """
     deadline = time.monotonic() + _WAIT_SECONDS
     while True:
-        with shared(path) as fd:
+        with shared(path, wait_seconds) as fd:
             token = FileStart.read(fd).token
             try:
                 return _read_in_session(path, fd, read, part, fresh)
+            except _Replaced:
+                pass
             except FormatError:
                 start = FileStart.read(fd)
                 if start.is_open_for_writing:
@@ -169,11 +181,26 @@ def as_damage(path: Path, part: str = "", view: PagedFile | None = None) -> Iter
 
 
 @contextmanager
-def shared(path: Path) -> Iterator[int]:
+def open_view(view: PagedFile, path: Path) -> Iterator[h5py.File]:
+    """A file that stays open in HDF5 for a long task, which holds back signals piece by piece."""
+    with InsideHDF5(), as_damage(path, view=view):
+        file = h5py.File(view, "r")
+        limit_cache(file)
+    try:
+        yield file
+    finally:
+        with InsideHDF5():
+            file.close()
+        view.raise_error()
+
+
+@contextmanager
+def shared(path: Path, wait_seconds: float | None = None) -> Iterator[int]:
     """The open file. Its lock keeps the writer from applying commits, but not from making them."""
     fd = os.open(path, os.O_RDONLY)
     try:
-        if not locks.try_lock(fd, exclusive=False, seconds=_WAIT_SECONDS):
+        seconds = _WAIT_SECONDS if wait_seconds is None else wait_seconds
+        if not locks.try_lock(fd, exclusive=False, seconds=seconds):
             raise locks.open_elsewhere(path)
         yield fd
     except OSError as error:

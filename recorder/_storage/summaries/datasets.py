@@ -135,16 +135,53 @@ def append_summaries(file: h5py.File, rows: Mapping[str, Array], num_rows: int) 
         if not group.links.exists(name.encode()):
             if (rows[path] == default).all():
                 continue
-            _create_checked(file, path, np.full(num_rows, default))
+            _create_checked(file, path, default, num_rows, _CHUNK_ROWS, {})
         append_checked(file, path, rows[path])
 
 
-def create_summaries(file: h5py.File) -> None:
-    """Make the empty datasets of a new file."""
+def create_summaries(
+    file: h5py.File,
+    num_rows: int = 0,
+    *,
+    is_compact: bool = False,
+    like: Mapping[str, Array] | None = None,
+) -> None:
+    """Make the empty datasets of a new file, which is to get `num_rows` of columns `like` so."""
+    chunk, options = _layout(num_rows, is_compact)
     for path, dtype in SUMMARY_DATASETS.items():
         row = (2,) if path == ROOM_ENTRIES else ()
-        create_growing(file, path, dtype, row, _CHUNK_ROWS * (8 if path == REASONS else 1))
+        create_growing(file, path, dtype, row, chunk * (8 if path == REASONS else 1), **options)
     file[SUMMARIES].attrs["adler32"] = np.full(len(SUMMARY_DATASETS), EMPTY_CHECKSUM, "<u4")
+    for name, default in _DEFAULTS.items():
+        if like and (like[name] != default).any():
+            _create_checked(file, f"{SUMMARIES}/{name}", default, 0, chunk, options)
+
+
+def _layout(num_rows: int, is_compact: bool) -> tuple[int, dict[str, Any]]:
+    """The rows of a chunk for so many summaries, and h5py's options for their datasets."""
+    if is_compact:
+        return 2048, {"compression": "gzip", "shuffle": True}
+    return min(max(num_rows // 64, _CHUNK_ROWS), 2**14), {}
+
+
+def read_last_summaries(
+    file: h5py.File, first: int, stats: Iterable[str]
+) -> tuple[dict[str, Array], Array, Array, dict[str, Array]]:
+    """`read_summaries` and `read_stats` from row `first` on. No checksum covers only those."""
+    group = file[SUMMARIES]
+    columns = {name: group[name][first:] for name in SUMMARY_COLUMNS}
+    size = len(columns["number"])
+    for name, default in _DEFAULTS.items():
+        columns[name] = group[name][first:] if name in group else np.full(size, default)
+    values = {name: file[STATS][name][first:] for name in stats}
+    sizes = {len(each) for each in (*columns.values(), *values.values())}
+    if sizes != {len(group["number"]) - first}:
+        raise ValueError("its summary columns differ in length")
+    entries, reasons = (
+        file[path][len(file[path]) - int(columns[name].sum()) :]
+        for path, name in ((ROOM_ENTRIES, "num_rooms"), (REASONS, "reason_bytes"))
+    )
+    return columns, entries, reasons, values
 
 
 def read_summaries(file: h5py.File) -> tuple[dict[str, Array], Array, Array]:
@@ -203,11 +240,18 @@ def join_stats(parts: Sequence[tuple[int, Mapping[str, Array]]]) -> dict[str, Ar
     }
 
 
-def create_stats(file: h5py.File, names: Iterable[str], num_rows: int) -> None:
+def create_stats(
+    file: h5py.File,
+    names: Iterable[str],
+    num_rows: int,
+    to_come: int = 0,
+    *,
+    is_compact: bool = False,
+) -> None:
     """Make the datasets that the file lacks. Its `num_rows` earlier episodes read as unknown."""
     for name in names:
-        if f"{STATS}/{name}" not in file:
-            _create_checked(file, f"{STATS}/{name}", np.full(num_rows, UNKNOWN, "<f8"))
+        if (path := f"{STATS}/{name}") not in file:
+            _create_checked(file, path, np.array(UNKNOWN), num_rows, *_layout(to_come, is_compact))
 
 
 def read_stats(file: h5py.File, names: Iterable[str], num_rows: int) -> dict[str, Array]:
@@ -223,15 +267,17 @@ def append_checked(file: h5py.File, path: str, values: Array) -> None:
     attribute.write(np.array(checksum(values, int(running)), "<u4"))
 
 
-def _create_checked(file: h5py.File, path: str, earlier: Array) -> None:
-    dataset = create_growing(file, path, earlier.dtype.str, (), _CHUNK_ROWS)
-    dataset.attrs["adler32"] = np.uint32(EMPTY_CHECKSUM)
-    if len(earlier):
-        append_checked(file, path, earlier)
+def _create_checked(
+    file: h5py.File, path: str, fill: Array, num_rows: int, chunk: int, options: dict[str, Any]
+) -> None:
+    """The `num_rows` earlier rows are left to the dataset's fill value, and so take no room."""
+    dataset = create_growing(file, path, fill.dtype.str, (), chunk, fillvalue=fill, **options)
+    dataset.resize((num_rows,))
+    dataset.attrs["adler32"] = np.uint32(checksum(np.full(num_rows, fill)))
 
 
 def _read_checked(file: h5py.File, path: str, dtype: str, num_rows: int) -> Array:
-    values = read_whole(file.id, path, dtype)
+    values = read_whole(file.id, path, dtype, num_rows)
     stored = read_attribute(h5py.h5d.open(file.id, path.encode()), "adler32")
     if values.shape != (num_rows,) or checksum(values) != stored:
         raise ValueError(f"{path} does not match its checksum")

@@ -1,7 +1,7 @@
 """The log beside a rank file, which has the newest summaries until a commit takes them.
 
 Appending to it is one plain write, so a killed worker loses no summary, and a dropped episode
-costs no commit. Other processes of the run read it to share one filter and one clock.
+costs no commit.
 """
 
 import json
@@ -21,17 +21,17 @@ from recorder._storage.summaries.tracks import as_values
 
 _CHECKSUM = struct.Struct("<I")
 _COUNTS = struct.Struct("<IIqq")
-"""The rows and the bytes of JSON that follow, the rows of the file before them, and its steps."""
+"""The rows and the bytes of JSON that follow, the file's episodes before them, and its steps."""
 HEAD_BYTES = _CHECKSUM.size + _COUNTS.size
 Waiting = tuple[int, bytes, Judged]
-"""One call: the rows of the file before it, its packed rows, and its episodes."""
+"""One call: the episodes of the file before it, its packed rows, and its episodes."""
 
 
 class Record(NamedTuple):
     """The episodes that ended in one call. One without any only tells the steps."""
 
     first_row: int
-    """It is inverted (`~`) in a notice, which only the other writers count."""
+    """How many episodes the file had before. Format 3 also has negative ones, which are void."""
     steps: int
     rows: bytes
     text: bytes
@@ -47,8 +47,8 @@ class Record(NamedTuple):
         return Judged(unpack_rows(self.rows, rank, fields), {}, _from_json(visits))
 
 
-def read_records(data: bytes, header: Header) -> Iterator[tuple[Record, int]]:
-    """The whole records at the start of `data`, each with the offset after it."""
+def read_records(data: bytes, header: Header) -> Iterator[Record]:
+    """The whole records at the start of `data`."""
     start, seed = 0, _seed(header)
     while start + HEAD_BYTES <= len(data):
         count, text_bytes, first_row, steps = _COUNTS.unpack_from(data, start + _CHECKSUM.size)
@@ -57,7 +57,7 @@ def read_records(data: bytes, header: Header) -> Iterator[tuple[Record, int]]:
         found = isal_zlib.crc32(data[start + _CHECKSUM.size : stop], seed)
         if stop > len(data) or (found,) != _CHECKSUM.unpack_from(data, start):
             return
-        yield Record(first_row, steps, data[start + HEAD_BYTES : middle], data[middle:stop]), stop
+        yield Record(first_row, steps, data[start + HEAD_BYTES : middle], data[middle:stop])
         start = stop
 
 

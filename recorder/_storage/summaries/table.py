@@ -157,9 +157,9 @@ class SummaryTable:
             batch = rows[start : start + _BATCH]
             yield from make_summaries(len(batch), **self._fields(batch))
 
-    def as_judged(self, first_row: int = 0) -> Iterator[EpisodeSummary]:
+    def as_judged(self) -> Iterator[EpisodeSummary]:
         """The summaries as a keep rule saw them, which leaves out the unfinished episodes."""
-        for start in range(first_row, len(self), _BATCH):
+        for start in range(0, len(self), _BATCH):
             fields = self._fields(np.arange(start, min(start + _BATCH, len(self))))
             ends = zip(fields.pop("reason"), fields["terminated"], fields["truncated"], strict=True)
             was_judged = [end != (UNFINISHED, False, False) for end in ends]

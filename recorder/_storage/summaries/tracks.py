@@ -32,7 +32,11 @@ class TrackUpdate(NamedTuple):
 
 @dataclass(frozen=True)
 class Track:
-    """One tracked column. After `join`, a value is there once for each rank that reached it."""
+    """One tracked column.
+
+    A value is there once for each rank that reached it, and again for each episode that ended later
+    but had reached it sooner. Its `episodes` then add up.
+    """
 
     text: bytes
     rows: Array

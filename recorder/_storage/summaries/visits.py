@@ -42,12 +42,8 @@ class FirstVisits:
             track, numbers = table.tracks.get(column, NO_TRACK), dict[Any, int]()
             groups = np.array([numbers.setdefault(v, len(numbers)) for v in track.values], np.int64)
             values, rows, steps, counts = list(numbers), track.rows, track.steps, track.episodes
-        order = np.lexsort((steps, table.job_steps_at(rows, steps)))
-        if table.shares_filter and column != ROOM:
-            # A file knows only the first to end, which the run's filter has kept.
-            order = np.lexsort((steps, ~table.is_kept(rows), table.job_steps[rows]))
+        order = np.lexsort((steps, ~table.is_kept(rows), table.job_steps_at(rows, steps)))
         first = order[np.sort(np.unique(groups[order], return_index=True)[1])]
-        first = first[table.job_steps_at(rows[first], steps[first]).argsort(kind="stable")]
         rows, steps, found = rows[first], steps[first], groups[first]
         episodes = np.bincount(groups, counts).astype(np.int64)[found]
         values = [values[index] for index in found.tolist()]

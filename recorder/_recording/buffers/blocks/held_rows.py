@@ -1,7 +1,7 @@
 """Hold the rows of the running episodes until it is known which of them are kept."""
 
 import weakref
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 import numpy as np
@@ -15,6 +15,8 @@ from recorder._recording.buffers.blocks.block import Block, Ends
 from recorder._recording.buffers.blocks.step_buffer import Piece, StepBuffer
 from recorder._storage.journal.interrupts import Uninterrupted
 
+_COMPRESSION = 6
+"""Pieces are not compressed, and may shrink so many times when they are."""
 _live = weakref.WeakKeyDictionary["HeldRows", int]()
 """The number of envs of each `HeldRows` in this process. All of them share its memory equally."""
 
@@ -33,6 +35,7 @@ class HeldRows:
         self._buffers: dict[tuple[int, int], StepBuffer] = {}
         self._older = defaultdict[int, list[Piece]](list)
         """By env, the rows that have left a step buffer."""
+        self._older_bytes = Counter[int]()
         self._packers: dict[int, EpisodePacker] = {}
         _live[self] = num_envs
 
@@ -69,6 +72,8 @@ class HeldRows:
         ended = (ends.envs + block.first_env).tolist() if self._packers or self._older else ()
         packers = {env: self._packers.pop(env) for env in ended if env in self._packers}
         older = {env: self._older.pop(env) for env in ended if env in self._older}
+        for env in older:
+            del self._older_bytes[env]
 
         def rows_of(at: int) -> EpisodePacker:
             index = int(ends.envs[at])
@@ -117,5 +122,13 @@ class HeldRows:
             for first_env, count in list(self._buffers):
                 if first_env < envs.stop and envs.start < first_env + count:
                     for index, piece in list(self._buffers[first_env, count].pieces(self._store)):
-                        self._older[first_env + index].append(piece)
+                        self._hold(first_env + index, piece)
                     del self._buffers[first_env, count]
+
+    def _hold(self, env: int, piece: Piece) -> None:
+        """Hold more rows of an env, unless its episode has become too large to be kept."""
+        self._older[env].append(piece)
+        self._older_bytes[env] += (piece.stop - piece.start) * piece.dtype.itemsize
+        if self._older_bytes[env] > _COMPRESSION * self._store.episode_bytes:
+            self._older[env].clear()
+            self._packers.setdefault(env, EpisodePacker(self._codec, self._store)).give_up()

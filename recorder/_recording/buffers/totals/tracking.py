@@ -5,6 +5,7 @@ import math
 import operator
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from recorder._data.places import (
     refuse,
 )
 from recorder._data.schema import ColumnType
+from recorder._data.summary import EpisodeSummary, job_step_at
 from recorder._recording.buffers.blocks.segments import Segments
 from recorder._recording.buffers.totals.value_ids import ValueIds, VisitLog
 
@@ -52,6 +54,10 @@ class Tracker:
             path for path, ids in self.ids.items() if len(ids.values) >= places.MAX_VALUES
         }
         """The columns that have had too many values, and are not tracked any further."""
+        self._job_steps = defaultdict[str, Reached](dict)
+        """For the values that this launch has found, the job's step of the earliest visit."""
+        self._settled = defaultdict[str, Reached](dict)
+        """The same for the episodes of the current call."""
 
     def paths(self, types: Mapping[str, ColumnType]) -> list[str]:
         """The tracked columns among `types`. It is a fault if one cannot hold places."""
@@ -69,20 +75,43 @@ class Tracker:
                 self._unfit.add(path)
         return [path for path in paths if path not in self._unfit]
 
-    def visits_of(self, reached: Mapping[str, Reached], paths: list[str]) -> tuple[Firsts, Visits]:
-        """The first visits and the visits of a single episode that has `reached` these values."""
+    def visits_of(
+        self, reached: Mapping[str, Reached], paths: list[str], job_start: int
+    ) -> tuple[Firsts, Visits]:
+        """What may be the first visits of a single episode, and its visits."""
         firsts, visits = {}, {}
         for path in paths:
             if (steps := reached.get(path)) and path not in self.stopped:
-                known, visits[path] = self.ids[path].numbers, dict.fromkeys(steps, 1)
-                if new := {value: step for value, step in steps.items() if value not in known}:
+                known, found = self.ids[path].numbers, self._job_steps[path]
+                visits[path] = dict.fromkeys(steps, 1)
+                open_ones = (v for v in steps if v not in known or found.get(v, -1) > job_start)
+                if new := {value: steps[value] for value in open_ones}:
                     firsts[path] = new
         return firsts, visits
 
-    def add(self, firsts: Firsts) -> None:
-        """Note the values that a finished episode was the first to reach."""
-        for path, values in firsts.items():
-            self.ids[path].add(values)
+    def settle(self, summary: EpisodeSummary) -> EpisodeSummary:
+        """A summary with only those of its `firsts` that no finished episode had reached sooner."""
+        firsts = defaultdict[str, Reached](dict)
+        for path, values in summary.firsts.items():
+            known, found, settled = (
+                self.ids[path].numbers,
+                self._job_steps[path],
+                self._settled[path],
+            )
+            for value, step in values.items():
+                earliest = settled.get(value, found.get(value, -1 if value in known else math.inf))
+                if (job_step := job_step_at(summary, step)) < earliest:
+                    firsts[path][value], settled[value] = step, job_step
+        return replace(summary, firsts=dict(firsts))
+
+    def conclude(self, *, is_stored: bool) -> None:
+        """Count the first visits that `settle` has left, if their summaries are to be stored."""
+        if not self._settled:
+            return
+        settled, self._settled = self._settled, defaultdict(dict)
+        for path, values in settled.items() if is_stored else ():
+            self._job_steps[path].update(values)
+            self.ids[path].add([value for value in values if value not in self.ids[path].numbers])
             if len(self.ids[path].values) >= places.MAX_VALUES and path not in self.stopped:
                 self.stopped.add(path)
                 logger.warning(
@@ -108,7 +137,7 @@ class Moves(NamedTuple):
     """What one block means for one column of rooms or tracked values."""
 
     reached: dict[int, Reached]
-    """By the index of each end, what its episode reached. Tracked columns list only new values."""
+    """By the index of each end, what its episode reached: of tracked values, those then new."""
     visits: dict[Any, int]
     """For each tracked value, how many of the ended episodes reached it."""
     apply: Callable[[], None] | None
@@ -209,7 +238,7 @@ class RunningPlaces:
         ends: Array,
         ids: Array,
     ) -> dict[Any, int]:
-        """Count the visitors of each value, and leave only the first visits in `reached`."""
+        """Count the visitors of each value."""
         carried = np.flatnonzero(segments.ended < segments.block.envs)
         logged, logged_ids = self._log.of(segments.ended.take(carried) + segments.span.start)
         pairs = [ids << 32 | ends, logged_ids.astype(np.int64) << 32 | carried.take(logged)]
@@ -217,9 +246,7 @@ class RunningPlaces:
         for at, values in reached.items():
             found = [known.numbers[value] for value in values if value in known.numbers]
             pairs.append(np.array(found, np.int64) << 32 | at)
-            unknown = [value for value in values if value not in known.numbers]
-            reached[at] = {value: values[value] for value in unknown if value not in new}
-            new.update(unknown)
+            new.update(value for value in values if value not in known.numbers)
         visited = np.sort(np.concatenate(pairs))
         visited = visited[np.diff(visited, prepend=-1) != 0] >> 32
         starts = np.flatnonzero(np.diff(visited, prepend=-1))
