@@ -6,6 +6,7 @@ from recorder._envs.seeding import SeedEachEpisode
 from recorder._reading.episode import Episode
 from recorder._reading.follow import follow
 from recorder._reading.run import Run, open_run
+from recorder._recording.marking import mark
 from recorder._recording.recorder import Recorder
 from recorder._recording.rules import Best, Every, FirstVisit, NonFinite, Novelty
 from recorder._recording.wrap import wrap
@@ -24,6 +25,7 @@ __all__ = [
     "Run",
     "SeedEachEpisode",
     "follow",
+    "mark",
     "open_run",
     "wrap",
 ]

@@ -23,6 +23,7 @@ from recorder._storage.copy.whole import copy_file
 from recorder._storage.copy.write import copy_trainer_files, counts_of, new_run, write_rank
 from recorder._storage.file_format import EVALUATION, rank_files
 from recorder._storage.header import Header, OlderPart
+from recorder._storage.marks import copy_marks, read_marks
 from recorder._storage.rewrite import Cut
 from recorder._storage.run_index import RunIndex, evaluation_folder, open_index, with_evaluation
 from recorder._storage.selection import Selection
@@ -88,6 +89,8 @@ class Command:
                 targets[folder / EVALUATION] = open_index(evaluation)
             if self.max_size is not None:
                 return _shrink(targets, folder, self.max_size)
+            if len(runs) == 1:  # the steps of several runs have nothing to do with each other
+                copy_marks(runs[0].marks, folder)
             chosen = self._chosen(runs) if self._selects else None
             drop = [name.rstrip("/") for name in self.drop]
             if drop:
@@ -114,6 +117,7 @@ class Command:
             copy_trainer_files(source, folder)
         except OSError as error:
             print(f"The trainer's own files are not all copied: {error}")
+        copy_marks(read_marks(source if source.is_dir() else source.parent), folder)
         runs = with_evaluation(source)
         count = sum(_salvage(rank_files(run), folder / run.relative_to(source)) for run in runs)
         if not count and not _any_header(rank_files(source)):
@@ -163,6 +167,7 @@ def _shrink(targets: dict[Path, RunIndex], folder: Path, max_size: str) -> int:
         for at, run, cuts in zip(targets, runs, choose(runs, room, weight), strict=True):
             count += _copy_files(run, at, cuts)
             copy_trainer_files(run.path, at, ["config.toml"])
+        copy_marks(targets[folder].marks, folder)
         return count, sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
     weight, (_, least) = 1, write(0, 1)

@@ -20,6 +20,7 @@ from recorder._reading.batches import shuffled_batches
 from recorder._reading.episode import Episode
 from recorder._replay.own_env import MakeEnv, checked_maker
 from recorder._storage.journal.sessions import close_session
+from recorder._storage.marks import Mark
 from recorder._storage.run_index import RunIndex, open_index
 from recorder._storage.selection import Selection
 from recorder._video.notebook import run_html
@@ -106,6 +107,11 @@ class Run(Sequence[Episode]):
     def path(self) -> Path:
         """The folder or file that was opened."""
         return self._index.path
+
+    @property
+    def marks(self) -> list[Mark]:
+        """The `job_step`, `time` and `text` of each call of `recorder.mark`, by step."""
+        return list(self._index.marks)
 
     @property
     def metadata(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import gymnasium
@@ -46,6 +47,7 @@ _STARTS_NEED_MASK = (
     "resets within a step, as under Stable-Baselines3 or in JAX, every row is one: pass mask=True."
 )
 _open = weakref.WeakSet["Recorder"]()
+_runs = weakref.WeakSet[RunRecorder]()
 
 
 class Recorder:
@@ -133,6 +135,7 @@ class Recorder:
         self._lock = threading.RLock()
         """SIGTERM closes from the main thread, while another may be recording."""
         _open.add(self)
+        _runs.add(self._run)
         if recipe:
             self._run.describe(seat, [recipe] * size)
 
@@ -282,6 +285,13 @@ class DroppingRecorder(Recorder):
     """A recorder that drops the running episodes at its close, as RND's does."""
 
     _judges_at_close = False
+
+
+def step_of_open_recorders(folder: Path) -> int:
+    """The job's step by this process's `Recorder`s in a folder. Their files may lag behind."""
+    runs = (run for run in list(_runs) if run.file and run.pid == os.getpid())
+    own = (run for run in runs if run.settings.folder.resolve() == folder.resolve())
+    return max((run.clock.now() for run in own), default=0)
 
 
 def _count_ranks(rank: int, given: int | None) -> int:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from recorder._base.errors import logger
+from recorder._base.secrets import without_paths
 
 MARKS = "marks.jsonl"
 
@@ -30,6 +31,11 @@ def append_marks(folder: Path, marks: Iterable[Mark]) -> None:
         size = file.seek(0, os.SEEK_END)
         is_torn = size and os.pread(file.fileno(), 1, size - 1) != b"\n"  # as by a full disk
         file.write(b"\n" + data if is_torn else data)
+
+
+def copy_marks(marks: Iterable[Mark], folder: Path) -> None:
+    """Give a copy these marks, without this machine's paths."""
+    append_marks(folder, (mark._replace(text=without_paths(mark.text)) for mark in marks))
 
 
 def read_marks(folder: Path) -> list[Mark]:
