@@ -4,7 +4,9 @@ import multiprocessing
 import tempfile
 from collections.abc import Iterator
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -30,6 +32,7 @@ def rows() -> Iterator[Row]:
     }
     for case, ((bare, ours), goal) in cases.items():
         yield Row(f"`wrap` on {case}", ours, bare, "µs a step", ours / bare, TIMES, at_most=goal)
+    yield _reward_terms()
     yield _kept_over_workers()
 
 
@@ -64,6 +67,19 @@ def _vector_env() -> np.ndarray:
     sync = partial(gymnasium.make_vec, "CartPole-v1", 64, "sync")
     with tempfile.TemporaryDirectory() as folder:
         return _in_one_process([sync(), wrap(sync(), folder)])
+
+
+def _reward_terms() -> Row:
+    """HalfCheetah has two terms of its reward in each info. Both envs have their outcomes."""
+    actions = np.random.default_rng(0).uniform(-1, 1, (1000, 100, 6)).astype(np.float32)
+    no_terms = SimpleNamespace(add=lambda info: None, totals={})
+    with tempfile.TemporaryDirectory() as folder:
+        with mock.patch("recorder._recording.envs.single.Terms", return_value=no_terms):
+            envs = [wrap(gymnasium.make("HalfCheetah-v5"), f"{folder}/without")]
+        envs.append(wrap(gymnasium.make("HalfCheetah-v5"), f"{folder}/with"))
+        without, ours = in_turns(step_single, envs, actions)
+    work = "`wrap` on HalfCheetah, against not summing its reward terms"
+    return Row(work, ours, without, "µs a step", ours / without, "{:.3f}x the CPU", at_most=1.02)
 
 
 def _play_share(folder: str, worker: int, barrier: Any) -> None:

@@ -16,8 +16,11 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
+from recorder._base.errors import InputError
 from recorder._envs.catalog import AnyEnv, EnvChoice, entry_point_name
-from recorder._envs.recipe import LOST_ACTIONS, SCRIPT_MODULES, GymnasiumRecipe
+from recorder._envs.game_catalog import how_made
+from recorder._envs.games import Game, ParallelGame
+from recorder._envs.recipe import LOST_ACTIONS, SCRIPT_MODULES, GameRecipe, GymnasiumRecipe
 from recorder._envs.spaces import AnySpace, SpaceColumns, describe_space
 from recorder._storage.json_values import exact_json
 
@@ -81,11 +84,27 @@ def refuse_outdated(env: Any) -> None:
                 "env is of an old EnvPool, or of its gym or dm API: upgrade EnvPool (1.2 works), "
                 'and use envpool.make(..., "gymnasium").'
             )
+    elif _has_several_agents(env):
+        raise TypeError(
+            f"env is a {type(env).__name__}, which has several agents or no observation_space of "
+            "its own. For several agents, wrap takes a PettingZoo env, parallel or turn-based. "
+            "Under RLlib, wrap that before PettingZooEnv does. Any other kind can hand its "
+            "buffers to a Recorder, with a dict of rewards."
+        )
     elif hasattr(env, "step") and not (isinstance(env, gymnasium.Env) or hasattr(env, "num_envs")):
         raise TypeError(
             f"env is a {type(env).__name__}, expected a Gymnasium env. If it has the old gym API, "
             "as Crafter does, convert it with Shimmy: shimmy.GymV21CompatibilityV0(env=env)."
         )
+
+
+def _has_several_agents(env: Any) -> bool:
+    if isinstance(env, gymnasium.Env):
+        is_rllibs = any(cls.__name__ == "MultiAgentEnv" for cls in type(env.unwrapped).__mro__)
+        lacks_space = getattr(env, "observation_space", None) is None
+        return (is_rllibs and comes_from(env, "ray")) or lacks_space
+    signs = ("agents", "n_agents", "num_agents", "num_players")
+    return not hasattr(env, "num_envs") and any(hasattr(env, name) for name in signs)
 
 
 def spec_now(env: AnyEnv) -> EnvSpec | None:
@@ -109,6 +128,8 @@ def recipe_of(env: AnyEnv | str, spec: EnvSpec | None = None) -> GymnasiumRecipe
             made = gymnasium.make(EnvChoice(id=env).spec().id)
             made.close()
         return recipe_of(made)
+    if isinstance(env, Game):
+        return _of_game(env)
     recipe = _with_spec(
         _outline(env.observation_space, env.action_space, env.metadata), spec or env.spec
     )
@@ -168,6 +189,19 @@ def _outline(
         fps=(metadata or {}).get("render_fps"),
         room_follows_action=True,
     )
+
+
+def _of_game(view: Game) -> GameRecipe:
+    outline = _outline(view.observation_space, view.action_space, view.metadata)
+    name = view.metadata.get("name", type(view.game.unwrapped).__name__)
+    recipe = GameRecipe(**vars(outline), is_parallel=isinstance(view, ParallelGame))
+    try:
+        module, kwargs = how_made(view.game)
+    except InputError as error:
+        return replace(recipe, id=str(name), missing=recipe.missing or str(error))
+    if exact_json(kwargs) is None:
+        return replace(recipe, id=str(name), missing="an argument of the env is code, not data")
+    return replace(recipe, id=str(name), entry_point=module, kwargs=kwargs)
 
 
 def _describe_stored(columns: SpaceColumns) -> dict[str, Any] | None:

@@ -34,7 +34,8 @@ def how_made(game: Any) -> tuple[str, dict[str, Any]]:
         kwargs = {**given, **base._ezpickle_kwargs}  # noqa: SLF001
     else:
         kwargs = {name: getattr(base, name) for name in signature.parameters if hasattr(base, name)}
-    return module, {name: value for name, value in kwargs.items() if name != "render_mode"}
+    # Some draw their observations in another way if they render at all.
+    return module, kwargs | {"render_mode": "rgb_array" if kwargs.get("render_mode") else None}
 
 
 def make_game(module: str, kwargs: dict[str, Any], *, is_parallel: bool) -> Game:

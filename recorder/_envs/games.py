@@ -91,6 +91,16 @@ class Game(gymnasium.Env[Any, Any]):
         """Close the game."""
         self.game.close()
 
+    def carried_over(self) -> int | None:
+        """What a reset leaves as it is: in Knights Archers Zombies, the time since a spawn."""
+        timer = getattr(self.game.unwrapped, "zombie_spawn_interval", None)
+        return getattr(timer, "_current_step", None)
+
+    def carry_over(self, value: int) -> None:
+        """Undo `carried_over`."""
+        if self.carried_over() is not None:
+            self.game.unwrapped.zombie_spawn_interval._current_step = int(value)  # noqa: SLF001
+
     def name_of(self, agent: Any) -> str:
         """An agent's name in columns and stats."""
         if agent not in self._names:

@@ -220,7 +220,8 @@ class GameRecipe(GymnasiumRecipe):
     is_parallel: bool = False
 
     def _make(self, allow_import: bool, render_mode: str | None) -> AnyEnv:
-        kwargs = self.kwargs | {"render_mode": render_mode}
+        draws = "rgb_array" if self.kwargs.get("render_mode") else None  # it opens no window
+        kwargs = self.kwargs | {"render_mode": render_mode or draws}
         return make_game(self.entry_point, kwargs, is_parallel=self.is_parallel)
 
     def _spec(self, allow_import: bool) -> EnvSpec:

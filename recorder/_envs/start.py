@@ -13,6 +13,7 @@ import numpy as np
 
 from recorder._base.secrets import lacks_secrets
 from recorder._envs.catalog import AnyEnv
+from recorder._envs.games import Game
 from recorder._envs.recipe import CannotReplay
 from recorder._storage.json_values import exact_json, generator_from, loads
 
@@ -146,6 +147,8 @@ def reset_again(env: AnyEnv, seed: int | None, reset: Mapping[str, Any]) -> Any:
         is_legacy = "random_state" in reset
         state = reset["random_state" if is_legacy else "generator"]
         unwrapped.np_random = generator_from(state, legacy=is_legacy)
+    if "carried_over" in reset and isinstance(unwrapped, Game):
+        unwrapped.carry_over(reset["carried_over"])
     if "emulator" in reset:
         _restore_emulator(unwrapped, reset["emulator"])
     return env.reset(seed=reset.get("seed", seed), options=reset.get("options"))[0]

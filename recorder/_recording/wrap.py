@@ -1,8 +1,10 @@
 """`wrap`: record any env with one line, within a fixed size and without ever ending training."""
 
+import importlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal
 
 import gymnasium
@@ -10,11 +12,12 @@ import gymnasium
 from recorder._base.errors import InputError
 from recorder._data.summary import KeepRule
 from recorder._envs.describe import inner_layers, layers
+from recorder._envs.games import game_layers, kind_of_game
 from recorder._envs.watching import Unrecorded, is_watching
 from recorder._recording.envs.camera import CameraPlan
 from recorder._recording.envs.columns import ColumnMaker
 from recorder._recording.envs.recording import EnvOptions
-from recorder._recording.envs.wrappers import WrappedEnv, WrappedVectorEnv
+from recorder._recording.envs.wrappers import Wrapped, WrappedEnv, WrappedVectorEnv
 from recorder._recording.settings import Settings
 from recorder._storage.file_format import EVALUATION
 from recorder._storage.header import OWN_CLOCK, TRAINING_CLOCK
@@ -50,7 +53,7 @@ def wrap(
     process of one launch, make one run with one filter and one count of steps.
 
     Args:
-        env: A Gymnasium env, or a vector env.
+        env: A Gymnasium env, a vector env, or a PettingZoo env, whose games become the episodes.
         directory: The run folder. Each process writes one file in it.
         keep: From an `EpisodeSummary` to a bool, or to a reason; or a list of such rules. By
             default `Novelty(score_digits=1)`, `Best(10)` and `NonFinite()`, with first visits
@@ -60,7 +63,7 @@ def wrap(
         on_error: With "warn", a fault of recording is logged once and never reaches the caller.
         evaluation: Record into `directory/evaluation`, by the steps of the training envs. Without
             a `max_size` of its own, the env takes on theirs.
-        outcomes: Make stats such as `final.is_success` of each episode's last info.
+        outcomes: Make stats such as `final.is_success` and `sum.reward_ctrl` of the infos.
         info_keys: Each is stored as `infos/<key>`, and `infos/_<key>` says where it was given.
         columns: From the observation and info that a step led to, to a dict of more columns.
             Around a vector env, it deals in `[envs, ...]` batches.
@@ -89,6 +92,8 @@ def wrap(
     11
     """
     if is_watching.get():
+        if kind_of_game(env):
+            return _game_wrappers().unrecorded(env)
         return Unrecorded(env) if _is_single(env) else env
     settings = Settings.checked(
         Path(directory, EVALUATION) if evaluation else directory,
@@ -111,14 +116,21 @@ def wrap(
     )
     if _is_wrapped(env):
         raise InputError("env is recorded by wrap already, so its steps would count twice.")
-    if not _is_single(env):
+    if not (_is_single(env) or kind_of_game(env)):
         return WrappedVectorEnv(env, options, autoreset_mode)
     if autoreset_mode is not None:
         raise TypeError("autoreset_mode is for a vector env, and env is a single one: drop it.")
-    return WrappedEnv(env, options)
+    return _game_wrappers().wrapped(env, options) if kind_of_game(env) else WrappedEnv(env, options)
+
+
+def _game_wrappers() -> ModuleType:
+    """It is loaded only for a PettingZoo env, since it imports that package."""
+    return importlib.import_module("recorder._recording.envs.game_wrappers")
 
 
 def _is_wrapped(env: Any) -> bool:
+    if kind_of_game(env):
+        return any(isinstance(layer, Wrapped) for layer in game_layers(env))
     if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
         return False
     is_outside = any(isinstance(layer, WrappedEnv | WrappedVectorEnv) for layer in layers(env))

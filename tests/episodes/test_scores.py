@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from gymnasium.spaces import Dict, Discrete
+from gymnasium.vector import SyncVectorEnv, VectorWrapper
 
 from recorder import Recorder, open_run, wrap
 from support import Toy
@@ -59,3 +60,36 @@ def test_a_slash_in_a_key_of_the_observations_does_too(tmp_path, observations):
     episode.restore(3)
     if observations:
         assert episode["observations"]["walker"]["arm"]["y"].tolist() == [0, 1, 2]
+
+
+class Shared(Toy):
+    """Pays two agents. The second gets nothing after the first step."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, {"red": 1, **({"blue": 0.5} if self.t == 1 else {})}, *rest
+
+
+def test_a_wrapped_env_may_give_a_dict_of_rewards(tmp_path):
+    with wrap(Shared(), tmp_path, on_error="raise") as env:
+        env.reset()
+        assert [env.step(0)[1] for _ in range(3)] == [{"red": 1, "blue": 0.5}, *[{"red": 1}] * 2]
+    (episode,) = open_run(tmp_path)
+    assert (episode.summary.score, episode["rewards"].tolist()) == (3.5, [1.5, 1, 1])
+    assert episode.summary.stats == {"score.red": 3, "score.blue": 0.5}
+    assert episode["reward_of/_blue"].tolist() == [True, False, False]
+
+
+def test_so_may_a_vector_env(tmp_path):
+    class Split(VectorWrapper):
+        def step(self, actions):
+            observations, rewards, *rest = self.env.step(actions)
+            return observations, {"red": rewards, "blue": rewards * [2, 4]}, *rest
+
+    envs = wrap(Split(SyncVectorEnv([Toy] * 2)), tmp_path, on_error="raise")
+    envs.reset()
+    for _ in range(3):
+        envs.step([0, 0])
+    envs.close()
+    found = [(e.summary.score, e["reward_of/blue"].sum()) for e in open_run(tmp_path)]
+    assert found == [(9, 6), (15, 12)]

@@ -91,7 +91,7 @@ def test_a_reward_may_be_a_number_now_and_an_array_then(tmp_path, rewards, store
     assert (episode["rewards"].tolist(), episode.summary.score) == (stored, -7.5)
 
 
-@pytest.mark.parametrize("reward", [None, "much", (1.0, 2.0), {"a": 1.0}])
+@pytest.mark.parametrize("reward", [None, "much", (1.0, 2.0)])
 def test_a_reward_that_is_no_number_is_refused_by_name(tmp_path, reward):
     with strict_wrap(Changed(Toy(9), 1, lambda t, r: reward if t == 3 else r), tmp_path) as env:
         with pytest.raises(ValueError, match="rewards cannot be stored at step 2"):

@@ -23,7 +23,7 @@ from recorder._storage.json_values import exact_json
 ColumnMaker = Callable[[Any, Any], Mapping[str, Any]]
 """The `columns` argument: from an observation and an info to more columns."""
 
-_OURS = ("observations", "actions", "rewards", "infos", names.FINAL_OBSERVATION)
+_OURS = ("observations", "actions", "rewards", "reward_of", "infos", names.FINAL_OBSERVATION)
 _RESERVED = (*_OURS, names.ACTION_DTYPES, names.OBSERVATION_DIGEST)
 _FIXED_SHAPES = (
     "Only arrays of a fixed shape are stored: Box, Discrete, MultiDiscrete, MultiBinary, Text, "

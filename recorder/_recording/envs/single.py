@@ -1,14 +1,15 @@
 """Record a single env, beneath anybody's preprocessing."""
 
 import functools
-import itertools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 from gymnasium.error import ResetNeeded
 
 from recorder._envs.describe import recipe_as_given, spec_now, time_limit_of
+from recorder._envs.rewards import REWARD_OF, reward_parts, total_of
 from recorder._envs.start import Start
 from recorder._recording.breaks import ACTIONS, OBSERVATIONS
 from recorder._recording.buffers.episode_buffer import EpisodeBuffer
@@ -16,7 +17,7 @@ from recorder._recording.buffers.finished import Finished
 from recorder._recording.buffers.row_types import Row
 from recorder._recording.envs.columns import as_flag, warn_of_lost_step, warn_of_preprocessing
 from recorder._recording.envs.no_video import warn_if_no_video
-from recorder._recording.envs.outcomes import TRAINERS_KEYS, copy_of, outcomes_in
+from recorder._recording.envs.outcomes import TRAINERS_KEYS, Found, copy_of, outcomes_in
 from recorder._recording.envs.recording import NO_RESET, EnvOptions, Recording
 from recorder._recording.envs.resets import start_after, start_before
 from recorder._recording.envs.terms import Terms
@@ -161,15 +162,22 @@ class SingleRecording(Recording):
         following, optional = columns.observations.copy(observation), None
         if info or columns.maker or columns.annotations:
             optional = columns.optional(observation, info, run.fault)
+        parts = None
+        if isinstance(reward, dict):
+            parts = reward_parts(reward)
+            reward = total_of(parts)
+            optional = (optional or {}) | {REWARD_OF + k: np.array(x) for k, x in parts.items()}
         stores = columns.stores_observations
         seen = buffer.observation if stores else columns.stored(buffer.observation)
         is_plain = stores and columns.observations.is_as_declared and columns.actions.is_as_declared
         buffer.add({**seen, **action, "rewards": reward}, optional, following, is_plain)
         self._breaks.note_row(OBSERVATIONS, following)
         self._breaks.note_row(ACTIONS, action)
+        if parts:
+            self._terms.add_rewards(parts)
         if info and self._options.outcomes and isinstance(info, _MAPPINGS):
-            self._infos = info, self._own_part(info)
-            self._terms.add(info)
+            own = self._terms.add(info)
+            self._infos = info, own if own and info is not self._infos[0] else self._own_part(info)
         else:
             self._infos = info, None
         return terminated, truncated
@@ -189,13 +197,18 @@ class SingleRecording(Recording):
 
     def _finish(self, run: RunRecorder, seat: Seat, info: Any, **flags: bool) -> Finished:
         buffer, start, outcomes = self._buffer, self._start, None
-        last_info, totals = self._infos[1], self._terms.totals
-        if (last_info or totals or start.stats) and buffer.length and self._options.outcomes:
-            others = ((name, 0, x) for name, x in {**totals, **(start.stats or {})}.items())
-            found = itertools.chain(outcomes_in(last_info, None), others)
+        if (self._infos[1] or self._terms.totals or start.stats) and buffer.length:
+            found = self._stats(self._infos[1], cut_short=flags["cut_short"])
             (outcomes,) = seat.file.setup.measures.outcomes(found, 1)
         details = functools.partial(self._columns.details, buffer.observation, start, info)
         return buffer.finish(start, run.listen(), outcomes, details, **flags)
+
+    def _stats(self, last_info: Any, *, cut_short: bool) -> Iterator[Found]:
+        """The stats of the episode that ends now."""
+        if self._options.outcomes:
+            yield from outcomes_in(last_info, None)
+            yield from ((name, 0, value) for name, value in (self._start.stats or {}).items())
+        yield from ((name, 0, total) for name, total in self._terms.totals.items())
 
     def _sit(self, run: RunRecorder, seat: Seat) -> None:
         self._buffer = EpisodeBuffer(seat.file.setup, seat.envs.start, seat.start_steps.item())

@@ -4,7 +4,7 @@ from typing import Any
 
 _OWN_FIELDS = frozenset(
     {
-        *("env", "_recording", "_cached_spec", "_metadata", "_reward_range"),
+        *("env", "_recording", "_game", "_waiting", "_cached_spec", "_metadata", "_reward_range"),
         *("_action_space", "_observation_space"),
         *("_single_action_space", "_single_observation_space"),
     }

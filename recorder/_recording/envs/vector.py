@@ -13,6 +13,7 @@ from recorder._base.errors import InputError
 from recorder._data.names import ROOM
 from recorder._data.packing import Details
 from recorder._envs.describe import recipes_of
+from recorder._envs.rewards import REWARD_OF, reward_parts, total_of
 from recorder._envs.start import Start
 from recorder._recording.breaks import ACTIONS, OBSERVATIONS
 from recorder._recording.buffers.finished import NOTHING, Finished
@@ -152,6 +153,8 @@ class VectorRecording(Recording):
         batches, info, size = columns.observations.copy(raw), batched(info), self._kind.size
         terminated = _flags(terminated, "terminated", size)
         truncated = _flags(truncated, "truncated", size)
+        parts = reward_parts(rewards, size) if isinstance(rewards, dict) else {}
+        rewards = total_of(parts) if parts else rewards
         rewards, terminated = dialect.read(to_array(rewards), terminated, truncated, info)
         if (late := dialect.ended_before) is not None and late.any():
             positions.note_late_ends(envs := np.flatnonzero(late).tolist())
@@ -166,6 +169,8 @@ class VectorRecording(Recording):
         before = positions.take_observations()
         try:
             sparse = self._results.columns(step, run.fault)
+            for name, part in parts.items():
+                sparse[REWARD_OF + name] = part, np.ones(size, bool)
             self._stats.add(step, self._results)
             self._note_breaks(step, taken, starts)
             if before or len(idle) < size:  # else the envs have not been seen since a lost step

@@ -27,8 +27,8 @@ _UNSEEN_CALLS = ("send", "recv", "async_reset", "xla")
 """EnvPool's other ways to step."""
 
 
-class _Wrapped(Transparent):
-    """What single and vector envs have in common."""
+class Wrapped(Transparent):
+    """What the wrappers of all kinds of env have in common."""
 
     _recording: Recording
 
@@ -88,7 +88,7 @@ class _Wrapped(Transparent):
         return recording.guarded(recording.before_reset, self.env, given)
 
 
-class WrappedEnv(_Wrapped, gymnasium.Wrapper[Any, Any, Any, Any]):
+class WrappedEnv(Wrapped, gymnasium.Wrapper[Any, Any, Any, Any]):
     """A single env that `wrap` records."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], options: EnvOptions) -> None:
@@ -116,7 +116,7 @@ class WrappedEnv(_Wrapped, gymnasium.Wrapper[Any, Any, Any, Any]):
         return self.env.set_wrapper_attr(name, value, **options)
 
 
-class WrappedVectorEnv(_Wrapped, VectorWrapper):
+class WrappedVectorEnv(Wrapped, VectorWrapper):
     """A vector env that `wrap` records."""
 
     _recording: VectorRecording
@@ -140,7 +140,7 @@ class WrappedVectorEnv(_Wrapped, VectorWrapper):
 
     def step(self, actions: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         """Step the envs, and record the transitions."""
-        return _Wrapped.step(self, actions, *args, **kwargs)
+        return Wrapped.step(self, actions, *args, **kwargs)
 
     def _step_async(self, call: Callable[..., Any], actions: Any) -> Any:
         recording = self._recording
