@@ -129,6 +129,8 @@ class Section:
     def _ending(self) -> list[Tile]:
         """The ends of the episodes that a crash or the process's end cut short, and the latest."""
         moments, latest = last_rows(self.run, _LATEST)
+        if (filmed := self._filmed[id(self.run)]) is not None:
+            latest = filmed[np.argsort(self.run.table.job_steps[filmed])[::-1][:_LATEST]]
         tiles = []
         for episode in self.run.episodes(moments[:_MOST_LAST]):
             tiles.append(self._tile("Last moments", episode, [cause_of_end(episode)], len(episode)))
