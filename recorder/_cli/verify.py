@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from recorder._base.errors import EpisodeGone, FormatError
+from recorder._base.errors import EpisodeGone, FormatError, InputError
 from recorder._cli.output import counted, progress
 from recorder._storage.journal.pending import Leftover
 from recorder._storage.run_index import RunIndex, read_files, with_evaluation
@@ -43,10 +43,17 @@ def _problems_of(run: RunIndex) -> Iterator[str]:
             yield file.leftover.message(file.path)
     for rank in run.missing_ranks():
         yield f"{run.path} is missing rank {rank}."
+    scenes = set[tuple[Path, str]]()
     for episode in progress(run.episodes(), "Verifying", run.num_kept):
         try:
             episode.verify()
+            if (
+                episode.scene
+                and (scene := (episode.path, str(episode.scene.get("name")))) not in scenes
+            ):
+                scenes.add(scene)
+                episode.scene_file()
         except EpisodeGone:  # a live run has just been rewritten
             continue
-        except (FormatError, OSError) as error:
+        except (FormatError, InputError, OSError) as error:
             yield str(error)

@@ -1,5 +1,6 @@
 """The poses and the film of a running episode, and how they join its columns if it is kept."""
 
+import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -65,12 +66,14 @@ class Footage:
 
     def poses(self, scene: Scene, count: int) -> dict[str, Any]:
         """By field, the first `count` poses, or all if there are fewer."""
-        sizes = [math.prod(scene.shapes[name]) for name in POSE]
-        rows = np.frombuffer(bytes(self._poses)).reshape(-1, sum(sizes))[:count]
+        sizes, fields, first = [math.prod(scene.shapes[name]) for name in POSE], {}, 0
         with np.errstate(over="ignore", invalid="ignore"):
-            parts = np.split(rows.astype(np.float32), np.cumsum(sizes)[:-1], axis=1)
-        fields = zip(POSE, parts, strict=True)
-        return {name: x.reshape(len(x), *scene.shapes[name]) for name, x in fields if x.size}
+            rows = np.frombuffer(self._poses).reshape(-1, sum(sizes))[:count].astype(np.float32)
+        for name, size in zip(POSE, sizes, strict=True):
+            if size:
+                fields[name] = rows[:, first : first + size].reshape(len(rows), *scene.shapes[name])
+            first += size
+        return fields
 
 
 def given_scene(scene: Any, max_size: int | None) -> Scene | None:
@@ -114,6 +117,8 @@ def take_with_footage(
 
     def pack(at: int) -> PackedEpisode:
         episode, reel, length = finished.pack(at), reels[at], finished.summaries[at].length
+        if episode.is_lost:
+            return episode
         setup = run.check_open().setup
         if reel and reel.frames:
             episode = _with_film(episode, reel.frames[: length + 1], setup)
@@ -154,7 +159,7 @@ def _with_poses(
     names = {name: f"{SCENE}_{name}" if name in taken else name for name in poses}
     for name, rows in poses.items():
         columns[names[name]] = pack_array(rows[:-1], setup.codec, setup.store)
-    facts: dict[str, Any] = {"final": {name: rows[-1] for name, rows in poses.items()}}
+    facts: dict[str, Any] = {"final": {name: rows[-1].tolist() for name, rows in poses.items()}}
     if renamed := {name: path for name, path in names.items() if name != path}:
         facts["columns"] = renamed
     if reel.changed:
@@ -166,5 +171,6 @@ def _with_scene(episode: PackedEpisode, scene: Scene, facts: dict[str, Any]) -> 
     found = episode.columns[facts.get("columns", {}).get("qpos", "qpos")].shape[1:]
     if math.prod(found) != math.prod(scene.shapes["qpos"]):
         raise InputError(f"qpos has rows of shape {found}, and the scene {scene.shapes['qpos']}.")
-    attributes = {**episode.attributes, SCENE: str(exact_json({"name": scene.name, **facts}))}
+    encode = exact_json if "changed" in facts else json.dumps  # the second is much quicker
+    attributes = {**episode.attributes, SCENE: str(encode({"name": scene.name, **facts}))}
     return replace(episode, attributes=attributes, scene=(scene.name, scene.data))

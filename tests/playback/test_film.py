@@ -115,6 +115,14 @@ def test_a_report_takes_its_examples_from_film_if_nothing_else_has_pictures(tmp_
     assert "No episode was filmed there" in page
 
 
+def test_films_outlast_rewrites(tmp_path, monkeypatch):
+    monkeypatch.setattr(film, "_KEEPING_SECONDS", 0)
+    run = played(Counter(), tmp_path, 200, film=1.0, max_size="1MB")
+    assert 5 < len(run) < 150
+    for episode in run:
+        np.testing.assert_array_equal(episode.frames(view="film"), RED)
+
+
 def test_a_probe_that_is_only_reset_does_not_use_up_the_first_film(tmp_path):
     with wrap(Counter(), tmp_path, film=1e-6, keep=keep_none) as probe:
         probe.reset()

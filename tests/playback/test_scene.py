@@ -215,6 +215,26 @@ def test_every_kind_of_copy_keeps_the_scene(robot, tmp_path, cli, flags):
     assert stored == {pack_scene(robot).data}
 
 
+def test_a_scene_outlasts_rewrites_within_the_size_and_verify_checks_it(robot, tmp_path, cli):
+    folder, noise = tmp_path / "run", np.random.default_rng(0).random((400, 7))
+    with Recorder(folder, 1, keep=keep_all, scene=big_robot(robot), max_size="2.4MB") as recorder:
+        for _ in range(150):
+            add_episode(recorder, {"qpos": noise})
+            assert sum(path.stat().st_size for path in folder.iterdir()) < 2.4e6
+    episodes = open_run(folder)
+    assert 10 < len(episodes) < 100
+    assert {each._stored.scene_file() for each in episodes} == {pack_scene(robot).data}
+    cli("verify", folder)
+    with h5py.File(folder / "episodes_0.hdf5") as file:
+        (place,) = (x.id.get_chunk_info(0).byte_offset for x in file["scenes"].values())
+    with (folder / "episodes_0.hdf5").open("r+b") as file:
+        file.seek(place + 99)
+        file.write(b"broken")
+    assert cli("verify", folder, status=1).out.count("the scene of") == 1
+    cli("copy", folder, "--salvage", "--out", tmp_path / "saved", status=None)
+    assert len(open_run(tmp_path / "saved")) == len(episodes)
+
+
 FLIGHT = """
 import sys, numpy as np, recorder
 frames = recorder.open_run(sys.argv[1])[0].frames().astype(int)
