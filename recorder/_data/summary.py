@@ -84,6 +84,16 @@ class EpisodeSummary:
     weight: int = field(default=1, compare=False, repr=False)
     """How many episodes this summary stands for, once `max_size` has thinned them to a sample."""
 
+    def __eq__(self, other: object) -> bool:
+        return self._facts() == other._facts() if type(other) is type(self) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._facts())
+
+    def _facts(self) -> tuple[Any, ...]:
+        """The `FIELDS`. A score that is NaN would make a summary differ from itself."""
+        return tuple(x if x == x else "nan" for x in (getattr(self, name) for name in FIELDS))
+
 
 FIELDS = tuple(each.name for each in fields(EpisodeSummary) if each.compare)
 """The columns that every table and listing begins with."""

@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Collection
 
 from recorder._base.errors import logger
+from recorder._base.secrets import without_secrets
 from recorder._storage.header import Gap
 
 MISSED = "steps were not recorded"
@@ -51,7 +52,7 @@ class Gaps:
         if key not in self._causes:
             text = traceback.format_exception_only(error)[0].removeprefix("recorder._base.errors.")
             text = str(error.args[1]) if is_system else " ".join(text.split())
-            self._causes[key] = text[:_CAUSE_LETTERS].rstrip(".") + "."
+            self._causes[key] = without_secrets(text)[:_CAUSE_LETTERS].rstrip(".") + "."
             if logs:
                 place = f" ({frames[-1][0].co_filename}, line {frames[-1][1]})" if frames else ""
                 said = str(error) if is_system else text + place

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any, TypeGuard
 
+import numpy as np
+
 from recorder._base.errors import InputError, whole_number
 from recorder._data.names import ANY, BROKEN, OUTCOME, ROOM
 from recorder._data.summary import (
@@ -20,6 +22,7 @@ from recorder._data.summary import (
     job_step_at,
 )
 from recorder._recording.counting import Rule, Squares, as_json
+from recorder._storage.summaries.datasets import is_unknown
 
 _NAMED_VALUES = 3
 _DIGITS = 15
@@ -313,7 +316,9 @@ class NonFinite(Rule):
         if math.isfinite(summary.score) and all(map(math.isfinite, summary.stats.values())):
             return False
         numbers = {"score": summary.score, **summary.stats}
-        broken = {name: value for name, value in numbers.items() if not math.isfinite(value)}
+        broken = {n: x for n, x in numbers.items() if not (math.isfinite(x) or _is_unknown(x))}
+        if not broken:
+            return False
         # Each kind counts apart, or an env that always has one would hide the first of another.
         kind = ",".join(sorted({name if name.startswith(BROKEN) else "" for name in broken}))
         if not (visit := self._visits.visit(kind)):
@@ -369,6 +374,11 @@ def is_ours(rule: object) -> TypeGuard[Rule]:
     return type(rule) in (Novelty, Best, FirstVisit, FirstInRoom, FirstOutcome, NonFinite, Every)
 
 
+def _is_unknown(score: float) -> bool:
+    """Whether this is the NaN of an episode that had no rewards."""
+    return bool(is_unknown(np.array(score, float)))
+
+
 def _is_unfinished(summary: EpisodeSummary) -> bool:
     return bool(summary.cut_short) and summary.truncated is False
 
@@ -386,7 +396,7 @@ def _bucket(score: float, width: float) -> float | str:
     """
     widths = score / width
     if not math.isfinite(widths):
-        return str(widths)
+        return "unknown" if _is_unknown(score) else str(widths)
     whole = math.trunc(widths)
     if abs(widths - whole) > 0.999:  # 0.3 / 0.1 is 2.999..., so divide the numbers as written
         whole = int(Fraction(str(score)) / Fraction(str(width)))
@@ -396,6 +406,6 @@ def _bucket(score: float, width: float) -> float | str:
 def _leading(score: float, digits: int) -> float | str:
     """The score cut toward zero to so many significant digits, as it would be written."""
     if not math.isfinite(score):
-        return str(score)
+        return "unknown" if _is_unknown(score) else str(score)
     mantissa, exponent = f"{score + 0.0:+.{_DIGITS - 1}e}".split("e")
     return float(f"{mantissa[: 2 + digits]}e{exponent}")

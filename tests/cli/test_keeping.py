@@ -82,7 +82,8 @@ def test_damage_is_noticed_and_the_groups_are_salvaged(run, cli, tmp_path, path)
 def test_a_count_is_discovered_when_it_is_first_above_zero(tmp_path, cli):
     counts = {f"locked{n}": [[0] * 4] * 2 for n in range(7)} | {"wood": [[0, 0, 2, 3]] * 2}
     with Recorder(tmp_path / "run", 2, track=["feats"]) as recorder:
-        recorder.record({"feats": counts}, layout="env_major", ends=[[0, 0, 0, 1]] * 2)
+        buffers = {"feats": counts, "rewards": [[0] * 4] * 2}
+        recorder.record(buffers, layout="env_major", ends=[[0, 0, 0, 1]] * 2)
     (group,) = json.loads(cli("compare", tmp_path / "run", "--json").out)
     assert [(e["column"], e["first_step"]) for e in group["events"]] == [("feats/wood", 4)]
     last = cli("show", tmp_path / "run").out.splitlines()[-1].split()

@@ -127,7 +127,7 @@ def test_a_first_call_that_fails_fixes_no_columns_and_counts_no_visit(tmp_path):
         recorder.record({"other": A}, layout="env_major", ends=LAST)
     run = open_run(tmp_path)
     assert [episode.columns for episode in run] == [("other",)] * 2
-    assert run[0].summary.reason.startswith("score bucket 0, visit 1;")
+    assert run[0].summary.reason.startswith("score bucket unknown, visit 1;")
 
 
 def test_an_info_that_cannot_be_read_costs_only_itself(tmp_path, caplog):

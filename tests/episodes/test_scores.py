@@ -5,7 +5,7 @@ import pytest
 from gymnasium.spaces import Dict, Discrete
 from gymnasium.vector import SyncVectorEnv, VectorWrapper
 
-from recorder import Recorder, open_run, wrap
+from recorder import EpisodeEnd, Recorder, open_run, wrap
 from support import Toy
 
 
@@ -93,3 +93,15 @@ def test_so_may_a_vector_env(tmp_path):
     envs.close()
     found = [(e.summary.score, e["reward_of/blue"].sum()) for e in open_run(tmp_path)]
     assert found == [(9, 6), (15, 12)]
+
+
+def test_without_rewards_the_score_is_unknown_and_nothing_is_broken(tmp_path, cli):
+    with Recorder(tmp_path, 1) as recorder:
+        for _ in range(20):
+            recorder.record_step({"actions": [0], "r": [1.0]}, ends=[True])
+        recorder.record_step({"actions": [0], "r": [1.0]}, ends=[EpisodeEnd(env=0, score=7)])
+    run = open_run(tmp_path)
+    np.testing.assert_equal(run.table()["score"], [*[np.nan] * 20, 7])
+    assert [episode.summary.start_step for episode in run] == [0, 1, 4, 9, 16, 20]
+    assert not any("non-finite" in episode.summary.reason for episode in run)
+    assert "nan" not in cli("show", tmp_path).out.lower().partition("episode  ")[0]

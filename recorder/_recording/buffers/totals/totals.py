@@ -20,6 +20,7 @@ from recorder._recording.buffers.blocks.segments import Segments
 from recorder._recording.buffers.finished import Setup
 from recorder._recording.buffers.totals.stats import RunningStat
 from recorder._recording.buffers.totals.tracking import Moves, RunningPlaces
+from recorder._storage.summaries.datasets import UNKNOWN
 
 
 class Totals:
@@ -67,6 +68,8 @@ class Totals:
         stats, firsts = self._add_stats(segments), self._track(segments, before, schema)
         if not (sums and summarises):
             return
+        if not schema.rewards:
+            sums = [UNKNOWN] * len(sums)
         fields = dict(ends.fields)
         if ends.job_steps is not None:
             job_starts = segments.spread(self._job_starts, ends.job_steps)
