@@ -90,7 +90,8 @@ def test_first_in_room_goes_by_the_step_of_entry(two_ranks):
 def test_the_table_equals_the_summaries(two_ranks):
     rows = pd.DataFrame(two_ranks.table()).astype(object)
     rows = rows.where(rows.notna(), None).to_dict("records")
-    assert rows == [{name: getattr(s, name) for name in rows[0]} for s in two_ranks.summaries]
+    facts = [{name: getattr(s, name) for name in rows[0]} for s in two_ranks.summaries]
+    assert rows == [{k: None if v != v else v for k, v in each.items()} for each in facts]
     assert rows[0]["seed"] == 2**60 + 1
 
 
