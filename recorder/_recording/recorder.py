@@ -128,6 +128,7 @@ class Recorder:
         recipe = None if env is None else _recipe(env)
         self._scene = given_scene(scene, settings.max_size)
         self._run, self._keeps_unfinished = RunRecorder(settings, header), keep_unfinished
+        self._run.commits.add_metadata(settings.metadata)
         seat = self._run.sit(size, settings.keep)
         self._writer, self._start_steps = seat.file.writer, seat.start_steps
         self._slicer = Slicer(seat.file.setup, seat.envs, seat.start_steps, self._run.clock.now())
