@@ -74,7 +74,8 @@ class Settings:
         if on_error not in ("warn", "raise"):
             raise InputError(f'on_error is {on_error!r}, expected "warn" or "raise".')
         rank = launcher_place().rank if rank is None else whole_number(rank, "rank")
-        if not 0 <= rank < (most := MAX_RANKS if clock else 10**9):
+        most = MAX_RANKS if clock else 10**9
+        if not 0 <= rank < most:
             raise InputError(f"rank is {rank}, expected 0 to {most - 1:,}.")
         if metadata is not None and not isinstance(metadata, Mapping):
             raise TypeError(
