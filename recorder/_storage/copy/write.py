@@ -73,7 +73,7 @@ def entries_of(file: RankFile, kept: Container[int]) -> Iterator[Entry]:
 
 def counts_of(table: SummaryTable | None) -> Visits:
     """How many episodes of one rank reached each tracked value, as far as that is known."""
-    counts: Visits = {}
+    counts: dict[str, dict[Any, int]] = {}
     for column, track in table.tracks.items() if table else ():
         of_column = counts[column] = {}
         for value, episodes in zip(track.values, track.episodes.tolist(), strict=True):
@@ -128,7 +128,7 @@ def write_rank(
     return len(old_numbers)
 
 
-def _take(counts: Visits, column: str, value: Any) -> int:
+def _take(counts: dict[str, dict[Any, int]], column: str, value: Any) -> int:
     """A value's count for its first visitor, and 0 for an episode that had seemed to be that."""
     of_column = counts.setdefault(column, {})
     count, of_column[value] = of_column.get(value, 1), 0
