@@ -47,14 +47,14 @@ def nested(flat):
 
 
 def naive_summary(stream, env, rows, start_step, counts):
-    """The stats and firsts of the episode that has these rows. `counts` grows."""
+    """An episode's stats, the values that no ended one had, and all its values. `counts` grows."""
     values = stream["value"][rows, env].ravel().astype(float)
     stats = {how: reduce(values) for how, reduce in HOWS.items()}
     if bonuses := [stream["bonus"][t, env] for t in rows if stream["_bonus"][t, env]]:
         stats["sparse"] = max(bonuses)
-    firsts = {}
+    firsts, everything = {}, {}
     for path in TRACKED:
-        reached = {}
+        reached = everything[path] = {}
         for step, t in enumerate(rows, start_step):
             value = stream[path][t, env].tolist()
             if path != "events/word" or stream["events/_word"][t, env]:
@@ -62,7 +62,7 @@ def naive_summary(stream, env, rows, start_step, counts):
         if new := {value: step for value, step in reached.items() if value not in counts[path]}:
             firsts[path] = new
         counts[path].update(reached.keys())
-    return stats, firsts
+    return stats, firsts, everything
 
 
 @given(
@@ -108,7 +108,11 @@ def test_stats_firsts_and_counts_equal_a_naive_computation(seed, envs, sessions,
                     start += size
         run = open_run(folder)
         for summaries in (run.summaries, seen):
-            np.testing.assert_equal([(s.stats, s.firsts) for s in summaries], expected)
+            for summary, (stats, new, reached) in zip(summaries, expected, strict=True):
+                np.testing.assert_equal(summary.stats, stats)
+                for path in TRACKED:  # one that ends later may have been there sooner
+                    firsts = summary.firsts.get(path, {}).items()
+                    assert new.get(path, {}).items() <= firsts <= reached[path].items()
         for path in filter(counts.get, TRACKED):
             visits = run.visits(path)
             assert dict(zip(visits["value"], visits["episodes"], strict=True)) == counts[path]

@@ -216,11 +216,12 @@ def test_dropped_summaries_are_logged_at_once_and_committed_within_seconds(tmp_p
 
     monkeypatch.setattr(commits, "SUMMARY_SECONDS", 1000)
     with Recorder(tmp_path, 1, keep=lambda summary: False, fsync=True) as recorder:
-        recorder.record_step({"x": [0]}, ends=[True])
-        assert (len(open_run(tmp_path).summaries), committed()) == (1, 0)
+        for _ in range(2):  # the first is committed with its launch
+            recorder.record_step({"x": [0]}, ends=[True])
+        assert (len(open_run(tmp_path).summaries), committed()) == (2, 1)
         monkeypatch.setattr(commits, "SUMMARY_SECONDS", 0)
         recorder.record_step({"x": [0]})
-        assert (len(open_run(tmp_path).summaries), committed()) == (1, 1)
+        assert (len(open_run(tmp_path).summaries), committed()) == (2, 2)
 
 
 def test_an_edit_with_h5py_between_two_commits_is_not_overwritten(tmp_path):
