@@ -1,6 +1,6 @@
 """Give each env of a process its number in the file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -32,11 +32,10 @@ class EnvNumbers:
         """Whether every env is closed."""
         return 1 not in self._taken
 
-    def count_rows(self, summaries: Iterable[EpisodeSummary]) -> None:
+    def count_rows(self, summaries: Sequence[EpisodeSummary]) -> None:
         """Note how far the envs of these episodes have come."""
-        for summary in summaries:
-            self._steps[summary.env] = summary.start_step + summary.length
-            self.job_step = max(self.job_step, summary.job_step or 0)
+        self._steps.update([(each.env, each.start_step + each.length) for each in summaries])
+        self.job_step = max([self.job_step, *[each.job_step or 0 for each in summaries]])
 
     def rows(self) -> list[int]:
         """The rows that each env has in finished episodes."""

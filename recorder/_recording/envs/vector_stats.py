@@ -97,7 +97,8 @@ class VectorStats:
             found += self._terms.of(envs)
             if self._has_taps:  # the batch may have cast what only a tap knows exactly
                 found = [each for each in found if envs[each[1]] in notes]
-        for at, env in enumerate(envs):
+        has_more = notes or any(starts[env].stats for env in envs)
+        for at, env in enumerate(envs) if has_more else ():
             for stats in (notes[env].stats if env in notes else None, starts[env].stats):
                 if stats:
                     found += ((name, at, value) for name, value in stats.items())
