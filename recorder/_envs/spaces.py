@@ -120,8 +120,8 @@ class SpaceColumns:
             self._dtype.type if self._dtype is not None and self._shape == () else None
         )
 
-    def split(self, value: Any, index: int | None = None) -> dict[str, Array]:
-        """The arrays of `value` by path, or of one env of a batch. They may share its memory."""
+    def split(self, value: Any, index: int | slice | None = None) -> dict[str, Array]:
+        """The arrays of `value` by path, or of some envs of a batch. They may share memory."""
         leaves = {}
         for path, keys in self._keys.items():
             leaf = value
@@ -132,16 +132,29 @@ class SpaceColumns:
 
     def copy(self, value: Any) -> dict[str, Array]:
         """`split`, safe from an env that reuses its arrays. A numpy scalar stays one."""
-        kind = type(value)
-        if kind is np.ndarray and value.dtype is self._dtype and value.shape == self._shape:
-            return {self.name: value.copy()}
-        if kind is self._scalar or (kind is int and self._scalar is np.int64):
-            number: Any = value if kind is self._scalar else np.int64(value)
-            return {self.name: number}
+        if copy := self.copy_as_declared(value):
+            return copy
         self.is_as_declared = False
         if isinstance(value, PLAIN_TYPES) and self.name in self._keys:
             return {self.name: to_array(np.array(value))}
         return {path: leaf.copy() for path, leaf in self.split(value).items()}
+
+    def copy_as_declared(self, value: Any) -> dict[str, Any] | None:
+        """`copy`, or None unless `value` is one array or number of the space's dtype and shape."""
+        kind = type(value)
+        if kind is np.ndarray and value.dtype is self._dtype and value.shape == self._shape:
+            return {self.name: value.copy()}
+        if kind is self._scalar:
+            return {self.name: value}
+        if kind is int and self._scalar is np.int64 and value.bit_length() < 64:
+            return {self.name: np.int64(value)}
+        return None
+
+    def copy_first(self, value: Any, count: int | None) -> dict[str, Array]:
+        """`copy`, for so many envs of a batch, or for all. The rest never leave their device."""
+        if count is None:
+            return self.copy(value)
+        return {path: leaf.copy() for path, leaf in self.split(value, slice(count)).items()}
 
     def as_batch(self, leaves: dict[str, Array]) -> dict[str, Array]:
         """`leaves`, with each single value among them as a batch of one."""

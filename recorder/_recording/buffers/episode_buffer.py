@@ -6,6 +6,7 @@ import time
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -89,6 +90,16 @@ class EpisodeBuffer:
             with Uninterrupted():
                 self._rows.compress(types)
                 self._limit_places()
+
+    def add_plain(self, action: Any, reward: float, following: Row) -> bool:
+        """`add`, for values as declared and nothing optional. False if that has more to do."""
+        listed, types = self._rows.listed, self._types
+        if len(listed) + 1 >= self._most_rows or types.places or not types.takes_floats:
+            return False
+        listed.append({**self.observation, "actions": action, "rewards": reward})
+        score = self._score + float(reward)
+        self.observation, self._score, self.length = following, score, self.length + 1
+        return True
 
     def finish(
         self,

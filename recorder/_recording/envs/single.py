@@ -1,8 +1,8 @@
 """Record a single env, beneath anybody's preprocessing."""
 
 import functools
-import time
 from collections.abc import Callable, Iterator, Mapping
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from gymnasium.error import ResetNeeded
 from recorder._envs.describe import recipe_as_given, spec_now, time_limit_of
 from recorder._envs.rewards import REWARD_OF, reward_parts, total_of
 from recorder._envs.start import Start
-from recorder._recording.breaks import ACTIONS, OBSERVATIONS
+from recorder._recording import recorders
+from recorder._recording.breaks import ACTIONS, OBSERVATIONS, may_break
 from recorder._recording.buffers.episode_buffer import EpisodeBuffer
 from recorder._recording.buffers.finished import Finished
 from recorder._recording.buffers.row_types import Row
@@ -49,6 +50,8 @@ class SingleRecording(Recording):
         self._infos: tuple[Any, Any] = (None, None)
         """The last step's info, and our copy of the env's own part of it."""
         self._terms = Terms()
+        self._is_plain = False
+        """Whether the last step had only an observation, an action and a reward, as declared."""
         warn_of_preprocessing(env)
         self._spec, self._camera = spec_now(env), options.cameras.camera(env)
         self._find_recorder([getattr(env.unwrapped.spec, "id", None)])
@@ -96,7 +99,37 @@ class SingleRecording(Recording):
             self._terms = Terms()
         if self._camera:
             self._camera.begin(env)
-        self._start, self._state = start, RECORDING
+        self._start, self._state, self._is_plain = start, RECORDING, False
+
+    def before_plain_step(self, action: Any) -> Row | None:
+        """A short way for `before_step`, which cannot fail. None if the long way must be taken."""
+        if self._is_plain and self._state == RECORDING:
+            if taken := self._columns.actions.copy_as_declared(action):
+                self._state = STEPPING
+            return taken
+        return None
+
+    def after_plain_step(self, taken: Row, result: Any) -> bool:
+        """The same for `after_step`, in the middle of an episode. If False, nothing is done."""
+        if type(result) is not tuple or len(result) != 5:
+            return False
+        observation, reward, terminated, truncated, info = result
+        run, seat, columns = self._run, self._seat, self._columns
+        if terminated is not False or truncated is not False or type(info) is not dict or info:
+            return False
+        if not (run and seat) or columns.annotations or not isinstance(reward, float):
+            return False
+        following = columns.observations.copy_as_declared(observation)
+        if not following or may_break(following[OBSERVATIONS]) or may_break(taken[ACTIONS]):
+            return False
+        with recorders.lock:
+            if self._state != STEPPING or seat.file is not run.file or monotonic() >= run.due_at:
+                return False
+            if not self._buffer.add_plain(taken[ACTIONS], reward, following):
+                return False
+            run.clock.count(1)
+            self._state = RECORDING
+        return True
 
     def before_step(self, action: Any) -> Row | None:
         if self._state == RECORDING:
@@ -140,7 +173,7 @@ class SingleRecording(Recording):
             self._end(run, seat, terminated=terminated, truncated=truncated, cut_short=False)
         else:
             self._state = RECORDING
-            if time.monotonic() >= run.due_at:
+            if monotonic() >= run.due_at:
                 run.store()
                 run.make_room()
 
@@ -173,6 +206,7 @@ class SingleRecording(Recording):
         buffer.add({**seen, **action, "rewards": reward}, optional, following, is_plain)
         self._breaks.note_row(OBSERVATIONS, following)
         self._breaks.note_row(ACTIONS, action)
+        self._is_plain = is_plain and not (info or optional or columns.maker or self._camera)
         if parts:
             self._terms.add_rewards(parts)
         if info and self._options.outcomes and isinstance(info, _MAPPINGS):
