@@ -143,6 +143,9 @@ class RunRecorder:
                 continue
             if summary.firsts:
                 summary = file.setup.measures.tracker.settle(summary)
+            if finished.has_rows and not finished.has_rows(summary.env):
+                judged.summaries.append(summary)  # a rule would spend its picks on nothing
+                continue
             reason = urged.get(summary.env) if urged else None
             if is_last and summary.cut_short:
                 reason = reason or file.filter.urge_last()
@@ -303,7 +306,7 @@ class RunRecorder:
         """The status file is advisory, so its errors are no faults. They do blur the clock."""
         if is_from_handler(error):
             raise error
-        self.note(_NO_CLOCK, self.gaps.cause_of(error, logs=False))
+        self.note(_NO_CLOCK, self.gaps.cause_of(error, logs=self.forgives))
 
     def _packed(self, finished: Finished, at: int, verdict: Verdict) -> PackedEpisode | None:
         """The data of an episode that is to be kept. None if a fault has cost it."""

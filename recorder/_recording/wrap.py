@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import gymnasium
 
-from recorder._base.errors import InputError
+from recorder._base.errors import InputError, whole_number
 from recorder._data.summary import KeepRule
 from recorder._envs.describe import inner_layers, layers
 from recorder._envs.games import game_layers, kind_of_game
@@ -38,6 +38,7 @@ def wrap(
     scene: Any = None,
     film: bool | float = False,
     autoreset_mode: Any = None,
+    rows_from: int | None = None,
     stats: Mapping[str, tuple[str, str]] | None = None,
     track: Sequence[str] = (),
     metadata: Mapping[str, Any] | None = None,
@@ -72,6 +73,8 @@ def wrap(
             MuJoCo envs store both by themselves, unless this is False.
         film: Store what the env renders in some episodes, for 1% of the time or for this share.
         autoreset_mode: Needed only for a vector env that does not state its own.
+        rows_from: Of a vector env, hold and keep the rows of only the first so many envs. All envs
+            have summaries, but `keep` is asked only about these.
         stats: Numbers for every summary, such as `{"bonus": ("intrinsic_rewards", "sum")}`.
         track: Columns whose values are places or events. First visits to them are noted.
         metadata: Stored with this launch. Envs that play side by side may differ in it.
@@ -114,12 +117,17 @@ def wrap(
     options = EnvOptions(
         settings, outcomes, info_keys, columns, observations, keep_unfinished, cameras
     )
+    if rows_from is not None and (rows_from := whole_number(rows_from, "rows_from")) < 1:
+        raise InputError(
+            f"rows_from is {rows_from}, expected 1 or more. To keep none, pass keep=[]."
+        )
     if _is_wrapped(env):
         raise InputError("env is recorded by wrap already, so its steps would count twice.")
     if not (_is_single(env) or kind_of_game(env)):
-        return WrappedVectorEnv(env, options, autoreset_mode)
-    if autoreset_mode is not None:
-        raise TypeError("autoreset_mode is for a vector env, and env is a single one: drop it.")
+        return WrappedVectorEnv(env, options, autoreset_mode, rows_from)
+    for name, value in (("autoreset_mode", autoreset_mode), ("rows_from", rows_from)):
+        if value is not None:
+            raise TypeError(f"{name} is for a vector env, and env is a single one: drop it.")
     return _game_wrappers().wrapped(env, options) if kind_of_game(env) else WrappedEnv(env, options)
 
 

@@ -29,6 +29,8 @@ class Finished(NamedTuple):
     """How many of them reached each tracked value."""
     pack: Callable[[int], PackedEpisode]
     """From the index of a summary to its data, once, and only until the buffer's next call."""
+    has_rows: Callable[[int], bool] | None = None
+    """Takes an env's number. Without rows, an episode has only its summary. None if all have."""
 
 
 NOTHING = Finished([], {}, list[PackedEpisode]().__getitem__)

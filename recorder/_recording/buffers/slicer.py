@@ -27,15 +27,26 @@ class Slicer:
     is checked, and only then applied, so an error in it changes nothing.
     """
 
-    def __init__(self, setup: Setup, envs: range, start_steps: Array, job_step: int = 0) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        envs: range,
+        start_steps: Array,
+        job_step: int = 0,
+        rows_from: int | None = None,
+    ) -> None:
         """`envs` has the numbers of these envs in their rank, and `start_steps` their rows so far.
 
-        Their first episodes begin at `job_step`.
+        Their first episodes begin at `job_step`. With `rows_from`, rows are held only of so many
+        envs, and a column that no summary needs may lack the others.
         """
         self.envs, self.schema, self._measures = envs, Schema({}, ()), setup.measures
         self._warn, self._is_half_applied = WarnOnce(), False
         self.totals = Totals(setup, envs, start_steps, job_step)
-        self._rows = HeldRows(len(envs), setup.codec, setup.store)
+        self._rows = HeldRows(rows_from or len(envs), setup.codec, setup.store)
+        self._rows_from = rows_from
+        self.has_rows = envs[:rows_from].__contains__ if rows_from else None
+        """As in `Finished`."""
 
     def count_running(self) -> int:
         """How many envs are in the middle of an episode."""
@@ -51,7 +62,7 @@ class Slicer:
         def pack(at: int) -> PackedEpisode:
             return pack_rows(at, summaries[at].length, ends.details(at))
 
-        return Finished(summaries, self.totals.visits, pack)
+        return Finished(summaries, self.totals.visits, pack, self.has_rows)
 
     def take_rows(self, block: Block, valid: Array | None, ends: Ends) -> PackRows:
         """`take`, for a block whose ended episodes have their summaries already."""
@@ -67,6 +78,8 @@ class Slicer:
             if schema is not self.schema:
                 self._measures.check_columns(schema.types)
         totals = self.totals.after(Segments(block, valid, ends), schema, summarises=summarises)
+        if self._rows_from:
+            block, valid, ends = _first_envs(block, valid, ends, self._rows_from)
         self._rows.stage(block, valid, schema)
         with Uninterrupted():
             self._is_half_applied = True
@@ -74,3 +87,14 @@ class Slicer:
             totals.apply_moves()
             self.schema, self.totals, self._is_half_applied = schema, totals, False
         return lambda at, length, details: rows_of(at).finish(schema, length, details)
+
+
+def _first_envs(
+    block: Block, valid: Array | None, ends: Ends, count: int
+) -> tuple[Block, Array | None, Ends]:
+    """The part that so many envs have in a block. Their ends come first, so keep their indices."""
+    leaves = {path: column[:, :count] for path, column in block.columns.leaves.items()}
+    block = block._replace(columns=block.columns._replace(leaves=leaves), envs=count)
+    own = slice(ends.envs.searchsorted(count))
+    stops = None if ends.stops is None else ends.stops[own]
+    return block, None if valid is None else valid[:, :count], Ends(ends.envs[own], stops)

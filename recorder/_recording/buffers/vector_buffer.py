@@ -50,14 +50,20 @@ class VectorBuffer:
     """
 
     def __init__(
-        self, setup: Setup, envs: range, start_steps: Array, tuples: tuple[str, ...]
+        self,
+        setup: Setup,
+        envs: range,
+        start_steps: Array,
+        tuples: tuple[str, ...],
+        rows_from: int | None,
+        copied: int | None,
     ) -> None:
-        """`Slicer` explains the arguments, and `tuples` is as in `Flat`."""
-        self._slicer, self._rank, self._tuples = (
-            Slicer(setup, envs, start_steps),
-            setup.rank,
-            tuples,
-        )
+        """`Slicer` explains the arguments, and `tuples` is as in `Flat`.
+
+        The observations and actions are those of the first `copied` envs, or of all.
+        """
+        self._slicer = Slicer(setup, envs, start_steps, rows_from=rows_from)
+        self._rank, self._tuples, self._copied = setup.rank, tuples, copied or len(envs)
         measures = setup.measures
         self._may_wait = len(envs) <= _FEW_ENVS and not (measures.stats or measures.tracker.names)
         self._types: list[Any] = []
@@ -107,6 +113,7 @@ class VectorBuffer:
         if "rewards" in types:
             row["rewards"] = schema_drift.reshaped(row["rewards"], (size, *types["rewards"].shape))
         for path, batch in row.items():
+            size = len(self._slicer.envs) if path == "rewards" else self._copied
             why = schema_drift.not_numbers(path, batch)
             if batch.shape[:1] != (size,):
                 why = f"it has shape {batch.shape}, expected ({size}, ...), a row for each env"
@@ -161,7 +168,7 @@ class VectorBuffer:
             index = bisect.bisect_left(ends, (endings.envs[at], stop))
             return pack_rows(index, summaries[at].length, endings.details(at))
 
-        return Finished(summaries, {}, pack)
+        return Finished(summaries, {}, pack, self._slicer.has_rows)
 
     def _hand_over(self) -> None:
         if self._rows:

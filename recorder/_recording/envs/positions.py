@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from recorder._base.arrays import Array
+from recorder._base.errors import InputError
 from recorder._envs.start import Start
 from recorder._recording.envs.autoreset import NEXT_STEP, SAME_STEP
 
@@ -57,6 +58,23 @@ class Positions:
         self.calls += 1
         idle = {*self._between, *([] if paused is None else paused.nonzero()[0].tolist())}
         return self._size - len(idle), len(self._skipped - idle)
+
+    def really_reset(self, chosen: Array, observations: dict[str, Array]) -> Array:
+        """The envs that a reset was meant for, and those whose observations it has changed.
+
+        Where only the first envs' are known, the others are taken to have fared like those.
+        """
+        for path, last in self.observations.items():
+            changed, meant = np.zeros(self._size, bool), chosen[: len(last)]
+            if len(last) < self._size and meant.all() and not chosen.all():
+                raise InputError(
+                    "A reset_mask named all of the first rows_from envs, so it is unknown whether "
+                    "the env has reset the others too: raise rows_from."
+                )
+            changed[: len(last)] = (last != observations[path]).reshape(len(last), -1).any(axis=1)
+            changed[len(last) :] = (changed & ~chosen).any()
+            chosen = chosen | changed
+        return chosen
 
     def note_reset(self, chosen: Array, *, resets_again: bool) -> None:
         """The caller has reset the flagged envs."""

@@ -44,10 +44,15 @@ class VectorRecording(Recording):
 
     _buffer: VectorBuffer
 
-    def __init__(self, env: Any, options: EnvOptions, autoreset_mode: Any) -> None:
+    def __init__(
+        self, env: Any, options: EnvOptions, autoreset_mode: Any, rows_from: int | None
+    ) -> None:
         self._kind = kind = VectorKind(env, autoreset_mode)
         spaces = env.single_observation_space, env.single_action_space
         super().__init__(options, spaces, kind.size)
+        self._rows_from = rows_from if rows_from and rows_from < kind.size else None
+        self._copied = None if _reads_all_rows(options) else self._rows_from
+        """Of so many envs the observations and the actions are copied. None is all."""
         self._results = StepResults(env, self._columns, kind.mode)
         self._stats = VectorStats(env, kind.dialect.bookkeeping, is_on=options.outcomes)
         self._recipes, self._positions = recipes_of(env), Positions(kind.size, kind.mode)
@@ -92,10 +97,11 @@ class VectorRecording(Recording):
         if not (run and seat):
             return
         chosen, may_ignore_mask, start = before
-        observations, info = self._columns.observations.copy(result[0]), batched(result[1])
+        observations = self._columns.observations.copy_first(result[0], self._copied)
+        info = batched(result[1])
         with Uninterrupted():
-            for path, last in positions.observations.items() if may_ignore_mask else ():
-                chosen |= (last != observations[path]).reshape(len(chosen), -1).any(axis=1)
+            if may_ignore_mask:
+                chosen = positions.really_reset(chosen, observations)
             envs = np.flatnonzero(chosen).tolist()
             notes = self._notes(run, envs)
             self._end(run, envs, kind.dialect.in_doubt, notes)
@@ -117,7 +123,7 @@ class VectorRecording(Recording):
         if not self._find_seat(run):
             return None
         self._catch_up(run)
-        taken = self._columns.actions.copy(action)
+        taken = self._columns.actions.copy_first(action, self._copied)
         self._positions.leave()
         return self._columns.actions.as_batch(taken) if self._kind.takes_one_action else taken
 
@@ -150,7 +156,8 @@ class VectorRecording(Recording):
         """Add one step to the running episodes. If it is refused, they end before it."""
         raw, rewards, terminated, truncated, info = result
         columns, dialect, positions = self._columns, self._kind.dialect, self._positions
-        batches, info, size = columns.observations.copy(raw), batched(info), self._kind.size
+        batches = columns.observations.copy_first(raw, self._copied)
+        info, size = batched(info), self._kind.size
         terminated = _flags(terminated, "terminated", size)
         truncated = _flags(truncated, "truncated", size)
         parts = reward_parts(rewards, size) if isinstance(rewards, dict) else {}
@@ -174,7 +181,8 @@ class VectorRecording(Recording):
             self._stats.add(step, self._results)
             self._note_breaks(step, taken, starts)
             if before or len(idle) < size:  # else the envs have not been seen since a lost step
-                row = {**columns.stored(before, size), **taken, "rewards": rewards.copy()}
+                row = columns.stored(before, self._copied or size) | taken
+                row["rewards"] = rewards.copy()
                 endings = self._endings_of(step, terminated, truncated, now) if ended else None
                 with Uninterrupted() if ended else _AS_IT_IS:
                     finished, before = self._buffer.add(row, sparse, idle, endings), {}
@@ -191,7 +199,7 @@ class VectorRecording(Recording):
         self._breaks.note_batch(ACTIONS, taken, lambda env: env not in step.idle)
         self._breaks.note_batch(OBSERVATIONS, step.batches, lambda env: env not in starts)
         if starts and self._kind.mode == SAME_STEP and self._results.may_end_broken(step):
-            for env in step.ended:
+            for env in (env for env in step.ended if env < (self._copied or self._kind.size)):
                 self._breaks.note_row(OBSERVATIONS, self._results.finals(step)(env), env)
 
     def _arrive(self, step: Returned, starts: dict[int, Start]) -> None:
@@ -318,7 +326,9 @@ class VectorRecording(Recording):
     def _sit(self, run: RunRecorder, seat: Seat) -> None:
         run.describe(seat, self._recipes)
         setup, tuples = seat.file.setup, self._columns.tuples
-        self._buffer = VectorBuffer(setup, seat.envs, seat.start_steps, tuples)
+        self._buffer = VectorBuffer(
+            setup, seat.envs, seat.start_steps, tuples, self._rows_from, self._copied
+        )
         self._stats.measure_with(setup.measures)
         self._positions.skip_all(knows_ends=True)
 
@@ -331,7 +341,8 @@ class VectorRecording(Recording):
 
     def _fatal_actions(self, taken: Row) -> dict[int, Row]:
         envs = self._kind.taps.raisers() or self._positions.running()
-        return {env: row_of(taken, env) for env in envs}
+        size = self._copied or self._kind.size
+        return {env: row_of(taken, env) for env in envs if env < size}
 
     def _cut_short(
         self, run: RunRecorder, seat: Seat, infos: Mapping[int, Any], *, truncated: bool
@@ -346,6 +357,15 @@ class VectorRecording(Recording):
         self._positions.skip_all(knows_ends=False)
         self._columns.take_annotations()
         return finished
+
+
+def _reads_all_rows(options: EnvOptions) -> bool:
+    """Whether summaries depend on the observations or the actions."""
+    settings = options.settings
+    names = [*settings.track, *(stat.column for stat in settings.stats.values())]
+    return bool(options.columns) or any(
+        n.partition("/")[0] in (OBSERVATIONS, ACTIONS) for n in names
+    )
 
 
 def _flags(value: Any, name: str, size: int) -> Array:

@@ -91,10 +91,26 @@ class Wrapped(Transparent):
 class WrappedEnv(Wrapped, gymnasium.Wrapper[Any, Any, Any, Any]):
     """A single env that `wrap` records."""
 
+    _recording: SingleRecording
+
     def __init__(self, env: gymnasium.Env[Any, Any], options: EnvOptions) -> None:
         refuse_outdated(env)
         gymnasium.Wrapper.__init__(self, env)
         self._adopt(SingleRecording(env, options))
+
+    def step(self, action: Any, *args: Any, **kwargs: Any) -> Any:
+        """Step the env, and record the transition."""
+        recording = self._recording
+        if args or kwargs or not (taken := recording.before_plain_step(action)):
+            return Wrapped.step(self, action, *args, **kwargs)
+        try:
+            result = self.env.step(action)
+        except Exception as error:
+            recording.keep_crash(error, taken)
+            raise
+        if not recording.after_plain_step(taken, result):
+            recording.guarded(recording.after_step, taken, result)
+        return result
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
@@ -121,9 +137,11 @@ class WrappedVectorEnv(Wrapped, VectorWrapper):
 
     _recording: VectorRecording
 
-    def __init__(self, env: Any, options: EnvOptions, autoreset_mode: Any) -> None:
+    def __init__(
+        self, env: Any, options: EnvOptions, autoreset_mode: Any, rows_from: int | None
+    ) -> None:
         env = as_vector_env(env)
-        self._adopt(VectorRecording(env, options, autoreset_mode))
+        self._adopt(VectorRecording(env, options, autoreset_mode, rows_from))
         VectorWrapper.__init__(self, env)
 
     def __getattr__(self, name: str) -> Any:
