@@ -400,7 +400,7 @@ def _bucket(score: float, width: float) -> float | str:
     whole = math.trunc(widths)
     if abs(widths - whole) > 0.999:  # 0.3 / 0.1 is 2.999..., so divide the numbers as written
         whole = int(Fraction(str(score)) / Fraction(str(width)))
-    return whole * width
+    return float(whole * width)
 
 
 def _leading(score: float, digits: int) -> float | str:
