@@ -142,9 +142,9 @@ def _env_ids(run: RunIndex, rank: int) -> dict[int, str | None]:
     after = np.minimum.accumulate(np.where(numbers < 0, sys.maxsize, numbers)[::-1])[::-1]
 
     @functools.cache
-    def env_id(env: int, *around: int) -> str | None:
-        ids = {str(name) for number in around if (name := header.recipe(env, number).get("id"))}
-        return ids.pop() if len(ids) == 1 else None
+    def env_id(env: int, before: int, after: int) -> str | None:
+        ids = {recipe.get("id") for recipe in header.recipes_between(env, before, after)}
+        return str(name) if len(ids) == 1 and (name := ids.pop()) else None
 
     found = map(env_id, columns["env"][rows].tolist(), before.tolist(), after.tolist())
     return dict(zip(rows.tolist(), found, strict=True))

@@ -175,6 +175,16 @@ class Header:
         found = (self._stored_recipe(env, number) for env in envs)
         return list({id(recipe): recipe for recipe in found}.values())
 
+    def recipes_between(self, env: int, before: int, after: int) -> list[dict[str, Any]]:
+        """All that may describe an env from kept episode `before` to kept episode `after`."""
+        later = [
+            lump["recipe"]
+            for lump in self.lumps
+            if 0 <= env - lump["first_env"] < lump["num_envs"]
+            and before < lump["first_episode"] <= after
+        ]
+        return list(filter(None, [self._stored_recipe(env, before), *later]))
+
     def _stored_recipe(self, env: int, number: int) -> dict[str, Any]:
         for lump in reversed(self.lumps):
             if 0 <= env - lump["first_env"] < lump["num_envs"] and lump["first_episode"] <= number:

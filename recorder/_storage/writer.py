@@ -148,8 +148,15 @@ class RankWriter:
             return
         lump = {"first_env": first_env, "num_envs": num_envs, "first_episode": self.kept}
         last = lumps[-1] if lumps and not any(earlier) else None
-        if any(earlier):  # a description that no kept episode has used gives way
-            lumps = [old for old in lumps if any(old[name] != lump[name] for name in lump)]
+        if any(earlier):
+            # A description that no kept episode has used gives way. That of another env stays,
+            # for the episodes that were dropped.
+            def stays(old: dict[str, Any]) -> bool:
+                is_other = bool(self.total) and old["recipe"].get("id") != recipe.get("id")
+                return is_other or any(old[name] != lump[name] for name in lump)
+
+            lumps = list(filter(stays, lumps))
+            self.needs_commit |= any(other.get("id") != recipe.get("id") for other in earlier)
         is_next = last and last["first_env"] + last["num_envs"] == first_env
         if last and is_next and text == self._last_recipe:  # envs that come one by one
             lumps, lump = lumps[:-1], last | {"num_envs": last["num_envs"] + num_envs}
