@@ -13,7 +13,7 @@ from recorder._recording.buffers.measures import Measures
 from recorder._recording.buffers.totals.tracking import Tracker
 from recorder._recording.env_numbers import EnvNumbers
 from recorder._recording.filter import Filter
-from recorder._recording.launches import joined_launch
+from recorder._recording.launches import joining
 from recorder._recording.memory_limit import MemoryLimit
 from recorder._recording.settings import Settings
 from recorder._recording.sharing import JobSteps, Sharing, open_free_file, other_files
@@ -58,9 +58,8 @@ def open_file(
     """
     rules, slot = Filter(settings.keep, is_shared=bool(settings.clock)), None
     with ExitStack() as on_failure:
-        with Uninterrupted():
+        with joining(settings, launch, is_first=not passed) as launch, Uninterrupted():
             if settings.clock:
-                launch = joined_launch(settings, launch)
                 writer, slot = open_free_file(settings, header, launch, rules.names, avoid)
             else:
                 resume, fsync = settings.resume, settings.fsync

@@ -77,12 +77,12 @@ def open_free_file(
             old = slots.get(rank)
             # A file that has gone is not made again, so that its ids are not given twice.
             if rank in avoid or (
-                old and not (is_free(old) and (rank in files or not old.episodes))
+                old and not (is_free(old, launch.hex()) and (rank in files or not old.episodes))
             ):
                 continue
             with (
                 suppress(FileExistsError, BlockingIOError, FormatError),
-                taking(folder, rank) as old,
+                taking(folder, rank, launch.hex()) as old,
             ):
                 mine = replace(header, rank=rank)
                 writer = RankWriter(
@@ -102,11 +102,14 @@ def other_files(
 ) -> Iterator[Earlier]:
     """The files of a run that have episodes and can be read now.
 
-    Without `rules`, they are only those of which the status file does not know.
+    Without `rules`, they are only those for which the status file cannot speak.
     """
     slots = slots_at(folder)
     for rank, path in files_in(folder).items():
-        if rank != own_rank and (rank not in slots or (slots[rank].episodes and rules is not None)):
+        slot = slots.get(rank)
+        if rank != own_rank and (
+            not slot or slot.may_lag() or (slot.episodes and rules is not None)
+        ):
             with Uninterrupted():  # or a handler's OSError would pass for the disk's
                 try:
                     file = Earlier.read(path, rules or (), _WAIT_SECONDS)
@@ -139,7 +142,8 @@ class JobSteps:
         self.offset = max(
             (n * (1 if is_told else ranks) for n, is_told in self._unclocked), default=0
         )
-        self.offset += max(max(passed, self._passed) - self.total(slots), 0)
+        total = self.total(slots)  # which takes on the offset of the slots
+        self.offset += max(max(passed, self._passed) - total, 0)
 
     def total(self, slots: dict[int, Slot], without: Container[int] = ()) -> int:
         """All steps but those of some ranks. A half-written slot counts as it did before."""

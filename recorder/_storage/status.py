@@ -9,6 +9,7 @@ import struct
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,6 +75,10 @@ class Slot(NamedTuple):
             return is_running(self.pid, self.ticks)
         return self.is_open and time.time() - self.time < seconds
 
+    def may_lag(self) -> bool:
+        """Whether the writer has died. After power loss, its file may then be ahead of its slot."""
+        return self.is_open and not self.may_be_alive(FRESH_SECONDS)
+
     def gap(self, stored: int) -> Gap | None:
         """What a file with so many episodes lacks since its writer could not store it."""
         cause = "The disk was full or failing, and they were still waiting for it."
@@ -132,15 +137,28 @@ class StatusFile:
 
 
 @contextmanager
-def taking(folder: OpenFolder, rank: int) -> Iterator[Slot | None]:
+def taking(folder: OpenFolder, rank: int, launch: str = "") -> Iterator[Slot | None]:
     """Be the only process that may take a rank's file now, and yield the rank's slot.
 
     It raises BlockingIOError if another process may be writing that file. The body must claim the
-    file and fill the slot. Making a file is atomic over all hosts, also where locks are not.
+    file and fill the slot. `launch` is the id of this process's, in hex.
     """
-    path = rank_path(folder.path, rank)
+    with alone_with(folder, path := rank_path(folder.path, rank)):
+        slot = slots_in(folder).get(rank)
+        if slot and not is_free(slot, launch):
+            raise locks.another_writer(path)
+        yield slot
+
+
+@contextmanager
+def alone_with(folder: OpenFolder, path: Path, seconds: float = STALE_SECONDS) -> Iterator[None]:
+    """Raise BlockingIOError if another process is in this block for the same file of a folder.
+
+    Making a file is atomic over all hosts, also where locks are not. A process that cannot be
+    asked whether it lives counts as dead after so many `seconds` in the block.
+    """
     name = f".{path.name}.taking"
-    if folder.identity(name) and _is_left_over(folder, name):
+    if folder.identity(name) and _is_left_over(folder, name, seconds):
         folder.remove(name)
     try:
         fd = folder.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
@@ -148,10 +166,7 @@ def taking(folder: OpenFolder, rank: int) -> Iterator[Slot | None]:
         raise locks.another_writer(path) from None
     try:
         write_at(fd, Slot.mine(bytes(8))._replace(is_open=True).packed(), 0)
-        slot = slots_in(folder).get(rank)
-        if slot and not is_free(slot):
-            raise locks.another_writer(path)
-        yield slot
+        yield
     finally:
         folder.remove(name)
         os.close(fd)
@@ -174,13 +189,16 @@ def take_over(writer: RankWriter, old: Slot | None, new: Slot) -> Slot:
     return slot._replace(max_size=writer.header.max_size)
 
 
-def is_free(slot: Slot) -> bool:
-    """Whether no other process may be writing the file of a slot."""
+def is_free(slot: Slot, launch: str) -> bool:
+    """Whether no other process may be writing the file of a slot.
+
+    One of the same `launch` on another host may be silent for any time, as an evaluation env is.
+    """
     is_ours = (slot.host, slot.pid) == (origin().host, os.getpid())
-    return is_ours or not slot.may_be_alive(STALE_SECONDS)
+    return is_ours or not slot.may_be_alive(inf if slot.launch.hex() == launch else STALE_SECONDS)
 
 
-def _is_left_over(folder: OpenFolder, name: str) -> bool:
+def _is_left_over(folder: OpenFolder, name: str, seconds: float) -> bool:
     """Whether the process that made this mark has died without removing it."""
     try:
         fd = folder.open(name)
@@ -188,7 +206,7 @@ def _is_left_over(folder: OpenFolder, name: str) -> bool:
         return False
     try:
         slot = _unpacked(read_at(fd, _SLOT_BYTES, 0)).get(ADMITTED)
-        is_old = time.time() - os.fstat(fd).st_mtime > STALE_SECONDS
+        is_old = time.time() - os.fstat(fd).st_mtime > seconds
     finally:
         os.close(fd)
-    return is_old if slot is None else not slot.may_be_alive(STALE_SECONDS)
+    return is_old if slot is None else not slot.may_be_alive(seconds)

@@ -17,6 +17,7 @@ from recorder._recording.buffers.row_types import Row
 from recorder._recording.envs.camera import CameraPlan
 from recorder._recording.envs.columns import ColumnMaker, WrapperColumns
 from recorder._recording.footage import Footage, take_with_footage
+from recorder._recording.launches import Overtaken
 from recorder._recording.run_recorder import RunRecorder, Seat
 from recorder._recording.settings import Settings
 from recorder._storage.journal.interrupts import Uninterrupted, is_from_handler
@@ -181,6 +182,8 @@ class Recording(ABC):
 
     def _fault(self, error: Exception, what: str = "", number: int = 1) -> str:
         """Hand an error to the recorder. An env that has none yet gets one for the purpose."""
+        if isinstance(error, Overtaken):  # a refusal, as in `wrap`, and no fault
+            raise error
         settings = self._options.settings
         return (self._run or RunRecorder(settings, settings.header(1))).fault(error, what, number)
 
