@@ -29,7 +29,7 @@ test-heavy: .venv/test.installed
 	$(INSTALL) --editable ".[$(EXTRAS),heavy]" crafter shimmy gym rl_zoo3 supersuit torchrl skrl tianshou
 	$(INSTALL) brax mujoco-mjx "ray[tune]" dm-tree lz4 ormsgpack # ray[rllib] would pin an older Gymnasium
 	$(PYTEST) tests/hooks/test_other_vector_envs.py tests/hooks/test_other_packages.py tests/hooks/test_games.py \
-		tests/playback/test_other_simulators.py $(ARGS)
+		tests/playback/test_other_simulators.py tests/launches/test_one_launch.py $(ARGS)
 
 # Every >= of setup.cfg becomes an ==, in a venv of its own. An extra's bound overrides the core's.
 test-lowest: test-oldest-core browser
