@@ -24,9 +24,9 @@ make = partial(gymnasium.make, "CartPole-v1")
 
 def rows() -> Iterator[Row]:
     cases = {
-        "one CartPole": (_one_env(STEPS), 2.5),
-        "each of 64 CartPoles": (_each_of_64(), 2.5),
-        "one CartPole in a worker process": (_in_a_worker(), 2.5),
+        "one CartPole": (_one_env(STEPS), 2.0),
+        "each of 64 CartPoles": (_each_of_64(), 2.0),
+        "one CartPole in a worker process": (_in_a_worker(), 2.0),
         f"one CartPole, only {SHORT_STEPS:,} steps": (_one_env(SHORT_STEPS), None),
         "a vector env of 64 CartPoles": (_vector_env(), None),
     }

@@ -56,9 +56,10 @@ def _single_envs() -> Iterator[Row]:
         tracked = wrap(make(), f"{folder}/tracked", keep=drop, track=["cell"], **cells)
         turns = np.random.default_rng(0).integers(2, size=(400, 500))
         bare, *ours = in_turns(step_single, [make(), plain, tracked], turns)
-    works = ("`wrap` on CartPole, nothing kept", "The same with `columns=` and `track=`")
-    for work, mine, goal in zip(works, ours, (7, 20), strict=True):
-        yield Row(work, mine, bare, "µs a step", mine - bare, "adds {:.1f} µs", at_most=goal)
+    work = "`wrap` on CartPole, nothing kept"
+    yield Row(work, ours[0], bare, "µs a step", ours[0] / bare, "{:.1f}x the CPU", at_most=1.6)
+    work = "The same with `columns=` and `track=`"
+    yield Row(work, ours[1], bare, "µs a step", ours[1] - bare, "adds {:.1f} µs", at_most=20)
 
 
 def _sync_envs() -> Row:
