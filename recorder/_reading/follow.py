@@ -5,15 +5,17 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from recorder._base.errors import FormatError, InputError, WarnOnce
+from recorder._base.errors import EpisodeGone, FormatError, InputError, WarnOnce
 from recorder._reading.episode import Episode
 from recorder._storage.file_format import files_in
 from recorder._storage.rank_file import RankFile, change_stamp
 from recorder._storage.run_index import RunIndex
+from recorder._storage.stored_episode import StoredEpisode
 
 _POLL_SECONDS = 0.25
 _REST = 5
@@ -24,6 +26,7 @@ def follow(directory: str | os.PathLike[str], *, timeout: float | None = None) -
     """Yield each kept episode of a run once: those so far by job step, and then as they come.
 
     It waits for a folder that is not there yet, and for ranks that start later or resume.
+    It leaves out an episode that the run has given up before its turn, to stay within `max_size`.
     It ends once the run's files have not changed for `timeout` seconds; with None, never.
 
     >>> from recorder import Recorder
@@ -79,4 +82,15 @@ def _new_episodes(run: RunIndex, given: Counter[tuple[int, float]]) -> Iterator[
         given[key] = max(given[key], int(numbers.max(initial=-1)) + 1)
         offset += len(file.table)
     rows = np.concatenate(parts)
-    return map(Episode, run.episodes(rows[np.argsort(table.job_steps[rows], kind="stable")]))
+    episodes = run.episodes(rows[np.argsort(table.job_steps[rows], kind="stable")])
+    return (Episode(episode) for episode in episodes if not _is_gone(episode))
+
+
+def _is_gone(episode: StoredEpisode) -> bool:
+    """Any other error is left to the caller's own read."""
+    with suppress(FormatError, OSError):
+        try:
+            episode.with_group(episode.contents_of)
+        except EpisodeGone:
+            return True
+    return False
