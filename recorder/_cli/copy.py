@@ -147,7 +147,7 @@ def _write(folder: Path, parts: list[Part], drop: Sequence[str]) -> int:
 
 def _copy_files(run: RunIndex, folder: Path, cuts: dict[int, Cut]) -> int:
     folder.mkdir(parents=True, exist_ok=True)
-    return sum(copy_file(f.path, folder, cuts.get(rank), progress) for rank, f in run.files.items())
+    return sum(copy_file(f, folder, cuts.get(rank), progress) for rank, f in run.files.items())
 
 
 def _shrink(targets: dict[Path, RunIndex], folder: Path, max_size: str) -> int:
@@ -186,6 +186,8 @@ def _shrink(targets: dict[Path, RunIndex], folder: Path, max_size: str) -> int:
         count, size = write(room, weight)
         if size <= limit:
             return count
+        if not count:
+            raise InputError("The run's summaries grow past --max-size as it is copied: give more.")
         room *= 0.98 * (limit - least) / (size - least)
 
 

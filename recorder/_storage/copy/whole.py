@@ -29,11 +29,13 @@ from recorder._storage.stored_episode import ORIGIN, StoredEpisode
 Progress = Callable[[Iterable[StoredEpisode], str, int], Iterable[StoredEpisode]]
 
 
-def copy_file(path: Path, folder: Path, cut: Cut | None, progress: Progress) -> int:
+def copy_file(seen: RankFile, folder: Path, cut: Cut | None, progress: Progress) -> int:
     """Copy a file into `folder`, after checking what stays. Return how many episodes that is.
 
-    With a `cut`, the copy is a small one, whose summaries are compressed.
+    With a `cut`, the copy is a small one, whose summaries are compressed. It has only the
+    summaries of the episodes that a live run has kept since it was `seen`, and the cut was chosen.
     """
+    path = seen.path
     log = read_journal(log_path(path.resolve()))
     with shared(path) as fd:
         pending = Pending.of(read_journal(journal_path(path.resolve())), fd)
@@ -42,6 +44,11 @@ def copy_file(path: Path, folder: Path, cut: Cut | None, progress: Progress) -> 
             with InsideHDF5(), as_damage(path):
                 old = RankFile.of(source, path).with_log(log)
             header, table = old.header, old.table
+            if cut:
+                later = table.kept_numbers[
+                    table.kept_numbers > seen.table.kept_numbers.max(initial=-1)
+                ]
+                cut = cut._replace(given_up=[*cut.given_up, *later.tolist()])
             rows = table.kept[~np.isin(table.kept_numbers, cut.given_up if cut else ())]
             for episode in progress(RunIndex(path, [old]).episodes(rows), path.name, len(rows)):
                 with suppress(EpisodeGone):  # the open file still has it
