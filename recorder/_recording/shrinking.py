@@ -11,7 +11,14 @@ from typing import NamedTuple
 from recorder._base.errors import FormatError, InputError, logger
 from recorder._base.files import write_at
 from recorder._base.folder import OpenFolder
-from recorder._storage.choice import Ranking, choose, fixed_bytes, summary_bytes, weight_for
+from recorder._storage.choice import (
+    Ranking,
+    Resting,
+    choose,
+    fixed_bytes,
+    summary_bytes,
+    weight_for,
+)
 from recorder._storage.file_format import (
     EVALUATION,
     PLAN,
@@ -32,6 +39,10 @@ from recorder._storage.writer import RankWriter
 AFTER = 0.3
 """The share of `max_size` that a rewrite leaves."""
 _MOST_SUMMARIES, _THINNED_SUMMARIES = 1 / 4, 1 / 7
+_LEAST_EPISODES = AFTER - _MOST_SUMMARIES
+"""The share that episodes get, however much the summaries and the files' own parts want."""
+_PEAK = 0.9
+"""The share that the old files and the new may reach together, beside a file that rests."""
 _WAIT_SECONDS, _STILL_SECONDS = 120.0, 2.0
 _FOLDERS = ("", EVALUATION)
 
@@ -70,11 +81,13 @@ class Shrinker:
         """The way to each folder of the run from this process's own."""
         self._older_bytes: int | None = None
 
-    def measure(self, threshold: int) -> Usage:
-        """List the run's files. Only past `threshold` bytes does it matter which are older ones."""
+    def measure(self, max_size: int) -> Usage:
+        """List the run's files. Only in a large run does it matter which are older ones."""
         sizes = self._sizes()
-        used = sum(size for name, size in sizes if name.startswith(("episodes", ".episodes")))
-        if used > threshold and self._older_bytes is None:
+        used = sum(size for name, size in sizes if name.startswith("episodes"))
+        new = sum(size for name, size in sizes if name.startswith(".episodes"))
+        used += min(new, int(AFTER * max_size))  # the rest is a copy of what older formats stored
+        if used > max_size // 3 and self._older_bytes is None:
             paths = (path for folder in self._paths() for path in files_in(folder).values())
             self._older_bytes = sum(map(_older_bytes, paths))
         writers = sum(name.endswith(".journal") for name, _ in sizes)
@@ -132,14 +145,22 @@ class Shrinker:
             if files := [file for file in files if file.header.version == VERSION]:
                 runs[name] = RunIndex(path, files)
         files = [file for run in runs.values() for file in run.files.values()]
-        room, weight = AFTER * size - fixed_bytes(files), 1
-        if summary_bytes(files) > min(_MOST_SUMMARIES * size, room):
-            weight = weight_for(files, min(_THINNED_SUMMARIES * size, room / 2))
-        room -= summary_bytes(files, weight)
-        cuts = choose(list(runs.values()), room, weight, self._rankings)
-        if not any(any(file.header.thinned) for file in files):
-            logger.warning("%s: %s", self._paths()[0], THINNED)
-        return [
+        room, weight = _share_out(files, AFTER * size, size)
+        resting = Resting()
+        idle = [  # they have not followed the last plan
+            runs[order.folder].files[order.rank]
+            for order in self._open_orders()
+            if order[:2] != self._own
+            if order.folder in runs and order.rank in runs[order.folder].files
+        ]
+        held = sum(file.path.stat().st_size - file.header.older.bytes for file in idle)
+        if (left := (_PEAK * size - held) / 2) < AFTER * size:
+            paths = {file.path for file in idle}
+            busy = [file for file in files if file.path not in paths]
+            busy_room, busy_weight = _share_out(busy, left, size)
+            resting, weight = Resting(paths, busy_room), max(weight, busy_weight)
+        cuts = choose(list(runs.values()), room, weight, self._rankings, resting)
+        orders = [
             _Order(
                 name, rank, inodes.get((name, rank)) or 0, run.files[rank].header.start_time, cut
             )
@@ -147,6 +168,9 @@ class Shrinker:
             for rank, cut in by_rank.items()
             if _is_worth_it(run.files[rank], cut)
         ]
+        if orders and not (self._open_orders() or any(any(f.header.thinned) for f in files)):
+            logger.warning("%s: %s", self._paths()[0], THINNED)
+        return orders
 
     def _own_orders(self) -> list[_Order]:
         start_time = self._writer.header.start_time
@@ -224,6 +248,15 @@ class Shrinker:
         own = self._writer.folder.locate()
         run = own.parent if self._own[0] else own
         return [run / name for name in _FOLDERS]
+
+
+def _share_out(files: Sequence[RankFile], total: float, size: int) -> tuple[float, int]:
+    """The room for episodes and the summaries' weight, with which files take `total` bytes."""
+    least = _LEAST_EPISODES * size
+    room, weight = max(total - fixed_bytes(files), 2 * least), 1
+    if summary_bytes(files) > room - least:
+        weight = weight_for(files, min(_THINNED_SUMMARIES * size, room / 2))
+    return max(room - summary_bytes(files, weight), least), weight
 
 
 def _is_worth_it(file: RankFile, cut: Cut) -> bool:

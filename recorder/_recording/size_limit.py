@@ -10,6 +10,7 @@ from recorder._data.summary import EpisodeSummary, Vital
 from recorder._recording.shrinking import AFTER, Shrinker, Usage
 from recorder._storage.choice import Ranking
 from recorder._storage.header import SUMMARY_ONLY
+from recorder._storage.journal.interrupts import is_from_handler
 from recorder._storage.journal.pace import SHARE
 from recorder._storage.summaries.datasets import ROW
 from recorder._storage.writer import RankWriter
@@ -53,9 +54,12 @@ class SizeLimit:
         self._is_short = False
         """Whether a measurement has called for a rewrite that `make_room` has not tried."""
         self._waiting = self._largest = 0
-        """The bytes that wait for a commit, and the most that one call has added."""
+        """The bytes that wait for a commit, and the most that one call has added of late."""
         self._shrunk_to = 0
         """The bytes of this process's files after the last attempt to shrink the run."""
+        self._scenes: set[str] = set()
+        """Those that have been counted since the last rewrite."""
+        self._is_closed = False
         self.resize(size)
 
     def resize(self, size: int) -> None:
@@ -74,6 +78,9 @@ class SizeLimit:
         episodes = judged.episodes
         if episodes:
             sizes = {at: episode.nbytes for at, episode in episodes.items()}
+            scenes = dict(episode.scene for episode in episodes.values() if episode.scene)
+            added += sum(len(scenes[name]) for name in scenes.keys() - self._scenes)
+            self._scenes.update(scenes)
             if self._growth() + added + sum(sizes.values()) > self._allowance:
                 self._measure()
             room = self.size - self._usage.bytes - self._growth()
@@ -100,6 +107,7 @@ class SizeLimit:
 
     def close(self) -> None:
         """Leave no plan behind that is of no more use."""
+        self._is_closed = True
         if self._usage.has_plan:
             self._shrinker.tidy()
 
@@ -108,20 +116,27 @@ class SizeLimit:
         try:
             self._measure()
             self._shrink(prepare)
+        except Exception as error:
+            if is_from_handler(error) or not self._is_closed:  # else a handler has closed the file
+                raise
         finally:  # after an error too, the next attempt waits for more bytes
             self._is_short, self._own = False, self._writer.size
             self._allowance = max(self._allowance, self._waiting + self.size / 1000)
 
     def _shrink(self, prepare: Callable[[], None]) -> None:
         if self._usage.has_plan and self._shrinker.follow_plan(prepare):
-            self._measure()
-            self._shrunk_to = self._writer.size
+            self._note_shrinking()
         has_grown = self._writer.size - self._shrunk_to > self.size / (20 * self._usage.writers)
         if self._room() <= 0 and (has_grown or not self._shrunk_to):
             self._shrunk_to = self._writer.size
             self._shrinker.shrink(self.size, self._has_room, prepare)
-            self._shrunk_to = self._writer.size
-            self._measure()
+            self._note_shrinking()
+
+    def _note_shrinking(self) -> None:
+        """One large call, such as the first, must not bring all later rewrites forward."""
+        self._shrunk_to, self._largest = self._writer.size, self._largest * 3 // 4
+        self._scenes.clear()
+        self._measure()
 
     def _growth(self) -> int:
         return self._writer.size + self._waiting - self._own
@@ -137,7 +152,7 @@ class SizeLimit:
     def _measure(self) -> None:
         started = time.monotonic()
         self._due_at = started + _LOOK_SECONDS
-        self._usage, self._own = self._shrinker.measure(self.size // 3), self._writer.size
+        self._usage, self._own = self._shrinker.measure(self.size), self._writer.size
         self._due_at += (time.monotonic() - started) * self._usage.writers / SHARE
         share = self.size / self._usage.writers
         self._allowance = min(max(self._room() / self._usage.writers / 2, share / 200), share / 20)

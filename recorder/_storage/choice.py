@@ -1,8 +1,10 @@
 """Choose what stays of a run that must fit into less room."""
 
 import heapq
+import math
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +12,8 @@ from h5py import h5d, h5o
 
 from recorder._base.arrays import Array
 from recorder._base.errors import FormatError, NotFound
-from recorder._data.footage import SCENES
 from recorder._data.summary import CRASHED, FILMED, FIRST, LAST_MOMENTS, NON_FINITE
+from recorder._storage.episode_group import scene_path
 from recorder._storage.journal.sessions import ReadSession, read_file
 from recorder._storage.rank_file import RankFile
 from recorder._storage.rewrite import Cut
@@ -23,7 +25,7 @@ _OF_THE_VITAL = 0.8
 """The share of the room that the best, the firsts, the broken and the latest may take."""
 _EVALUATION_PRICE = 3
 """The ordinary episodes of an evaluation get a third of the room that the training's get."""
-_MOST_MISFITS, _LEVELS = 20, 24
+_MOST_MISFITS = 20
 _FILE_BYTES, _STAT_BYTES, _DATASET_BYTES = 45_000, 3000, 450
 """About what HDF5 needs beside the data: for a file, for each stat, and for each dataset."""
 
@@ -34,6 +36,23 @@ class Ranking(NamedTuple):
     by: str = "score"
     sign: int = 1
     size: int = 10
+
+
+class Resting(NamedTuple):
+    """The files whose writers are alive but idle, and so do not shrink for now."""
+
+    paths: Collection[Path] = ()
+    room: float = math.inf
+    """The bytes that the episodes of all other files may take meanwhile."""
+
+
+class _Size(NamedTuple):
+    """About what a kept episode takes in its file."""
+
+    path: Path
+    own: int
+    scene: str | None
+    scene_bytes: int
 
 
 def summary_bytes(files: Iterable[RankFile], weight: int = 1) -> int:
@@ -59,10 +78,9 @@ def fixed_bytes(files: Iterable[RankFile]) -> int:
 
 
 def _root_bytes(session: ReadSession) -> int:
-    """Those of a file's attributes and of its scenes."""
-    file = session.file
-    scenes = sum(scene.id.get_storage_size() for scene in file.get(SCENES, {}).values())
-    return int(scenes + sum(file.attrs.get_id(name).get_storage_size() for name in file.attrs))
+    """Those of a file's attributes."""
+    attributes = session.file.attrs
+    return int(sum(attributes.get_id(name).get_storage_size() for name in attributes))
 
 
 def weight_for(files: Sequence[RankFile], room: float) -> int:
@@ -74,24 +92,26 @@ def weight_for(files: Sequence[RankFile], room: float) -> int:
 
 
 def choose(
-    runs: Sequence[RunIndex], room: float, weight: int, rankings: Sequence[Ranking] = ()
+    runs: Sequence[RunIndex],
+    room: float,
+    weight: int,
+    rankings: Sequence[Ranking] = (),
+    resting: Resting | None = None,
 ) -> list[dict[int, Cut]]:
     """For a run and its evaluation, by rank, the cuts that leave `room` bytes of episodes.
 
     The best, the firsts, the broken, the latest and the filmed take turns, so that none crowds
     out another. The other episodes are spread evenly over the job's steps.
     """
-    shelf = _Shelf(runs)
+    shelf = _Shelf(runs, resting or Resting())
     vital = [(at, rows, 1) for at, run in enumerate(runs) for rows in _vital(run, rankings)]
-    others = [
-        (at, _spread(run, run.table.kept), _EVALUATION_PRICE if run.is_evaluation else 1)
-        for at, run in enumerate(runs)
-    ]
+    others = []
+    for at, run in enumerate(runs):
+        taken = np.concatenate([rows for whose, rows, _ in vital if whose == at])
+        price = _EVALUATION_PRICE if run.is_evaluation else 1
+        others.append((at, _spread(run, np.setdiff1d(run.table.kept, taken)), price))
     shelf.fill(vital, room, share=_OF_THE_VITAL)
-    is_vital = [
-        np.concatenate([rows for at, rows, _ in vital if at == n]) for n in range(len(runs))
-    ]
-    shelf.fill([(at, rows[~np.isin(rows, is_vital[at])], cost) for at, rows, cost in others], room)
+    shelf.fill(others, room)
     shelf.fill(vital, room)
     return [_cuts(run, shelf.chosen[at], weight) for at, run in enumerate(runs)]
 
@@ -99,8 +119,10 @@ def choose(
 class _Shelf:
     """The episodes that have been chosen so far, and their bytes."""
 
-    def __init__(self, runs: Sequence[RunIndex]) -> None:
-        self._runs, self._used = runs, 0
+    def __init__(self, runs: Sequence[RunIndex], resting: Resting) -> None:
+        self._runs, self._resting = runs, resting
+        self._used = self._used_by_busy = 0
+        self._scenes: set[tuple[Path, str | None]] = set()
         self.chosen = [set(_spared_rows(run).tolist()) for run in runs]
 
     def fill(self, wishes: list[tuple[int, Array, int]], room: float, share: float = 1) -> None:
@@ -115,13 +137,24 @@ class _Shelf:
             at, _, price = wishes[index]
             if queues[index] and misfits < _MOST_MISFITS:
                 row = queues[index].popleft()
-                size = 0 if row in self.chosen[at] else _stored_bytes(self._runs[at], row)
-                if size is not None and self._used + size <= room * (share if spent else 1):
+                size = None if row in self.chosen[at] else _size_of(self._runs[at], row)
+                if size and self._take(size, room * (share if spent else 1)):
                     self.chosen[at].add(row)
-                    self._used, spent = self._used + size, spent + price * size
-                else:
+                    spent += price * size.own
+                elif size:
                     misfits += 1
                 heapq.heappush(turns, (spent, index, misfits))
+
+    def _take(self, size: _Size, room: float) -> bool:
+        """Count an episode if it fits. The first to need a scene brings that along."""
+        scene = size.path, size.scene
+        more = size.own + size.scene_bytes * (scene not in self._scenes)
+        by_busy = self._used_by_busy + more * (size.path not in self._resting.paths)
+        if self._used + more > room or by_busy > self._resting.room:
+            return False
+        self._used, self._used_by_busy = self._used + more, by_busy
+        self._scenes.add(scene)
+        return True
 
 
 def _vital(run: RunIndex, rankings: Sequence[Ranking]) -> list[Array]:
@@ -152,15 +185,25 @@ def _vital(run: RunIndex, rankings: Sequence[Ranking]) -> list[Array]:
 def _spread(run: RunIndex, rows: Array) -> Array:
     """These rows in such an order that any first few of them cover the job's steps evenly.
 
-    Each row draws a lot. The winner of the whole run comes first, then those of its halves,
-    those of its quarters and so on.
+    Last comes the row whose neighbours lie closest together, before it that of the rest, and so on.
     """
-    rows = np.random.default_rng(0).permutation(rows)
-    steps = run.table.job_steps
-    places, levels = steps[rows] / (steps.max(initial=0) + 1), np.full(len(rows), _LEVELS)
-    for level in reversed(range(_LEVELS)):
-        levels[np.unique((places * 2**level).astype(np.int64), return_index=True)[1]] = level
-    return rows[np.argsort(levels, kind="stable")]
+    steps, rows = run.table.job_steps, np.random.default_rng(0).permutation(rows)
+    rows = rows[np.argsort(steps[rows], kind="stable")]
+    places, count = [0, *steps[rows].tolist(), int(steps.max(initial=0))], len(rows)
+    before, after = list(range(-1, count + 1)), list(range(1, count + 3))
+
+    def gap(at: int) -> tuple[int, int]:
+        return places[after[at]] - places[before[at]], at
+
+    gaps, order = sorted(map(gap, range(1, count + 1))), []
+    while gaps:
+        entry = heapq.heappop(gaps)
+        if entry == gap(at := entry[1]):
+            after[before[at]], before[after[at]] = after[at], before[at]
+            order.append(at - 1)
+        else:  # it has lost a neighbour meanwhile
+            heapq.heappush(gaps, gap(at))
+    return rows[np.array(order[::-1], np.int64)]
 
 
 def _spared_rows(run: RunIndex) -> Array:
@@ -178,17 +221,21 @@ def _cuts(run: RunIndex, chosen: set[int], weight: int) -> dict[int, Cut]:
     return {rank: Cut(numbers[ranks == rank].tolist(), weight) for rank in run.files}
 
 
-def _stored_bytes(run: RunIndex, row: int) -> int | None:
-    """About what a kept episode takes in its file. None if it is damaged or gone."""
+def _size_of(run: RunIndex, row: int) -> _Size | None:
+    """That of a kept episode. None if it is damaged or gone."""
     (episode,) = run.episodes(np.array([row]))
 
-    def measure(group: Any) -> int:
+    def measure(group: Any) -> _Size:
         info = h5o.get_info(group)
         datasets = [h5d.open(group, path.encode()) for path in episode.contents_of(group).checksums]
         own = info.hdr.space.total + info.meta_size.attr.heap_size + info.meta_size.obj.heap_size
-        return int(own + sum(_DATASET_BYTES + each.get_storage_size() for each in datasets))
+        own += sum(_DATASET_BYTES + each.get_storage_size() for each in datasets)
+        own += ROW.itemsize + len(episode.summary.reason or "")
+        scene = scene_path(group)
+        scene_bytes = h5d.open(group, scene.encode()).get_storage_size() if scene else 0
+        return _Size(episode.path, int(own), scene, scene_bytes)
 
     try:
-        return episode.with_group(measure) + ROW.itemsize + len(episode.summary.reason or "")
+        return episode.with_group(measure)
     except (FormatError, NotFound):
         return None

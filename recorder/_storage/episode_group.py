@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recorder._data.footage import FILM, SCENES, pack_bytes
+from recorder._data.footage import FILM, SCENE, SCENES, pack_bytes
 from recorder._data.names import FINAL_OBSERVATION
 from recorder._data.packing import PackedEpisode
 from recorder._data.spill import ChunkStore
@@ -73,6 +73,12 @@ def _write_scene(file: Any, name: str, data: bytes, store: ChunkStore) -> None:
     path = f"{SCENES}/{name}"
     if not (file.links.exists(SCENES.encode()) and file.links.exists(path.encode())):
         write_column(file, path, pack_bytes(data, store))
+
+
+def scene_path(group: Any) -> str | None:
+    """Where in its file the scene of an open group is, if it has one."""
+    text = hdf5.optional_attribute(group, SCENE)
+    return f"/{SCENES}/{json.loads(text)['name']}" if text else None
 
 
 def read_contents(group: Any) -> Contents:

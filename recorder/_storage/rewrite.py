@@ -13,7 +13,9 @@ import h5py
 import numpy as np
 
 from recorder._base.files import LateErrorFile, size_of, sync, write_at
+from recorder._data.footage import SCENES
 from recorder._storage.earlier import Bookmark
+from recorder._storage.episode_group import scene_path
 from recorder._storage.file_format import (
     LIBVER,
     REASONS,
@@ -43,7 +45,7 @@ from recorder._storage.summaries.table import SummaryTable
 from recorder._storage.summaries.tracks import TrackUpdate, update_track
 
 _ROWS_AT_ONCE = 2**18
-_WRITTEN_ANEW = (SUMMARIES, ROOM_ENTRIES, REASONS, STATS, TRACKS)
+_WRITTEN_ANEW = (SUMMARIES, ROOM_ENTRIES, REASONS, STATS, TRACKS, SCENES)
 
 
 class Cut(NamedTuple):
@@ -84,10 +86,14 @@ def write_smaller(
             others = [n for n in source if not (n in _WRITTEN_ANEW or is_group_name(n))]
             for name in others:
                 source.copy(name, file)
+            has_scenes = SCENES in source
         for number in table.kept_numbers.tolist():
             with InsideHDF5():
                 name = group_name(number).encode()
                 h5py.h5o.copy(source.id, name, file.id, name)
+                scene = has_scenes and scene_path(h5py.h5g.open(file.id, name))
+                if scene and scene not in file and scene in source:
+                    source.copy(scene, file.require_group(SCENES))
                 if amend:
                     amend(h5py.h5g.open(file.id, name), number)
             raise_error()
