@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from recorder._base.files import LateErrorFile, size_of, sync, write_at
+from recorder._base.files import LateErrorFile, size_of, write_at
 from recorder._data.footage import SCENES
 from recorder._storage.earlier import Bookmark
 from recorder._storage.episode_group import scene_path
@@ -31,7 +31,6 @@ from recorder._storage.hdf5 import limit_cache
 from recorder._storage.header import Thinned
 from recorder._storage.journal.interrupts import InsideHDF5
 from recorder._storage.journal.pages import PAGE
-from recorder._storage.journal.stamps import new_stamp
 from recorder._storage.json_values import ValueEncoder
 from recorder._storage.rank_file import RankFile
 from recorder._storage.summaries.datasets import (
@@ -66,7 +65,7 @@ def write_smaller(
     is_compact: bool = False,
     amend: Callable[[Any, int], None] | None = None,
 ) -> tuple[Thinned, Bookmark]:
-    """Write the new file through the empty `fd`, and sync it. Return those two parts of it.
+    """Write the new file through the empty `fd`, all but its stamp. Return those two parts of it.
 
     Args:
         source: The old file, open.
@@ -100,8 +99,6 @@ def write_smaller(
         _write_table(file, table, is_compact)
     size = size_of(fd)
     write_at(fd, bytes(-size % PAGE), size)
-    write_at(fd, new_stamp(), 0)
-    sync(fd)
     return taken, bookmark
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from recorder._base.errors import EpisodeGone
-from recorder._base.files import size_of, with_filename
+from recorder._base.files import size_of, with_filename, write_at
 from recorder._base.secrets import without_paths, without_secrets
 from recorder._storage import json_values
 from recorder._storage.file_format import FIRST_WITH_REWRITES, journal_path, log_path, rank_path
@@ -21,6 +21,7 @@ from recorder._storage.journal.interrupts import InsideHDF5
 from recorder._storage.journal.pages import PagedFile
 from recorder._storage.journal.pending import Pending
 from recorder._storage.journal.sessions import as_damage, open_view, read_journal, shared
+from recorder._storage.journal.stamps import new_stamp
 from recorder._storage.rank_file import RankFile
 from recorder._storage.rewrite import Cut, write_smaller
 from recorder._storage.run_index import RunIndex
@@ -65,6 +66,7 @@ def copy_file(seen: RankFile, folder: Path, cut: Cut | None, progress: Progress)
             out = os.open(target, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
             try:
                 write_smaller(source, new, cut or Cut(), out, is_compact=bool(cut), amend=amend)
+                write_at(out, new_stamp(), 0)
             except OSError as error:
                 raise with_filename(error, target) from None
             finally:

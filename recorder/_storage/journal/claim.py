@@ -146,7 +146,8 @@ class Claim:
                 if fd >= 0:
                     closing.callback(locks.release, fd)
             if tidy and self._has_journal():
-                self.folder.remove(_scratch(self._journal_name))
+                for name in (self._journal_name, self.path.name):  # a signal may end a rewrite
+                    self.folder.remove(_scratch(name))
                 if not size_of(self.journal):
                     self.folder.remove(self._journal_name)
 

@@ -12,7 +12,7 @@ from recorder._base.errors import FormatError, logger
 from recorder._base.files import fingerprint, size_of, sync, with_filename, write_at
 from recorder._storage.journal import records
 from recorder._storage.journal.claim import Claim
-from recorder._storage.journal.interrupts import InsideHDF5, Uninterrupted
+from recorder._storage.journal.interrupts import InsideHDF5, Uninterrupted, is_from_handler
 from recorder._storage.journal.pages import PAGE, ForeignWrite, PagedFile, allow_overwriting, append
 from recorder._storage.journal.pending import Leftover, Pending
 from recorder._storage.journal.sessions import as_damage, open_view
@@ -121,8 +121,8 @@ class JournalledFile(Generic[Note]):
     def replace(self, write: Callable[[h5py.File, int], Note]) -> None:
         """Put a new file in the place of this one, whole or not at all. Sync it first.
 
-        `write` gets this file and the descriptor of the new one, which it must stamp and sync.
-        It returns the note of the new file. Signals are not held back meanwhile.
+        `write` gets this file and the descriptor of the new one, and returns the note of that.
+        Signals are not held back meanwhile.
         """
         claim, token, old_fd, fresh = self._claim, self._token, self._claim.fd, None
         view = PagedFile(claim.fd, dict(self._held), self._end)
@@ -130,9 +130,13 @@ class JournalledFile(Generic[Note]):
             with claim.new_file() as fd:
                 with open_view(view, self.path) as source:
                     note = write(source, fd)
+                write_at(fd, new_stamp(replaces=self._applied_token), 0)
+                sync(fd)
                 fresh = FileStart.read(fd).token, size_of(fd), note
                 if self._token != token or FileStart.read(old_fd).token != self._applied_token:
                     raise BlockingIOError(f"{self.path} was changed while it was rewritten.")
+        except OSError as error:
+            raise error if is_from_handler(error) else with_filename(error, self.path) from None
         finally:
             if fresh and claim.fd != old_fd:
                 with Uninterrupted():

@@ -10,7 +10,7 @@ from recorder._base.errors import FormatError
 from recorder._base.files import read_at, size_of
 from recorder._storage.journal import records
 from recorder._storage.journal.records import Record
-from recorder._storage.journal.stamps import FileStart
+from recorder._storage.journal.stamps import FileStart, replaced_token
 
 _BLOCK_BYTES = 2**22
 
@@ -55,7 +55,8 @@ class Pending:
         chain = _chain(journal)
         whole = _with_their_bytes(chain, fd, token)
         if chain and token not in (chain[0].before, *(record.token for record in whole)):
-            return cls([], Leftover.STALE)
+            is_rewritten = replaced_token(fd) == chain[0].before  # and so has all these commits
+            return cls([], Leftover.NOTHING if is_rewritten else Leftover.STALE)
         stop = whole[-1].stop if whole else 0
         later = list(records.find_all(journal, chain[-1].stop if chain else 0))
         # Power loss can leave a gap anywhere in what was not synced, but not before a seal.

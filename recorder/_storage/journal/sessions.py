@@ -17,7 +17,7 @@ from recorder._storage.hdf5 import limit_cache
 from recorder._storage.journal import locks
 from recorder._storage.journal.interrupts import InsideHDF5
 from recorder._storage.journal.pages import PAGE, PagedFile
-from recorder._storage.journal.pending import Leftover, Pending
+from recorder._storage.journal.pending import Pending
 from recorder._storage.journal.records import SEAL_BYTES
 from recorder._storage.journal.stamps import FileStart
 
@@ -44,7 +44,7 @@ class ReadSession:
         self._journal_path = journal_path(path.resolve())
         journal = read_journal(self._journal_path)
         pending = Pending.of(journal, fd)
-        if pending.leftover is Leftover.STALE and os.fstat(fd).st_nlink == 0:
+        if (status := os.fstat(fd)).st_nlink == 0 and not os.path.samestat(status, path.stat()):
             raise _Replaced
         pending.refuse_damage(path)
         self.leftover = pending.leftover

@@ -35,9 +35,17 @@ class FileStart(NamedTuple):
         return cls(token_of(data), block[_FLAGS_AT] in _WRITING, end)
 
 
-def new_stamp() -> bytes:
-    """Page 0 of a file, with a new random token. Each commit makes one."""
-    return (_PREFIX + os.urandom(TOKEN_BYTES)).ljust(PAGE, b"\0")
+def new_stamp(replaces: bytes = b"") -> bytes:
+    """Page 0 of a file, with a new random token. Each commit makes one.
+
+    A rewrite adds the token of the file that it `replaces`.
+    """
+    return (_PREFIX + os.urandom(TOKEN_BYTES) + replaces).ljust(PAGE, b"\0")
+
+
+def replaced_token(fd: int) -> bytes:
+    """That of the file in whose place a rewrite has put this one, until the next commit."""
+    return read_at(fd, TOKEN_BYTES, len(_PREFIX) + TOKEN_BYTES)
 
 
 def token_of(stamp: bytes) -> bytes:
