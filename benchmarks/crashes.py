@@ -3,10 +3,12 @@
 Each trial forks a writer that resumes the run and reports every episode once `record` has
 returned. After the fault, the run must hold all of those, whole, and at most one more.
 Under `--workers`, three wrapped envs in processes of their own are killed one after another.
+Under `--rewrites`, a writer is killed or interrupted while it rewrites a full file.
 """
 
 import argparse
 import errno
+import itertools
 import logging
 import multiprocessing
 import os
@@ -16,6 +18,7 @@ import sys
 import tempfile
 import time
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +27,7 @@ import h5py
 import numpy as np
 
 from recorder import EpisodeEnd, EpisodeSummary, Recorder, open_run, wrap
+from recorder._storage.run_index import THINNED
 from recorder._storage.writer import recover
 
 TRIALS_PER_RUN = 25
@@ -176,9 +180,54 @@ def one_wrapped_run(
     return len(acknowledged), len(lost)
 
 
+def rewrite_until_stopped(folder: Path, done: Any) -> None:
+    """Each episode scores its number, so that the latest are the best too."""
+    logging.disable()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    options: dict[str, Any] = {"keep": lambda summary: True, "resume": True, "max_size": "2MB"}
+    with suppress(KeyboardInterrupt), Recorder(folder, 1, **options) as recorder:
+        for number in itertools.count(recorder.total_episodes):
+            ends = [EpisodeEnd(env=0, score=number)]
+            recorder.record({"observations": frames(number)[None]}, layout="env_major", ends=ends)
+            done.value = number + 1
+
+
+def one_full_run(folder: Path, _: str, trials: int, random: np.random.Generator) -> tuple[int, int]:
+    """Return the episodes acknowledged, and those that are broken or were not to be given up."""
+    context, new = multiprocessing.get_context("fork"), folder / ".episodes_0.hdf5.new"
+    done, lost = context.RawValue("q", 0), 0
+    for _trial in range(trials):
+        writer = context.Process(target=rewrite_until_stopped, args=(folder, done))
+        writer.start()
+        for is_there in (True, False):  # the last trial's file goes, and then this one's comes
+            while new.exists() == is_there and writer.is_alive():
+                time.sleep(0.0005)
+        time.sleep(random.uniform(0, 0.01))
+        is_kill = random.random() < 0.7
+        assert writer.pid
+        os.kill(writer.pid, signal.SIGKILL if is_kill else signal.SIGINT)
+        writer.join()
+        if writer.exitcode != -signal.SIGKILL * is_kill:
+            sys.exit(f"rewrites: the writer ended with status {writer.exitcode}")
+        run = open_run(folder)
+        whole = {
+            number
+            for episode in run
+            for number in [int(episode.summary.score)]
+            if episode.summary.id == f"0:{number}"
+            and np.array_equal(episode["observations"], frames(number))
+        }
+        summaries = {int(summary.score) for summary in run.summaries}
+        lost += len(run) - len(whole) + len({*range(done.value)} - summaries)
+        lost += len({*range(done.value)[-3:]} - whole)
+    return done.value, lost
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for fault, default in {"kills": 1000, "workers": 0, "limits": 100, "interrupts": 100}.items():
+    logging.getLogger("recorder").addFilter(lambda record: THINNED not in record.getMessage())
+    defaults = {"kills": 1000, "workers": 0, "limits": 100, "interrupts": 100, "rewrites": 0}
+    for fault, default in defaults.items():
         parser.add_argument(f"--{fault}", type=int, default=default)
     parser.add_argument("--dir", help="where to write; the default is the temporary folder")
     counts = vars(parser.parse_args())
@@ -187,7 +236,7 @@ def main() -> None:
         totals = np.zeros(2, int)
         for done in range(0, count, TRIALS_PER_RUN):
             with tempfile.TemporaryDirectory(dir=parent) as folder:
-                trials = one_wrapped_run if fault == "workers" else one_run
+                trials = {"workers": one_wrapped_run, "rewrites": one_full_run}.get(fault, one_run)
                 totals += trials(Path(folder), fault, min(TRIALS_PER_RUN, count - done), random)
         print(
             f"{count} {fault}: {totals[1]} lost or broken of {totals[0]} acknowledged", flush=True
