@@ -191,7 +191,8 @@ class Shrinker:
         """Rewrite a file that no process writes. It raises BlockingIOError if one does."""
         path = self._paths()[_FOLDERS.index(order.folder)]
         with closing(OpenFolder(path)) as folder, ExitStack() as cleanup:
-            with Uninterrupted(), taking(folder, order.rank) as slot:
+            launch = "".join(each.id for each in self._writer.header.launches[-1:])
+            with Uninterrupted(), taking(folder, order.rank, launch) as slot:
                 header = read_header(rank_path(path, order.rank), 0)
                 is_same = (self._inode(*order[:2]), header.start_time) == order[2:4]
                 # Without a slot, only a lock could tell that the writer of a journal is dead.

@@ -137,7 +137,7 @@ class StatusFile:
 
 
 @contextmanager
-def taking(folder: OpenFolder, rank: int, launch: str = "") -> Iterator[Slot | None]:
+def taking(folder: OpenFolder, rank: int, launch: str) -> Iterator[Slot | None]:
     """Be the only process that may take a rank's file now, and yield the rank's slot.
 
     It raises BlockingIOError if another process may be writing that file. The body must claim the
