@@ -180,7 +180,7 @@ class Sharing:
         self._episodes = {rank: each.episodes for rank, each in self._status.read().items()}
         """By rank, how many had finished when this process began."""
         self._news_count: int | None = None
-        self._due_at = self._last_cost = 0.0
+        self._due_at = self._pause = self._last_cost = 0.0
 
     @property
     def first_steps(self) -> int:
@@ -205,7 +205,8 @@ class Sharing:
         cost = time.monotonic() - started
         writers = 1 + sum(each.is_open for each in others)
         pause = min(cost, self._last_cost) * writers / SHARE  # one slow look may be the scheduler's
-        self._due_at, self._last_cost = started + min(pause, MAX_PAUSE_SECONDS), cost
+        self._pause, self._last_cost = min(pause, MAX_PAUSE_SECONDS), cost
+        self._due_at = started + self._pause
         exact = nearby if self._training else {self._rank: self._first.steps}
         steps = self._steps.total(training, exact) + sum(exact.values())
         latest = max(
@@ -225,7 +226,11 @@ class Sharing:
         self._status.write(self._rank, self._slot)
 
     def tell_news(self, news: list[Any], max_size: int | None) -> None:
-        """Tell what the rules have kept. It must be stored, since the others then keep less."""
+        """Tell what the rules have kept. It must be stored, since the others then keep less.
+
+        They may be keeping the same, and a look costs far less than that, so the next comes sooner.
+        """
+        self._due_at -= self._pause / 2
         with suppress(OSError):
             self._news.tell(news, min(_NEWS_BYTES, (max_size or sys.maxsize) // 100))
             self._slot = self._slot._replace(news=self._slot.news + 1)

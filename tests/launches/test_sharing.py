@@ -167,3 +167,15 @@ def test_the_first_visitor_is_the_earliest_and_not_the_first_to_end(
     visits = run.visits(column)
     at = visits["value"].tolist().index(5)
     assert (len(run[visits["id"][at]]), visits["episodes"][at]) == (42, 2)
+
+
+def test_a_process_that_keeps_much_listens_however_long_its_pause_is(tmp_path):
+    def work(first):
+        sharing.SHARE, sharing.MAX_PAUSE_SECONDS = 1e-12, 1000
+        env = wrap(Scripted(first), tmp_path, keep=Novelty(score_multiple=10**6))
+        while True:
+            yield play(env, 25)
+
+    workers = [Program(work, 1000 * n) for n in range(8)]
+    [next(each) for each in workers * 2]
+    assert math.isqrt(400) <= len(open_run(tmp_path)) <= 2 * math.isqrt(400)
