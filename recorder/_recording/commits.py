@@ -86,7 +86,8 @@ class Commits:
             writer.amend_header(gaps=merged)
         if self._marked is None:
             self._marked = writer.earlier.episodes - writer.earlier.num_untallied
-        if writer.total - self._marked >= self._unmarked:
+        is_closing = file.sharing and file.numbers.are_all_free()
+        if writer.total - self._marked >= (1 if is_closing else self._unmarked):
             self.mark(file)
 
     def mark(self, file: OpenFile) -> None:

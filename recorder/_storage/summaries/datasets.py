@@ -169,6 +169,11 @@ def read_last_summaries(
 ) -> tuple[dict[str, Array], Array, Array, dict[str, Array]]:
     """`read_summaries` and `read_stats` from row `first` on. No checksum covers only those."""
     group = file[SUMMARIES]
+    if len(group["number"]) == first:  # as after a close; opening each dataset would take long
+        columns = {name: np.zeros(0, dtype) for name, dtype in SUMMARY_COLUMNS.items()}
+        columns |= {name: np.full(0, default) for name, default in _DEFAULTS.items()}
+        no_stats = dict.fromkeys(stats, np.zeros(0))
+        return columns, np.zeros((0, 2), np.int64), np.zeros(0, np.uint8), no_stats
     columns = {name: group[name][first:] for name in SUMMARY_COLUMNS}
     size = len(columns["number"])
     for name, default in _DEFAULTS.items():
