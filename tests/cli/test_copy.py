@@ -16,7 +16,9 @@ from support import add_episode, contents, episode_digests, keep_all, record_env
 
 def originals(folder):
     """For each episode of a copy, the episode that it came from."""
-    return [(e, open_run(e.origin["run"])[e.origin["id"]]) for e in open_run(folder)]
+    return [
+        (e, open_run(folder.parent / e.origin["run"])[e.origin["id"]]) for e in open_run(folder)
+    ]
 
 
 def assert_same(copy, original, without=()):

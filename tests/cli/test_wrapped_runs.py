@@ -1,8 +1,10 @@
 """The commands on runs of `wrap`, which have a clock, outcomes, gaps and an evaluation run."""
 
+import errno
 import json
 import shutil
 import signal
+from unittest import mock
 
 import gymnasium
 import h5py
@@ -13,6 +15,7 @@ from recorder import open_run, wrap
 from recorder._analysis import compare_runs
 from recorder._analysis.discoveries import discoveries_of, moment_of
 from recorder._formats.monitor import load_log
+from recorder._recording import memory_limit
 from recorder._storage.file_format import EVALUATION, group_name
 from recorder._storage.run_index import open_index
 from recorder.compat import load_results
@@ -264,12 +267,23 @@ def test_a_tracking_launch_without_episodes_hides_no_other(tmp_path, cli, evalua
     assert "changed what is tracked" in cli("show", tmp_path / (EVALUATION * evaluation)).out
 
 
-def test_final_figures_from_before_a_full_max_size_are_marked(tmp_path, cli):
-    many = {f"count{n}": 0 for n in range(60)}  # so that the summaries soon fill the room
-    for name, count in (("full", 1500), ("whole", 10)):
-        with wrap(Toy(1, info=lambda t: many), tmp_path / name, max_size="1MB", keep=[]) as env:
-            for _ in range(count):
+def play_until_the_disk_is_full(folder, before, after):
+    """Record some episodes, and lose later ones, for which no memory is left either."""
+    full = OSError(errno.ENOSPC, "No space left on device")
+    with wrap(Toy(1), folder, keep=[]) as env:
+        for _ in range(before):
+            play(env, 0, steps=1)
+        with (
+            mock.patch("os.pwrite", side_effect=full),
+            mock.patch.object(memory_limit, "WAITING_BYTES", 0),
+        ):
+            for _ in range(after):
                 play(env, 0, steps=1)
+
+
+def test_final_figures_from_before_a_full_disk_are_marked(tmp_path, cli):
+    play_until_the_disk_is_full(tmp_path / "full", 300, 1200)
+    play_until_the_disk_is_full(tmp_path / "whole", 10, 0)
     last = open_run(tmp_path / "full").summaries[-1].job_step
     words = f"ended at step {last:,} of 1,500, so the final figures are of that time"
     assert cli("compare", tmp_path).err.count(words) == 1
@@ -323,13 +337,11 @@ def test_a_tracked_column_may_be_called_outcomes(tmp_path, cli):
     assert "3 values of outcomes" in cli("show", tmp_path).out
 
 
-def test_compare_hatches_the_steps_that_a_full_max_size_has_cost(tmp_path, cli, monkeypatch):
-    many, figures = {f"count{n}": 0 for n in range(60)}, []
+def test_compare_hatches_the_steps_that_a_full_disk_has_cost(tmp_path, cli, monkeypatch):
+    figures = []
     monkeypatch.setattr(compare_runs, "save_figure", lambda f, *_, **__: figures.append(f))
-    for name, size, count in (("a", "1MB", 1500), ("a", "9MB", 100), ("b", "9MB", 10)):
-        with wrap(Toy(1, info=lambda t: many), tmp_path / name, max_size=size, keep=[]) as env:
-            for _ in range(count):
-                play(env, 0, steps=1)
+    for name, before, after in (("a", 300, 1200), ("a", 100, 0), ("b", 10, 0)):
+        play_until_the_disk_is_full(tmp_path / name, before, after)
     steps = np.array([summary.job_step for summary in open_run(tmp_path / "a").summaries])
     before = np.diff(steps).argmax()
     for runs in (tmp_path, tmp_path / "b"):

@@ -270,16 +270,15 @@ def test_tracking_stops_within_one_long_episode(tmp_path, monkeypatch, hook):
     assert len(open_run(tmp_path).visits("x")["value"]) == 0
 
 
-def test_a_run_that_is_full_stops_says_so_and_stays_within_its_size(tmp_path, monkeypatch):
+def test_a_run_that_is_full_counts_every_episode_and_stays_within_its_size(tmp_path, monkeypatch):
     monkeypatch.setattr(commits, "SUMMARY_SECONDS", 0)
     for _ in range(2):
-        with Recorder(tmp_path, 500, keep=keep_all, max_size=1e6, resume=True) as recorder:
+        with Recorder(tmp_path, 500, keep=[], max_size=1e6, resume=True) as recorder:
             for call in range(40):
                 recorder.record_step({"rewards": np.full(500, call)}, ends=np.ones(500))
                 assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 1e6
-    run = open_run(tmp_path)
-    assert f"{40_000 - len(run.summaries):,} episodes were not recorded: max_size" in gaps(tmp_path)
-    assert "thinned" in gaps(tmp_path)
+    run = open_index(tmp_path)
+    assert (run.num_episodes, run.missed, len(run.table) < 20_000) == (40_000, [], True)
 
 
 @pytest.mark.parametrize("odd", [np.array([1, None]), np.zeros(0), 2**70])
@@ -316,19 +315,6 @@ def test_a_cell_that_clears_its_folder_and_runs_again_begins_a_new_run(
     assert not is_moved or len(open_run(tmp_path / "1").summaries) == 3
 
 
-def test_a_run_that_has_stopped_does_not_go_on_in_bursts(tmp_path, monkeypatch):
-    """The folder shrinks whenever the log is emptied."""
-    monkeypatch.setattr(commits, "SUMMARY_SECONDS", np.inf)
-    envs = SyncVectorEnv([lambda: Toy(1)] * 30, autoreset_mode=AutoresetMode.SAME_STEP)
-    envs = wrap(envs, tmp_path, max_size=1e6, keep=lambda summary: False)
-    envs.reset()
-    for _ in range(900):
-        envs.step(np.zeros(30, int))
-    envs.close()
-    steps = np.unique(open_run(tmp_path).table()["job_step"])
-    assert (set(np.diff(steps)), 300 < len(steps) < 900) == ({30}, True)
-
-
 def test_only_a_column_that_never_comes_leaves_a_gap(tmp_path):
     stats = {"loss": ("loss", "mean"), "typo": ("los", "mean")}
     envs = [wrap(Toy(), tmp_path, stats=stats) for _ in range(2)]
@@ -340,18 +326,15 @@ def test_only_a_column_that_never_comes_leaves_a_gap(tmp_path):
     assert ("names 'los'," in gaps(tmp_path), "names 'loss'" in gaps(tmp_path)) == (True, False)
 
 
-def test_recording_picks_up_after_a_reader_has_made_the_journal_fill_max_size(
-    tmp_path, monkeypatch
-):
+def test_recording_goes_on_while_a_reader_makes_the_journal_fill_max_size(tmp_path, monkeypatch):
     monkeypatch.setattr(commits, "SUMMARY_SECONDS", 0)
     loop = Loop("single", tmp_path, max_size="1MB", keep=[])
     loop.play(1)
     with h5py.File(tmp_path / "episodes_0.hdf5"):
         loop.play(200)
-    assert "episodes were not recorded: max_size was filled by a journal" in gaps(tmp_path)
     loop.play(10)
     loop.env.close()
-    assert numbers(checked(tmp_path))[-5:] == loop.inner.ended[-5:]
+    assert numbers(checked(tmp_path)) == loop.inner.ended
 
 
 def test_an_env_can_be_wrapped_while_the_disk_is_full(tmp_path):
@@ -370,16 +353,3 @@ def test_the_log_says_that_a_gap_is_the_evaluations(tmp_path, caplog):
     with wrap(Toy(1), tmp_path, evaluation=True) as env:
         env.reset(), env.step(0), env.step(0)
     assert "Evaluation: From step 0 on, some steps were not recorded" in caplog.text
-
-
-def test_each_size_that_is_used_up_leaves_a_gap_of_its_own(tmp_path, caplog):
-    for size in (1e6, 2e6):
-        envs = SyncVectorEnv([lambda: Toy(1)] * 100, autoreset_mode=AutoresetMode.SAME_STEP)
-        envs = wrap(envs, tmp_path, max_size=size, keep=[], resume=True)
-        envs.reset()
-        for _ in range(200):
-            envs.step(np.zeros(100, int))
-        envs.close()
-    first, second = open_index(tmp_path).missed
-    assert first.last_step == 20_000 < second.first_step
-    assert "carries on at step 20,000" in caplog.text

@@ -30,6 +30,8 @@ from recorder._storage.run_index import open_index
 from scripted import Scripted, checked, numbers, play, score_of
 from support import Toy, add_episode, keep_all, python
 
+FILES = ["episodes.status", "episodes_0.hdf5"]
+
 
 def kept(folder):
     summaries = (episode.summary for episode in open_run(folder))
@@ -61,14 +63,14 @@ def test_it_keeps_what_one_recorder_keeps_and_counts_every_step(tmp_path, cli, a
     else:
         ends = run(wrap(gymnasium.make_vec("CartPole-v1", 8, "sync"), folder))
     assert kept(folder) == kept(tmp_path / "one")
-    assert os.listdir(folder) == ["episodes_0.hdf5"]
+    assert sorted(os.listdir(folder)) == FILES
     with h5py.File(folder / "episodes_0.hdf5") as file:
         assert file["summaries/job_step"][file["summaries/cut_short"][()] == 0].tolist() == ends
     assert open_run(folder).num_envs == 8
     cli("replay", folder)
 
 
-def test_nothing_later_changes_the_clock(tmp_path, caplog):
+def test_nothing_later_changes_the_clock(tmp_path):
     probe = wrap(Scripted(1004), tmp_path)
     probe.reset()
     probe.step(1)
@@ -84,11 +86,10 @@ envs = [recorder.wrap(scripted.Scripted(100 * n), sys.argv[1], resume=True) for 
 for env in envs:
     scripted.play(env, 1)
 """
-    assert python(code, tmp_path).stderr.count("carries on at step 41") == 1
+    assert not python(code, tmp_path).stderr
     run = checked(tmp_path)
     assert [s.job_step for s in run.summaries] == [*before, 43, 45, 47]
-    assert (os.listdir(tmp_path), run.num_envs) == (["episodes_0.hdf5"], 3)
-    assert "carries on" not in caplog.text
+    assert (sorted(os.listdir(tmp_path)), run.num_envs) == (FILES, 3)
 
 
 def test_it_carries_on_after_a_recorder_and_leaves_its_files_alone(tmp_path):
@@ -113,7 +114,7 @@ def test_envs_share_a_file_and_each_has_its_own_keep_function(tmp_path):
         play(env, 2)
     for env in envs:
         env.close()
-    assert os.listdir(tmp_path) == ["episodes_0.hdf5"]
+    assert sorted(os.listdir(tmp_path)) == FILES
     assert checked(tmp_path).table()["job_step"].tolist() == [2, 5, 7, 10]
     assert [[s.score for s in each] for each in seen] == [[0, 7919], [*map(score_of, (100, 101))]]
 

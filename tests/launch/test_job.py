@@ -205,7 +205,7 @@ def test_max_size_bounds_the_files_of_all_ranks_and_keeps_every_summary(tmp_path
     flags = ["--config", "cartpole", "--policy", "random", "--total-steps", 30_000, "--keep", "all"]
     train(*flags, "--max-size", "2MB", "--out", tmp_path / "run", ranks=2)
     found = open_run(tmp_path / "run")
-    assert 10**6 < sum(path.stat().st_size for path in found.path.glob("*.hdf5")) <= 2 * 10**6
+    assert 4 * 10**5 < sum(path.stat().st_size for path in found.path.glob("*.hdf5")) <= 2 * 10**6
     assert sum(summary.length for summary in found.summaries) > 29_000
     assert len(found) < len(found.summaries) / 2
     assert max(episode.summary.score for episode in found) == np.nanmax(found.table()["score"])
