@@ -355,8 +355,8 @@ def test_the_header_describes_only_the_envs_of_kept_episodes(tmp_path, cli):
                 env.reset(seed=0)
                 env.step(np.zeros(1, np.float32))
     lumps = open_index(tmp_path).first_header.lumps
-    assert [lump["recipe"]["kwargs"].get("g") for lump in lumps] == [None, 10, 20, 25]
-    assert cli("replay", tmp_path).out.startswith("2 of 2 ")
+    assert [lump["recipe"]["kwargs"].get("g") for lump in lumps] == [None, 4, 14, 24, 25]
+    assert cli("replay", tmp_path).out.startswith("3 of 3 ")
 
 
 def test_an_evaluation_env_takes_on_the_size_of_the_training(tmp_path):
@@ -466,7 +466,7 @@ def test_an_env_with_a_made_up_spec_is_recorded(tmp_path, cli, entry_point):
     toy.spec = gymnasium.envs.registration.EnvSpec("Toy-v0", entry_point)
     with wrap(toy, tmp_path) as env:
         play(env, 1)
-    assert "make it with gymnasium.make" in cli("replay", tmp_path, status=2).err
+    assert "did not come from gymnasium.make" in cli("replay", tmp_path, status=2).err
     assert open_run(tmp_path)[0]["observations"].ravel().tolist() == [0, 1, 2]
 
 

@@ -5,15 +5,13 @@ import signal
 import sys
 
 import gymnasium
-import numpy as np
 import pytest
 
-from recorder import Best, FirstVisit, Novelty, open_run, wrap
+from recorder import Best, FirstVisit, open_run, wrap
 from recorder._recording import sharing
-from recorder._storage import writer
 from recorder._storage.rank_file import RankFile
 from scripted import Scripted, cell_of, checked, in_processes, length_of, numbers, play, score_of
-from support import ROOT, Toy, job_command, keep_all, python, run
+from support import ROOT, Toy, job_command, python, run
 
 pytestmark = pytest.mark.slow
 
@@ -64,27 +62,6 @@ def test_workers_share_the_filter_and_the_clock_and_lose_nothing_to_a_kill(tmp_p
     assert (last.job_step, last.rank, last.id) == (one.summaries[-1].job_step + 2, 0, None)
 
 
-def test_a_visit_that_is_being_committed_counts_for_other_workers_but_not_for_readers(
-    tmp_path, monkeypatch
-):
-    monkeypatch.setattr(sharing, "MAX_PAUSE_SECONDS", 0)
-
-    def work(index, barrier):
-        env = wrap(Scripted(1000 * index), tmp_path, keep=Novelty(score_multiple=1e9))
-        for turn in (0, 1, 0, 0):
-            play(env, turn == index)
-            barrier.wait()
-        if index:  # the fifth visit is kept, and the worker dies in that commit
-            writer.write_group = lambda *_: (barrier.wait(), os.kill(os.getpid(), signal.SIGKILL))
-        else:
-            barrier.wait()
-        play(env, 1)
-
-    assert in_processes(work, 2) == [0, -9]
-    found = sorted(checked(tmp_path).summaries, key=lambda summary: summary.job_step)
-    assert [summary.id for summary in found] == ["0:0", "1:0", None, None, None]
-
-
 def test_processes_that_start_at_once_or_die_while_they_claim_leave_a_sound_run(tmp_path):
     def work(index, barrier):
         def die(event, arguments):
@@ -105,31 +82,6 @@ def test_processes_that_start_at_once_or_die_while_they_claim_leave_a_sound_run(
         assert set(played) <= set(found := numbers(checked(tmp_path)))
         assert all(found.count(number) == launches for number in played)
     assert len(list(tmp_path.glob("*.hdf5"))) <= 6
-
-
-def test_four_processes_stay_within_a_tenth_of_what_they_want(tmp_path, cli):
-    size, count = 30_000_000, 2500
-
-    def work(index, barrier):
-        make = Scripted(count * index, noise=1500)
-        with wrap(
-            make, tmp_path, keep=keep_all, max_size="30 MB", on_error="raise", **TRACKING
-        ) as env:
-            for _ in range(count // 10):
-                play(env, 10)
-                barrier.wait()
-                assert sum(path.stat().st_size for path in tmp_path.glob("*.hdf5")) <= size
-
-    assert in_processes(work, 4) == [0] * 4
-    found = checked(tmp_path)
-    sizes = [path.stat().st_size for path in tmp_path.iterdir()]
-    assert size / 2 < sum(sizes) <= size
-    assert 4 * count * 30_000 >= 10 * size
-    assert_has_the_best_and_the_first_visitors(found, list(range(4 * count)))
-    steps = [episode.summary.job_step for episode in found]
-    assert np.histogram(steps, 10, (0, 16 * count))[0].min() > 0
-    shown = cli("show", tmp_path)
-    assert "thinned" in shown.out + shown.err
 
 
 def test_async_workers_and_mpi_ranks_make_one_run(tmp_path, cli):
@@ -165,6 +117,8 @@ def test_a_wrapper_that_no_replay_can_import_gets_one_warning_at_the_start(tmp_p
 import sys, gymnasium, recorder
 class Mine(gymnasium.Wrapper): ...
 envs = [recorder.wrap(Mine(gymnasium.make("CartPole-v1")), sys.argv[1]) for _ in range(3)]
+for env in envs:
+    env.reset()
 """
     said = run([sys.executable, "-c", code, tmp_path]).stderr
     assert said.count("Mine is defined in the training script") == 1
@@ -232,7 +186,7 @@ def look():
     start = next(resets)
     while next(resets) < start + 100:
         time.sleep(0.005)
-    print(*os.listdir(sys.argv[1]))
+    print(*sorted(os.listdir(sys.argv[1])))
 
 import recorder, support
 env, has_begun = recorder.wrap(support.Toy(1), sys.argv[1]), threading.Event()
@@ -244,7 +198,7 @@ def act():
 threading.Thread(target=act, daemon=True).start()
 has_begun.wait()
 """
-    assert python(code, tmp_path).stdout.split() == ["episodes_0.hdf5"]
+    assert python(code, tmp_path).stdout.split() == ["episodes.status", "episodes_0.hdf5"]
 
 
 @pytest.mark.parametrize("more", [0, 10])

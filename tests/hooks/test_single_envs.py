@@ -199,7 +199,7 @@ def test_a_cell_that_runs_again_carries_on_in_the_same_file(tmp_path):
     for resume in (False, False, True):
         play(strict_wrap(Toy(), tmp_path, keep=keep_all, resume=resume), 1)
     assert [s.id for s in open_run(tmp_path).summaries] == ["0:0", "0:1", "0:2"]
-    assert [path.name for path in tmp_path.iterdir()] == ["episodes_0.hdf5"]
+    assert [path.name for path in tmp_path.glob("episodes_*")] == ["episodes_0.hdf5"]
 
 
 def test_preprocessing_beneath_gets_a_warning(tmp_path, caplog):

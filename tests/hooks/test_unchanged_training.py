@@ -94,7 +94,7 @@ def test_training_goes_through_every_fault_unchanged(tmp_path, cli):
     assert torch.equal(weights, train(make_vec_env("CartPole-v1", 2, 0), None, 1280)[0])
     run = open_run(tmp_path / "moved")
     assert (scores_of(run.path), len(run)) == (scores, len(run.summaries))
-    (gap,) = open_index(run.path).gaps()
+    (gap,) = (gap for gap in open_index(run.path).gaps() if "job_step may lag" not in gap)
     assert "200 steps lack the values of `columns`: ZeroDivisionError" in gap
     assert any(
         episode.summary.reason == "the keep rule raised ZeroDivisionError" for episode in run

@@ -203,7 +203,7 @@ BOX = spaces.Box(0, 1, (2,))
         (spaces.Dict(), ()),
         (
             spaces.Dict({"state": BOX, "arm/joints": BOX, "no": spaces.Dict()}),
-            ("observations/state",),
+            ("observations/arm/joints", "observations/state"),
         ),
     ],
 )
