@@ -326,7 +326,7 @@ class RunIndex:
         ids = dict.fromkeys(str(each["id"]) for each in self.recipes() if each.get("id"))
         if self.has_clock and len(ids) > 1:
             notes.append(f"{self.path} has the episodes of several envs: {', '.join(ids):.300}.")
-        if "run_id" not in self.metadata and not self.launches:
+        if "run_id" not in self.metadata and not (self.has_clock and self.launches):
             distinct = {exact_json(file.header.metadata) for file in self.files.values()}
             if len(distinct) > 1:
                 notes.append(
