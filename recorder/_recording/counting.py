@@ -49,6 +49,28 @@ class _Count:
     heard: int = 0
     """Kept by other processes since this one began."""
 
+    def visit(self, factor: float) -> int:
+        """As in `Squares`, if the run has `factor` episodes for each of this process."""
+        factor = min(factor, 1 + _LUCK * self.heard / (self.own_kept or 1))
+        earlier = self.before + self.own * factor
+        self.own += 1
+        if earlier < self.kept**2:
+            return 0
+        self.kept += 1
+        self.own_kept += 1
+        return int(earlier) + 1
+
+    def add_earlier(self, visits: int, *, is_own: bool) -> None:
+        """Count visits from before this process began."""
+        self.before += visits
+        self.own_before += visits * is_own
+        self.kept = max(self.kept, math.isqrt(self.own + self.before - 1) + 1)
+
+    def hear(self) -> None:
+        """Another process has kept a visit."""
+        self.kept += 1
+        self.heard += 1
+
 
 class Squares:
     """Counts the visits to each key, and wants those whose count of earlier ones is a square.
@@ -63,15 +85,7 @@ class Squares:
 
     def visit(self, key: Hashable) -> int:
         """Count a visit. If it is to be kept, return its number from 1 on, and else 0."""
-        count = self._counts[key]
-        factor = min(self._factor, 1 + _LUCK * count.heard / (count.own_kept or 1))
-        earlier = count.before + count.own * factor
-        count.own += 1
-        if earlier < count.kept**2:
-            return 0
-        count.kept += 1
-        count.own_kept += 1
-        return int(earlier) + 1
+        return self._counts[key].visit(self._factor)
 
     def tally(self) -> list[tuple[Any, int]]:
         """Each key as JSON, with the visits of this file."""
@@ -81,16 +95,11 @@ class Squares:
     def add_tally(self, tally: list[tuple[Any, int]], *, is_own: bool) -> None:
         """Count visits from before the start, as if one process had judged them all."""
         for key, visits in tally:
-            count = self._counts[_as_key(key)]
-            count.before += visits
-            count.own_before += visits * is_own
-            count.kept = max(count.kept, math.isqrt(count.own + count.before - 1) + 1)
+            self._counts[_as_key(key)].add_earlier(visits, is_own=is_own)
 
     def hear(self, key: Any) -> None:
         """Another process has kept a visit."""
-        count = self._counts[_as_key(key)]
-        count.kept += 1
-        count.heard += 1
+        self._counts[_as_key(key)].hear()
 
     def scale(self, factor: float) -> None:
         """As in `Rule`."""
