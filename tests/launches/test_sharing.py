@@ -173,8 +173,8 @@ def test_a_process_that_keeps_much_listens_however_long_its_pause_is(tmp_path):
     def work(first):
         sharing.SHARE, sharing.MAX_PAUSE_SECONDS = 1e-12, 1000
         env = wrap(Scripted(first), tmp_path, keep=Novelty(score_multiple=10**6))
-        while True:
-            yield play(env, 25)
+        yield play(env, 1)
+        yield play(env, 49)
 
     workers = [Program(work, 1000 * n) for n in range(8)]
     [next(each) for each in workers * 2]
