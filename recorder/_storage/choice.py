@@ -5,15 +5,16 @@ import math
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from h5py import h5d, h5o
+from h5py import h5d, h5g, h5o
 
 from recorder._base.arrays import Array
-from recorder._base.errors import FormatError, NotFound
+from recorder._base.errors import FormatError
 from recorder._data.summary import CRASHED, FILMED, FIRST, LAST_MOMENTS, NON_FINITE
-from recorder._storage.episode_group import scene_path
+from recorder._storage.episode_group import read_contents, scene_path
+from recorder._storage.file_format import group_name
 from recorder._storage.journal.sessions import ReadSession, read_file
 from recorder._storage.rank_file import RankFile
 from recorder._storage.rewrite import Cut
@@ -223,19 +224,25 @@ def _cuts(run: RunIndex, chosen: set[int], weight: int) -> dict[int, Cut]:
 
 def _size_of(run: RunIndex, row: int) -> _Size | None:
     """That of a kept episode. None if it is damaged or gone."""
-    (episode,) = run.episodes(np.array([row]))
+    rank, number, reason = (
+        int(run.table.columns[name][row]) for name in ("rank", "number", "reason_bytes")
+    )
+    path = run.files[rank].path
 
-    def measure(group: Any) -> _Size:
+    def measure(session: ReadSession) -> _Size | None:
+        if not session.file.id.links.exists(name := group_name(number).encode()):
+            return None
+        group = h5g.open(session.file.id, name)
         info = h5o.get_info(group)
-        datasets = [h5d.open(group, path.encode()) for path in episode.contents_of(group).checksums]
+        datasets = [h5d.open(group, each.encode()) for each in read_contents(group).checksums]
         own = info.hdr.space.total + info.meta_size.attr.heap_size + info.meta_size.obj.heap_size
         own += sum(_DATASET_BYTES + each.get_storage_size() for each in datasets)
-        own += ROW.itemsize + len(episode.summary.reason or "")
+        own += ROW.itemsize + reason
         scene = scene_path(group)
         scene_bytes = h5d.open(group, scene.encode()).get_storage_size() if scene else 0
-        return _Size(episode.path, int(own), scene, scene_bytes)
+        return _Size(path, int(own), scene, scene_bytes)
 
     try:
-        return episode.with_group(measure)
-    except (FormatError, NotFound):
+        return read_file(path, measure)
+    except FormatError:
         return None
