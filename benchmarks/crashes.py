@@ -196,13 +196,15 @@ def one_full_run(folder: Path, _: str, trials: int, random: np.random.Generator)
     """Return the episodes acknowledged, and those that are broken or were not to be given up."""
     context, new = multiprocessing.get_context("fork"), folder / ".episodes_0.hdf5.new"
     done, lost = context.RawValue("q", 0), 0
+    Recorder(folder, 1).close()
     for _trial in range(trials):
         writer = context.Process(target=rewrite_until_stopped, args=(folder, done))
         writer.start()
-        for is_there in (True, False):  # the last trial's file goes, and then this one's comes
+        # The last trial's new file goes, this one's comes, and half of the time it is renamed.
+        for is_there in (True, False, True)[: random.integers(2, 4)]:
             while new.exists() == is_there and writer.is_alive():
                 time.sleep(0.0005)
-        time.sleep(random.uniform(0, 0.01))
+        time.sleep(random.uniform(0, 0.1) ** 2)
         is_kill = random.random() < 0.7
         assert writer.pid
         os.kill(writer.pid, signal.SIGKILL if is_kill else signal.SIGINT)
