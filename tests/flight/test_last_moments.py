@@ -291,7 +291,7 @@ for at, episode in enumerate(json.loads(sys.argv[2])):
 
 @needs_osmesa
 def test_a_real_training_that_dies_of_a_nan_can_be_watched_to_its_end(tmp_path, cli):
-    result = python(TRAINING, tmp_path, status=1)
+    result = python(TRAINING, tmp_path, status=1, timeout=600)
     without_us, with_us = result.stdout.splitlines()
     assert with_us == without_us and "nan" in result.stderr.rpartition("ValueError")[2]
     assert "has been thinned" in result.stderr and size_now(tmp_path) <= 10**6
