@@ -47,20 +47,14 @@ class Camera:
     """Fills one `Footage` an episode. It keeps no env alive, and a copy of it is None."""
 
     def __init__(self, plan: CameraPlan, has_poses: bool, is_batch: bool) -> None:
-        self._plan, self._has_poses, self._is_batch = plan, has_poses, is_batch
+        self._plan, self._is_batch = plan, is_batch
+        self._stage = _Stage(plan) if has_poses else None
         self._budget = Budget.of(plan.folder) if plan.film else None
         self.footage = Footage()
         self._film: Film | None = None
         self._find_env: Any = None
-        self._model: Any = None
-        self._data: Any = None
         self._pose: list[memoryview] = []
-        """MuJoCo's own memory of the pose, and below of the looks, which is quick to read."""
-        self._looks: dict[str, memoryview] = {}
-        self._last_looks: tuple[bytes, dict[str, bytes | None]] = b"", {}
-        self._is_posing, self._scenes = False, set[str]()
-        self._scene: Scene | None = None
-        self._why_no_scene = ""
+        """Empty while no poses are noted."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()
@@ -68,7 +62,9 @@ class Camera:
     def begin(self, env: Any) -> None:
         """The env has been reset."""
         self.stop()
-        self.footage = self._staged(env.unwrapped) if self._has_poses else Footage()
+        self.footage = self._stage.footage(env.unwrapped) if self._stage else Footage()
+        if self._stage and self.footage.scene:
+            self._pose = self._stage.pose
         if self._budget and self._budget.begin():
             self._film = Film(self._budget, self._plan.film, self._plan.folder)
             self._find_env = weakref.ref(env)
@@ -76,7 +72,7 @@ class Camera:
 
     def shoot(self) -> None:
         """The env has taken a step."""
-        if self._is_posing:
+        if self._pose:
             self.footage.add_pose(b"".join(self._pose))
         if film := self._film:
             try:
@@ -91,13 +87,29 @@ class Camera:
         """Take nothing more until the next reset."""
         if self._film and self._film.frames == 1:
             self._film.call_off()
-        self._film, self._is_posing = None, False
+        self._film, self._pose = None, []
 
-    def _staged(self, base: Any) -> Footage:
+
+class _Stage:
+    """The MuJoCo model of one env, and its scene."""
+
+    def __init__(self, plan: CameraPlan) -> None:
+        self._plan = plan
+        self._model: Any = None
+        self._data: Any = None
+        self.pose: list[memoryview] = []
+        """MuJoCo's own memory of the pose, and below of the looks, which is quick to read."""
+        self._looks: dict[str, memoryview] = {}
+        self._last_looks: tuple[bytes, dict[str, bytes | None]] = b"", {}
+        self._scenes = set[str]()
+        self._scene: Scene | None = None
+        self._why_no_scene = ""
+
+    def footage(self, base: Any) -> Footage:
         """Footage with the scene as it is now. Some envs load another model at a reset."""
         model, data = base.model, base.data
         if data is not self._data:
-            self._data, self._pose = data, list(_views(data, POSE).values())
+            self._data, self.pose = data, list(_views(data, POSE).values())
         if model is not self._model:
             self._model, self._looks, self._last_looks = model, _views(model, LOOKS), (b"", {})
             try:
@@ -110,7 +122,6 @@ class Camera:
             changed = {k: bytes(x) for k, x in self._looks.items() if bytes(x) != scene.looks[k]}
             small = {k: x if len(x) <= _MAX_LOOK_BYTES else None for k, x in changed.items()}
             self._last_looks = looks, small
-        self._is_posing = True
         return Footage(scene, self._last_looks[1])
 
     def _scene_of(self, base: Any) -> Scene:
