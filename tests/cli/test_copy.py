@@ -14,10 +14,11 @@ from recorder import Recorder, SeedEachEpisode, open_run, wrap
 from support import add_episode, contents, episode_digests, keep_all, record_env, write_numbered
 
 
-def originals(folder):
+def originals(folder, parent=None):
     """For each episode of a copy, the episode that it came from."""
     return [
-        (e, open_run(folder.parent / e.origin["run"])[e.origin["id"]]) for e in open_run(folder)
+        (e, open_run((parent or folder.parent) / e.origin["run"])[e.origin["id"]])
+        for e in open_run(folder)
     ]
 
 
@@ -34,8 +35,8 @@ def test_the_best_few_become_a_run_that_replays_and_remembers_its_origin(multiro
     filters = ["--sort", "rooms", "--reverse", "--limit", 3]
     cli("copy", multiroom, *filters, "--out", tmp_path / "few")
     best = open_run(multiroom).select(sort="rooms", reverse=True, limit=3)
-    assert {original for _, original in originals(tmp_path / "few")} == set(best)
-    for copy, original in originals(tmp_path / "few"):
+    assert {original for _, original in originals(tmp_path / "few", multiroom.parent)} == set(best)
+    for copy, original in originals(tmp_path / "few", multiroom.parent):
         assert_same(copy, original)
     few = open_run(tmp_path / "few")
     assert (len(few.summaries), few.num_envs) == (3, 8)

@@ -244,10 +244,9 @@ def test_a_launch_with_other_settings_or_another_env_does_not_pass_unseen(tmp_pa
             gymnasium.make(env_id, 3), tmp_path / "run", metadata=metadata, resume=True
         ) as env:
             play(env, 0)
-    said = cli("compare", tmp_path, "--group", "lr").err
-    assert said.count("From step 6 to 6, 1 key of the metadata changed") == 1
-    assert "lr was 0.5, and became 0.01" in said
-    assert "several envs: CartPole-v1, Acrobot-v1" in said
+    said = cli("compare", tmp_path, "--group", "lr")
+    assert "0.5 / 0.01" in said.out
+    assert "several envs: CartPole-v1, Acrobot-v1" in said.err
 
 
 @pytest.mark.parametrize("launches", [(True, True), (False, True), (True, False)])

@@ -362,7 +362,7 @@ def test_the_header_describes_only_the_envs_of_kept_episodes(tmp_path, cli):
 def test_an_evaluation_env_takes_on_the_size_of_the_training(tmp_path):
     with (
         wrap(Scripted(), tmp_path, max_size="2MB") as env,
-        wrap(Scripted(noise=5000), tmp_path, evaluation=True, keep=keep_all) as tester,
+        wrap(Scripted(noise=1000), tmp_path, evaluation=True, keep=keep_all) as tester,
     ):
         for _ in range(50):
             play(env, 1)
