@@ -55,7 +55,7 @@ def test_overwrite_replaces_only_an_export_of_its_own_format(source, tmp_path, c
 def test_a_run_that_starts_in_the_target_meanwhile_is_left_alone(tmp_path):
     with pytest.raises(FileExistsError), new_run(tmp_path / "out"):
         record_env(tmp_path / "out", "CartPole-v1", 1)
-    assert os.listdir(tmp_path / "out") == ["episodes_0.hdf5"]
+    assert sorted(os.listdir(tmp_path / "out")) == ["episodes.status", "episodes_0.hdf5"]
 
 
 @pytest.mark.slow
