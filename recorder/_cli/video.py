@@ -66,7 +66,8 @@ class Command:
             notes = [clip.note for clip in clips if clip.note and clip.view == view]
             which = counted(len(notes), "episode")
             print(f"warning: {showing(view)} of {which}. {notes[0]}", file=sys.stderr)
-        print(f"Wrote {counted(len(clips), 'video')} to {self.out}.")
+        if clips:
+            print(f"Wrote {counted(len(clips), 'video')} to {self.out}.")
         for source, count in Counter(clip.source for clip in clips).items():
             print(f"{count:,} from {source}.")
         return 2 if len(clips) < len(rows) else 0

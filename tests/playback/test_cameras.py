@@ -109,6 +109,7 @@ def test_mujoco_without_opengl_names_its_setting_in_one_line_an_episode(tmp_path
     result = hopper_videos(tmp_path, backend)
     assert result.returncode == 2
     assert [f"MUJOCO_GL is {backend}" in line for line in result.stderr.splitlines()] == [True] * 2
+    assert not result.stdout
 
 
 @pytest.mark.slow
