@@ -12,6 +12,7 @@ import old_files
 from launch.arguments import parse_arguments
 from launch.config import Config
 from launch.config_file import load_config
+from recorder import open_run
 from recorder._cli import COMMANDS
 from support import ROOT, python
 
@@ -46,6 +47,15 @@ def test_the_examples_run(page, multiroom, tmp_path, cli, monkeypatch):
     for words in commands(page):
         cli(*words)
     python("\n".join(blocks(page, "python")))
+
+
+def test_the_readmes_robot_is_recorded_to_its_last_step(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (code,) = blocks(PAGES[0], "py")
+    python(code.replace("learn(300_000)", "learn(2048)"))
+    summaries = open_run("runs/hopper").summaries
+    assert sum(summary.length for summary in summaries) == 2048
+    assert "last moments" in summaries[-1].reason
 
 
 def test_the_trainers_flags_and_files_are_valid(tmp_path):
