@@ -103,7 +103,7 @@ def test_bad_requests_are_refused_at_the_call(run):
 def test_nothing_is_invented_or_cut_to_fit(tmp_path):
     for rank, actions in enumerate(([1, 2], [0.5, 1.5], [[1, 1]])):
         with Recorder(tmp_path, 1, keep=keep_all, rank=rank) as recorder:
-            add_episode(recorder, {"observations": actions, "actions": actions})
+            add_episode(recorder, {"observations": actions, "actions": actions}, truncated=True)
         if rank == 1:
             (batch,) = open_run(tmp_path).batches(["actions", "truncated"], 9)
             assert sorted(zip(*batch.values(), strict=True)) == [(0.5, 0), (1, 0), (1.5, 1), (2, 1)]
