@@ -12,6 +12,7 @@ import pytest
 import recorder
 from launch.config_file import load_config
 from recorder import Recorder, open_run
+from recorder._storage.run_index import open_index
 from support import ROOT, add_episode, episode_digests, keep_all, train
 from support import run as run_command
 
@@ -153,4 +154,32 @@ def test_a_format_3_run_reads_whole_replays_and_resumes(tmp_path, cli):
         env.step(0)
     assert [s.job_step for s in open_run(golden / "wrap").summaries if s.cut_short] == [290, 291]
     assert load_config(str(golden / "trainer" / "config.toml")).max_size == "2MB"
+    assert "512/512" in train("--out", golden / "trainer", "--resume", "--total-steps", 512).stdout
+
+
+def test_a_format_4_run_reads_whole_replays_and_resumes(tmp_path, cli):
+    """`wrap` was thinned in its first launch, and its second launch was killed."""
+    golden = shutil.copytree(GOLDEN / "format-4", tmp_path / "golden")
+    for name, expected in json.loads((golden / "digests.json").read_text()).items():
+        assert json.loads(json.dumps(episode_digests(golden / name))) == expected
+        cli("verify", golden / name)
+    for name in ("wrap", "smaller"):
+        run, index = open_run(golden / name), open_index(golden / name)
+        assert cli("replay", run.path).out.startswith(f"{len(run)} of {len(run)} ")
+        assert (index.num_episodes, index.num_steps) == (9030, 70_233)
+        assert max(summary.weight for summary in run.summaries) > 1
+        launches = [(each.step, each.metadata["lr"]) for each in index.launches]
+        assert launches == [(0, 0.1), (70_000, 0.2)]
+        assert [(each.job_step, each.text) for each in run.marks] == [(70_000, "né")]
+        assert run.visits("cell")["episodes"].tolist()[:3] == [5670, 6415, 6322]
+        assert len(open_run(run.path / "evaluation").summaries) == 2
+    with h5py.File(golden / "scene" / "episodes_0.hdf5") as file:
+        assert len(file["scenes"]) == 1
+    assert "qpos" in open_run(golden / "scene")[0].columns
+    film = open_run(golden / "film")[0]
+    assert len(list(film.frames())) == len(film) + 1
+    with recorder.wrap(gymnasium.make("FrozenLake-v1"), golden / "wrap", resume=True) as env:
+        env.reset(seed=0)
+        env.step(0)
+    assert max(open_run(golden / "wrap").table()["job_step"]) == 70_234
     assert "512/512" in train("--out", golden / "trainer", "--resume", "--total-steps", 512).stdout
