@@ -292,6 +292,8 @@ class RunRecorder:
             if file.limit:
                 closing.callback(file.limit.close)
             file.writer.finish()
+            if file.sharing:
+                file.sharing.note_stored(file.writer.total)
 
     def _tell(self, file: OpenFile) -> None:
         if file.sharing:

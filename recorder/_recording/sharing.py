@@ -236,6 +236,10 @@ class Sharing:
             self._slot = self._slot._replace(news=self._slot.news + 1)
             self._status.write(self._rank, self._slot)
 
+    def note_stored(self, episodes: int) -> None:
+        """The last commit has worked: the file has so many episodes, and tells of any lost ones."""
+        self._slot = self._slot._replace(episodes=episodes, unstored=0)
+
     def close(self) -> None:
         """Say that the file is free. The last process takes the news away."""
         with suppress(OSError), closing(self._status):
