@@ -29,14 +29,16 @@ def test_the_true_best_are_kept_across_a_resume(tmp_path, job):
 def test_keep_best_0_leaves_it_to_novelty(tmp_path, job):
     job(*RANDOM, "--total-steps", 8000, "--keep-best", 0, "--out", tmp_path)
     assert None in best_ids(tmp_path, 20)
-    assert all("visit" in episode.summary.reason for episode in open_run(tmp_path))
+    assert all(e.summary.reason.startswith(("score bucket", "episode")) for e in open_run(tmp_path))
+    assert not any("highest" in episode.summary.reason for episode in open_run(tmp_path))
 
 
 def test_every_summary_has_the_sum_and_peak_of_its_bonus(tmp_path, job):
     job("--env", "CartPole-v1", "--total-steps", 1024, "--keep-best", 1, "--out", tmp_path)
     run = open_run(tmp_path)
     assert 0 < len(run) < len(run.summaries)
-    assert (run.table()["bonus_sum"] > run.table()["bonus_peak"]).all()
+    whole = [summary.stats for summary in run.summaries if not summary.cut_short]
+    assert all(stats["bonus_sum"] > stats["bonus_peak"] for stats in whole)
     for episode in run:
         bonus = episode["intrinsic_rewards"]
         expected = {"bonus_sum": bonus.sum(), "bonus_peak": bonus.max()}

@@ -103,7 +103,8 @@ def test_a_smaller_copy_has_the_whole_history_and_episodes_from_all_of_it(collap
     size, whole = ((each / "episodes_0.hdf5").stat().st_size for each in (small, folder))
     assert 0.13 * whole < size <= 0.15 * whole
     for flags in ([], ["--stat", "final.is_success"]):
-        assert cli("compare", small, "--json", *flags) == cli("compare", folder, "--json", *flags)
+        ours, theirs = (cli("compare", each, "--json", *flags).out for each in (small, folder))
+        assert ours == theirs
     copy = open_run(small)
     assert [(s.job_step, s.score) for s in copy.summaries] == [(e.step, e.score) for e in plain]
     best = max(plain, key=lambda e: e.score)
