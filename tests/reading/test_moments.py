@@ -109,7 +109,8 @@ def test_a_smaller_copy_has_the_whole_history_and_episodes_from_all_of_it(collap
     assert [(s.job_step, s.score) for s in copy.summaries] == [(e.step, e.score) for e in plain]
     best = max(plain, key=lambda e: e.score)
     assert {e.origin["id"] for e in copy} > {plain[0].id, plain[150].id, plain[300].id, best.id}
-    assert min(np.histogram([e.summary.job_step for e in copy], 4, (0, 1600))[0]) >= len(copy) // 6
+    quarters = np.histogram([e.summary.job_step for e in copy], 4, (0, 1600))[0]
+    assert min(quarters) >= (len(copy) - 20) // 6 > 0  # beside the best ten and the latest ten
     for flags, message in (
         (["1kB"], "the summaries alone take"),
         (["much"], "--max-size is 'much'"),
