@@ -112,7 +112,7 @@ def test_a_smaller_copy_has_the_whole_history_and_episodes_from_all_of_it(collap
     quarters = np.histogram([e.summary.job_step for e in copy], 4, (0, 1600))[0]
     assert min(quarters) >= (len(copy) - 20) // 6 > 0  # beside the best ten and the latest ten
     for flags, message in (
-        (["1kB"], "the summaries alone take"),
+        (["1kB"], "a copy without episodes takes"),
         (["much"], "--max-size is 'much'"),
         (["1MB", "--limit", 1], "takes one whole run"),
     ):
