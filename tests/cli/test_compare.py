@@ -152,7 +152,7 @@ def test_the_table_works_out_only_the_events_that_it_shows(tmp_path, cli, monkey
 def test_odd_text_is_spelled_out_in_figures(tmp_path, cli):
     folder, odd = tmp_path / os.fsdecode(b"caf\xe9"), "\x1b[31m"
     with Recorder(folder, 1, track=["message"], metadata={odd: odd}) as recorder:
-        add_episode(recorder, {"message": [f"{odd}You die"]})
+        add_episode(recorder, {"message": [f"{odd}You die"], "rewards": [1.0]})
     for words, expected in (
         (["plot", folder], r"\x1b[31mYou die"),
         (["compare", folder], r"caf\udce9"),
