@@ -62,7 +62,7 @@ def test_the_slicer():
 @pytest.mark.parametrize("stats", [{}, {"top": Stat("actions", "max")}])
 def test_the_buffer_of_a_vector_env_whether_or_not_steps_wait(stats):
     random, running, lengths = np.random.default_rng(0), [[], [], []], []
-    buffer = VectorBuffer(setup(stats), range(3), np.zeros(3, int), ())
+    buffer = VectorBuffer(setup(stats), range(3), np.zeros(3, int), (), None, None)
     for step in range(300):
         row = {"actions": np.arange(3) + 10 * step, "rewards": np.ones(3)}
         for rows, action in zip(running, row["actions"].tolist(), strict=True):
