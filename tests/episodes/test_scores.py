@@ -1,9 +1,9 @@
 """Which columns make the score of buffers, and how they may be named."""
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Dict, Discrete
-from gymnasium.vector import SyncVectorEnv, VectorWrapper
 
 from recorder import EpisodeEnd, Recorder, open_run, wrap
 from support import Toy
@@ -80,13 +80,14 @@ def test_a_wrapped_env_may_give_a_dict_of_rewards(tmp_path):
     assert episode["reward_of/_blue"].tolist() == [True, False, False]
 
 
+@pytest.mark.skipif(gymnasium.__version__ < "1.1", reason="vector envs need Gymnasium 1.1")
 def test_so_may_a_vector_env(tmp_path):
-    class Split(VectorWrapper):
+    class Split(gymnasium.vector.VectorWrapper):
         def step(self, actions):
             observations, rewards, *rest = self.env.step(actions)
             return observations, {"red": rewards, "blue": rewards * [2, 4]}, *rest
 
-    envs = wrap(Split(SyncVectorEnv([Toy] * 2)), tmp_path, on_error="raise")
+    envs = wrap(Split(gymnasium.vector.SyncVectorEnv([Toy] * 2)), tmp_path, on_error="raise")
     envs.reset()
     for _ in range(3):
         envs.step([0, 0])
