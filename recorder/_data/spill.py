@@ -3,6 +3,7 @@
 import errno
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, ClassVar
 
@@ -96,7 +97,12 @@ class ChunkStore:
             raise error
 
     def read(self, chunk: Chunk) -> bytes:
-        """The bytes of a chunk that was spilled."""
+        """The bytes of a chunk that was spilled. No later call can make up for a failed read."""
+        with suppress(OSError):
+            return self._read(chunk)
+        return self._read(chunk)
+
+    def _read(self, chunk: Chunk) -> bytes:
         data = b"".join(read_at(self._fd(), _SLOT, slot * _SLOT) for slot in chunk.slots)
         data = data[: chunk.size]
         if isal_zlib.crc32(data) != chunk.crc:
