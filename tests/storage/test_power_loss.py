@@ -87,7 +87,8 @@ def sectors(offset, data):
 def images(history, each, *, syncs_work=True):
     first, log = history
     random = np.random.default_rng(0)
-    synced = {FILE: bytearray(first), JOURNAL: bytearray(), LOG: bytearray()}
+    names = (FILE, JOURNAL, LOG, *(entry[0] for entry in log))
+    synced = {name: bytearray(first if name == FILE else b"") for name in names}
     unsynced = {name: [] for name in synced}
     for name, what, offset, data, safe in log:
         # A write in the middle of applying is much like the next, so take only some of those.
@@ -161,7 +162,7 @@ def test_power_loss_under_wrap_leaves_true_summaries_counts_and_steps(tmp_path, 
     assert len(counts) > 10
 
 
-def test_a_log_that_outlives_the_commit_with_the_outcomes_names_keeps_them(tmp_path):
+def test_a_log_that_outlives_the_commit_before_it_is_void(tmp_path):
     live, left = tmp_path / "live", tmp_path / "left"
     left.mkdir()
     with wrap(Scripted(), live, keep=[]) as env:
@@ -171,10 +172,10 @@ def test_a_log_that_outlives_the_commit_with_the_outcomes_names_keeps_them(tmp_p
         play(env, 2)
         (log,) = live.glob("*.log")
         (left / log.name).write_bytes(log.read_bytes())
-    assert numbers(checked(left)) == [0, 1]
+    assert numbers(checked(left)) == []
     with wrap(Scripted(2), left, keep=[], resume=True) as env:
         play(env, 1)
-    assert numbers(checked(left)) == [0, 1, 2]
+    assert numbers(checked(left)) == [2]
 
 
 def test_on_a_disk_that_ignores_syncs_that_check_fails(history, tmp_path):

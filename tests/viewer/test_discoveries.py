@@ -31,6 +31,7 @@ def walks(tmp_path_factory):
             steps = np.arange(len(cells))
             feats = {"key": steps == 4, "wood": steps // 3}
             columns = {"observations": [bars(step) for step in steps], "cell": cells}
+            columns["rewards"] = np.zeros(len(cells))
             add_episode(recorder, {**columns, "feats": feats, "bonus": steps * 0 + bonus})
     return folder
 
