@@ -30,7 +30,7 @@ class Episode:
     ...     recorder.record({"actions": [[7, 8, 9]]}, layout="env_major", ends=[[0, 0, 1]])
     >>> episode = open_run("runs/walk")[0]
     >>> episode
-    <Episode 0:0, score 0; actions: int64[3]>
+    <Episode 0:0, score nan; actions: int64[3]>
     >>> episode["actions"], episode.read("actions", 1)
     (array([7, 8, 9]), array([8, 9]))
     """

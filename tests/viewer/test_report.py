@@ -119,6 +119,7 @@ def test_the_evaluation_run_and_a_gap_are_part_of_the_report(report, tmp_path):
 def test_a_clip_surrounds_its_discovery_and_a_long_episode_is_sped_up(report, tmp_path):
     steps = np.arange(250)
     columns = {"obs": [bars(step) for step in steps], "room": np.where(steps < 137, 0, 7)}
+    columns["rewards"] = np.zeros(250)
     one_episode(tmp_path / "run", columns, final_observation=bars(250))
     page = report(tmp_path / "run")
     door, best = page.locator(".discoveries .clip").last, page.locator(".episodes .clip").last
@@ -214,7 +215,7 @@ def test_an_episode_that_cannot_be_drawn_gets_a_reason(report, tmp_path):
 
 
 def test_a_board_of_small_codes_is_brightened(report, tmp_path):
-    one_episode(tmp_path / "run", {"obs": [bars(77) // 255 * 3]})
+    one_episode(tmp_path / "run", {"obs": [bars(77) // 255 * 3], "rewards": [0.0]})
     best = report(tmp_path / "run").locator(".episodes .clip").last
     expect(best).to_contain_text("so that 3 is white")
     assert shown(best, tmp_path)[0] == 77
@@ -233,7 +234,7 @@ def test_an_import_gets_no_invented_steps(report, cli, tmp_path):
 def test_noise_is_made_to_fit_or_left_out(cli, tmp_path, monkeypatch, most, has_all):
     monkeypatch.setattr("recorder._cli.report.MOST_BYTES", most)
     noise = np.random.default_rng(0).integers(0, 256, (20, 96, 96, 3), np.uint8)
-    one_episode(tmp_path / "run", {"obs": noise})
+    one_episode(tmp_path / "run", {"obs": noise, "rewards": np.zeros(20)})
     said = cli("report", tmp_path / "run", "--out", tmp_path / "a.html").err
     text = (tmp_path / "a.html").read_text()
     assert (tmp_path / "a.html").stat().st_size < most
