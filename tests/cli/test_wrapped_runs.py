@@ -268,12 +268,15 @@ def test_a_tracking_launch_without_episodes_hides_no_other(tmp_path, cli, evalua
 
 def play_until_the_disk_is_full(folder, before, after):
     """Record some episodes, and lose later ones, for which no memory is left either."""
-    full = OSError(errno.ENOSPC, "No space left on device")
+
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
     with wrap(Toy(1), folder, keep=[]) as env:
         for _ in range(before):
             play(env, 0, steps=1)
         with (
-            mock.patch("os.pwrite", side_effect=full),
+            mock.patch("os.pwrite", full),
             mock.patch.object(memory_limit, "WAITING_BYTES", 0),
         ):
             for _ in range(after):
