@@ -106,17 +106,19 @@ def write_smaller(
 def _new_file(fd: int) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
     """An HDF5 file, and a function that raises the error of a write that has failed."""
     with LateErrorFile(fd, "r+", closefd=False) as raw:
-        with InsideHDF5():
-            file = h5py.File(raw, "w", libver=LIBVER, userblock_size=PAGE)
-            limit_cache(file)
-        try:
+        file = None
+        try:  # a signal that was held back while the file opened must find it closed too
+            with InsideHDF5():
+                file = h5py.File(raw, "w", libver=LIBVER, userblock_size=PAGE)
+                limit_cache(file)
             yield file, raw.raise_error
+            with InsideHDF5():
+                file.close()
         except BaseException:
             with InsideHDF5(), suppress(Exception):
-                file.close()
+                if file is not None:
+                    file.close()
             raise
-        with InsideHDF5():
-            file.close()
 
 
 def _write_table(file: h5py.File, table: SummaryTable, is_compact: bool) -> None:
