@@ -12,19 +12,19 @@ class Clock:
     def __init__(self, weight: int = 1) -> None:
         """Each own step counts `weight` times: once for each rank, or in an evaluation never."""
         self.weight, self.steps = weight, 0
-        self.elsewhere = self._latest = 0
+        self.elsewhere = 0
 
     def count(self, steps: int) -> None:
         """Count steps that the envs of this process have taken."""
         self.steps += steps
 
-    def hear(self, elsewhere: int, latest: int = 0) -> None:
-        """Note the steps of earlier launches and other processes, and a step that has passed."""
-        self.elsewhere, self._latest = max(self.elsewhere, elsewhere), max(self._latest, latest)
+    def hear(self, elsewhere: int) -> None:
+        """Note the steps of earlier launches and other processes."""
+        self.elsewhere = max(self.elsewhere, elsewhere)
 
     def now(self) -> int:
         """The steps that the job has taken, as far as this process knows. It never falls."""
-        return max(self._latest, self.elsewhere + self.steps * self.weight)
+        return self.elsewhere + self.steps * self.weight
 
     def set_aside(self) -> None:
         """Count the own steps so far as taken elsewhere, since their file is given up."""
