@@ -101,11 +101,7 @@ class WrappedParallelEnv(_WrappedGame, BaseParallelWrapper):  # type: ignore[mis
         """Step the env, and record the transition of all agents."""
         recording, game = self._recording, self._game
         taken = recording.guarded(lambda: recording.before_step(game.of_actions(actions)))
-        try:
-            result = self.env.step(actions, *args, **kwargs)
-        except Exception as error:
-            recording.keep_crash(error, taken)
-            raise
+        result = self._step_env(taken, actions, args, kwargs)
         recording.guarded(recording.after_game_step, taken, game, lambda: game.of_step(result))
         return result
 
@@ -138,11 +134,7 @@ class WrappedAECEnv(_WrappedGame, BaseWrapper):  # type: ignore[misc]
         """Step the env, and record the turn."""
         recording = self._recording
         is_move, taken = recording.guarded(self._before_step, action) or (True, None)
-        try:
-            result = self.env.step(action, *args, **kwargs)
-        except Exception as error:
-            recording.keep_crash(error, taken)
-            raise
+        result = self._step_env(taken, action, args, kwargs)
         recording.guarded(self._after_step, is_move, taken)
         return result
 

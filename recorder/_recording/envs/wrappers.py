@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from recorder._envs.describe import refuse_outdated
 from recorder._recording import recorders
+from recorder._recording.buffers.row_types import Row
 from recorder._recording.envs.autoreset import as_vector_env
 from recorder._recording.envs.recording import EnvOptions, Recording
 from recorder._recording.envs.single import SingleRecording
@@ -44,11 +45,7 @@ class Wrapped(Transparent):
         """Step the env, and record the transition."""
         recording = self._recording
         taken = recording.guarded(recording.before_step, action)
-        try:
-            result = self.env.step(action, *args, **kwargs)
-        except Exception as error:
-            recording.keep_crash(error, taken)
-            raise
+        result = self._step_env(taken, action, args, kwargs)
         recording.guarded(recording.after_step, taken, result)
         return result
 
@@ -81,6 +78,16 @@ class Wrapped(Transparent):
     def _adopt(self, recording: Recording) -> None:
         self._recording = recording
         weakref.finalize(self, recorders.abandon, weakref.ref(recording))
+
+    def _step_env(
+        self, taken: Row | None, action: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Step the env, and keep the running episodes if it raises."""
+        try:
+            return self.env.step(action, *args, **kwargs)
+        except Exception as error:
+            self._recording.keep_crash(error, taken)
+            raise
 
     def _before_reset(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given = dict(zip(("seed", "options"), args, strict=False), **kwargs) if args else kwargs
