@@ -5,14 +5,8 @@ import re
 import pytest
 
 from recorder import mark, open_run, wrap
+from scripted import play
 from support import ROOT, Toy, python
-
-
-def play(env, episodes):
-    for _ in range(episodes):
-        env.reset()
-        while not env.step(0)[2]:
-            pass
 
 
 def listed(folder):
