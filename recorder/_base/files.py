@@ -38,8 +38,10 @@ def read_at(fd: int, size: int, offset: int) -> bytes:
     """`size` bytes, or as many as the file has from `offset` on."""
     view = memoryview(bytearray(size))
     count = read_into(fd, view, offset)
-    if count < size and offset + count < size_of(fd):
-        raise OSError(errno.EIO, "A read ended before the file did")
+    while count < size and offset + count < size_of(fd):  # another process may have just added
+        if not (more := read_into(fd, view[count:], offset + count)):
+            raise OSError(errno.EIO, "A read ended before the file did")
+        count += more
     return bytes(view[:count])
 
 

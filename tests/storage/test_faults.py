@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from recorder import EpisodeEnd, Novelty, Recorder, open_run
+from recorder._base.files import read_at
 from recorder._data import packing, spill
 from recorder._recording.buffers.blocks import step_buffer
 from recorder._storage.journal import file as journal
@@ -160,7 +161,7 @@ def test_short_reads_and_writes_change_nothing(unsynced_run, tmp_path_factory, m
     assert plain_count(folder) == 3
 
 
-def test_a_read_that_ends_early_is_an_error(unsynced_run):
+def test_a_read_that_ends_early_never_gives_less(unsynced_run):
     right, real = look(unsynced_run), os.preadv
     for fault in each_fault(EOFError):
 
@@ -172,7 +173,21 @@ def test_a_read_that_ends_early_is_an_error(unsynced_run):
 
         with suppress(OSError), mock.patch("os.preadv", preadv):
             assert look(unsynced_run) == right
-            assert not fault.has_fired
+
+
+def test_a_file_that_grows_during_a_read_is_no_error(tmp_path):
+    real, parts = os.preadv, [b"last", b"first "]
+    with (tmp_path / "growing").open("w+b", buffering=0) as file:
+
+        def preadv(*arguments):
+            if not (count := real(*arguments)) and parts:
+                file.write(parts.pop())
+            return count
+
+        with mock.patch("os.preadv", preadv):
+            assert read_at(file.fileno(), 100, 0) == b"first last"
+        with mock.patch("os.preadv", return_value=0), pytest.raises(OSError, match="ended before"):
+            read_at(file.fileno(), 100, 0)
 
 
 def block(call):
