@@ -16,7 +16,7 @@ from recorder._data import places, spill
 from recorder._recording import commits, memory_limit, run_recorder
 from recorder._storage.journal import pace
 from recorder._storage.run_index import open_index
-from scripted import Scripted, checked, numbers
+from scripted import Scripted, checked, length_of, numbers
 from support import Toy, add_episode, keep_all
 
 FULL = OSError(errno.ENOSPC, "No space left on device")
@@ -56,6 +56,18 @@ def gaps(folder):
 
 def cells(observation, info):
     return {"cell": info["cell"]}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_env_that_closes_before_it_could_open_a_file_leaves_a_gap(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(run_recorder, "RETRY_SECONDS", 1000)
+    loop = Loop(kind, tmp_path)
+    with mock.patch("os.pwrite", side_effect=FULL):
+        loop.play(1)
+    loop.play(1)
+    loop.env.close()
+    steps = length_of(0) + length_of(1) + (kind == AutoresetMode.NEXT_STEP)
+    assert f"{steps} steps were not recorded: No space" in gaps(tmp_path)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -128,6 +128,8 @@ class Recording(ABC):
         recorders.release(self)
         recorders.close_abandoned()
         run, seat = self._run, self._seat
+        if run and run.pid == os.getpid() and run.clock.steps and not (seat or run.file):
+            seat = self._take_seat(run)  # a last try, so that the run tells of the missed steps
         if run and seat and seat.file is run.file and run.pid == os.getpid():
             with Uninterrupted():
                 try:
@@ -174,11 +176,15 @@ class Recording(ABC):
             self._seat, self._cause = None, run.gaps.last_cause or NO_RESET
             recorders.close_abandoned()
             if run.may_open() and not _is_left_behind():
-                seat = run.sit(self._num_envs or 1, self._options.settings.keep)
-                seat.file.setup.measures.expect(self._columns.expected)
-                self._sit(run, seat)
-                self._seat = seat
+                self._take_seat(run)
         return self._seat
+
+    def _take_seat(self, run: RunRecorder) -> Seat:
+        seat = run.sit(self._num_envs or 1, self._options.settings.keep)
+        seat.file.setup.measures.expect(self._columns.expected)
+        self._sit(run, seat)
+        self._seat = seat
+        return seat
 
     def _fault(self, error: Exception, what: str = "", number: int = 1) -> str:
         """Hand an error to the recorder. An env that has none yet gets one for the purpose."""
