@@ -39,6 +39,8 @@ SHARE = 1 / 40
 A vector env's step waits for its slowest worker, so their waits add up.
 """
 MAX_PAUSE_SECONDS = 10.0
+_ALONE_SECONDS = 0.02
+"""The pause of a process that has long been the only writer. It hears a newcomer so late."""
 _WAIT_SECONDS = 0.2
 _NEWS_BYTES = 2**20
 
@@ -181,6 +183,7 @@ class Sharing:
         """By rank, how many had finished when this process began."""
         self._news_count: int | None = None
         self._due_at = self._pause = self._last_cost = 0.0
+        self._alone_since = time.monotonic()
 
     @property
     def first_steps(self) -> int:
@@ -205,6 +208,9 @@ class Sharing:
         cost = time.monotonic() - started
         writers = 1 + sum(each.is_open for each in others)
         pause = min(cost, self._last_cost) * writers / SHARE  # one slow look may be the scheduler's
+        if writers > 1 or self._training:
+            self._alone_since = started
+        pause = max(pause, min((started - self._alone_since) * SHARE, _ALONE_SECONDS))
         self._pause, self._last_cost = min(pause, MAX_PAUSE_SECONDS), cost
         self._due_at = started + self._pause
         exact = nearby if self._training else {self._rank: self._first.steps}
