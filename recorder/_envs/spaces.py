@@ -132,15 +132,6 @@ class SpaceColumns:
 
     def copy(self, value: Any) -> dict[str, Array]:
         """`split`, safe from an env that reuses its arrays. A numpy scalar stays one."""
-        if copy := self.copy_as_declared(value):
-            return copy
-        self.is_as_declared = False
-        if isinstance(value, PLAIN_TYPES) and self.name in self._keys:
-            return {self.name: to_array(np.array(value))}
-        return {path: leaf.copy() for path, leaf in self.split(value).items()}
-
-    def copy_as_declared(self, value: Any) -> dict[str, Any] | None:
-        """`copy`, or None unless `value` is one array or number of the space's dtype and shape."""
         kind = type(value)
         if kind is np.ndarray and value.dtype is self._dtype and value.shape == self._shape:
             return {self.name: value.copy()}
@@ -148,7 +139,10 @@ class SpaceColumns:
             return {self.name: value}
         if kind is int and self._scalar is np.int64 and value.bit_length() < 64:
             return {self.name: np.int64(value)}
-        return None
+        self.is_as_declared = False
+        if isinstance(value, PLAIN_TYPES) and self.name in self._keys:
+            return {self.name: to_array(np.array(value))}
+        return {path: leaf.copy() for path, leaf in self.split(value).items()}
 
     def copy_first(self, value: Any, count: int | None) -> dict[str, Array]:
         """`copy`, for so many envs of a batch, or for all. The rest never leave their device."""

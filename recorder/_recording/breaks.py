@@ -17,7 +17,7 @@ from recorder._recording.buffers.finished import Finished
 from recorder._recording.buffers.measures import Measures
 
 OBSERVATIONS, ACTIONS = "observations", "actions"
-_FEW_VALUES = 48
+FEW_VALUES = 48
 """Python adds up so many sooner than numpy looks at them."""
 
 
@@ -25,7 +25,7 @@ def may_break(array: Any) -> bool:
     """False if all values are finite. Most arrays are done with here, so this is quick."""
     if array.dtype.kind != "f" or not array.size:
         return False
-    if array.ndim == 1 and array.size <= _FEW_VALUES:
+    if array.ndim == 1 and array.size <= FEW_VALUES:
         return not math.isfinite(sum(array.tolist()))
     return not np.isfinite(array).all()
 

@@ -1,7 +1,7 @@
 """The ways that save time store what the general way stores: plain steps, and `rows_from`."""
 
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import gymnasium as gym
 import numpy as np
@@ -17,7 +17,7 @@ def keep_all(summary):
 
 
 def timeless(summary, **changes):
-    return repr(replace(summary, end_time=0.0, **changes))
+    return repr(astuple(replace(summary, end_time=0.0, **changes)))
 
 
 def contents(episode):
@@ -29,24 +29,25 @@ def contents(episode):
 class Moody(gym.Env):
     """Mostly plain, but now and then one value of a step is of another kind."""
 
-    observation_space = gym.spaces.Box(-1, 1, (3,), np.float32)
-
-    def __init__(self, action_space):
-        self.action_space, self._reused = action_space, np.zeros(3, np.float32)
+    def __init__(self, action_space, shape):
+        self.action_space, self.observation_space = action_space, gym.spaces.Box(-1, 1, shape)
+        self._reused = np.zeros(shape, np.float32)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        return self._reused, {}
+        odd = {0: self._reused * np.nan, 1: self._reused.astype(np.float64)}
+        return odd.get(self.np_random.integers(30), self._reused), {}
 
     def step(self, action):
         draw = self.np_random
-        self._reused[:] = draw.uniform(-1, 1, 3)
+        self._reused[:] = draw.uniform(-1, 1, self._reused.shape)
         result = [self._reused, float(draw.normal()), draw.random() < 0.05, False, {}]
         odd = [
-            (0, np.array([0, np.nan, 0], np.float32)),
+            (0, self._reused * np.nan),
             (1, np.float64(0.25)),
             (1, np.float32(0.1)),
             (1, 3),
+            (1, {"speed": 0.5, "fuel": -0.25}),
             (1, float("nan")),
             (2, np.bool_(False)),
             (3, True),
@@ -67,7 +68,10 @@ def play_moody(folder, seed):
     space = [gym.spaces.Discrete(3), gym.spaces.Box(-1, 1, (2,))][seed % 2]
     space.seed(seed)
     with recorder.wrap(
-        Moody(space), folder, keep=keep_all, stats={"top": ("rewards", "max")}
+        Moody(space, [(3,), (2, 2), (60,)][seed % 3]),
+        folder,
+        keep=keep_all,
+        stats={"top": ("rewards", "max")},
     ) as env:
         env.reset(seed=seed)
         for _ in range(300):

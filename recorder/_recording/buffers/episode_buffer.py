@@ -91,13 +91,14 @@ class EpisodeBuffer:
                 self._rows.compress(types)
                 self._limit_places()
 
-    def add_plain(self, action: Any, reward: float, following: Row) -> bool:
+    def add_plain(self, action: Any, reward: float, following: Any) -> bool:
         """`add`, for values as declared and nothing optional. False if that has more to do."""
         listed, types = self._rows.listed, self._types
         if len(listed) + 1 >= self._most_rows or types.places or not types.takes_floats:
             return False
-        listed.append({**self.observation, "actions": action, "rewards": reward})
-        score = self._score + float(reward)
+        seen = self.observation["observations"]
+        listed.append({"observations": seen, "actions": action, "rewards": reward})
+        following, score = {"observations": following}, self._score + float(reward)
         self.observation, self._score, self.length = following, score, self.length + 1
         return True
 

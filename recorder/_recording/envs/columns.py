@@ -18,6 +18,7 @@ from recorder._envs.recipe import Recipe
 from recorder._envs.spaces import PLAIN_TYPES, AnySpace, SpaceColumns
 from recorder._envs.start import Start
 from recorder._recording.envs.infos import InfoColumns, whole_rooms
+from recorder._recording.envs.plain import PlainCopies
 from recorder._storage.json_values import exact_json
 
 ColumnMaker = Callable[[Any, Any], Mapping[str, Any]]
@@ -66,6 +67,7 @@ class WrapperColumns:
         """Expect values of these spaces from now on."""
         self.observations = SpaceColumns(observation_space, "observations")
         self.actions = SpaceColumns(action_space, "actions")
+        self.plain = PlainCopies(observation_space, action_space)
         self.tuples = self.observations.tuples * self.stores_observations + self.actions.tuples
         if left_out := self.observations.left_out | self.actions.left_out:
             parts = "; ".join(f"{path}, as {why}" for path, why in left_out.items())

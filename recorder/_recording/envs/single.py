@@ -12,13 +12,14 @@ from recorder._envs.describe import recipe_as_given, spec_now, time_limit_of
 from recorder._envs.rewards import REWARD_OF, reward_parts, total_of
 from recorder._envs.start import Start
 from recorder._recording import recorders
-from recorder._recording.breaks import ACTIONS, OBSERVATIONS, may_break
+from recorder._recording.breaks import ACTIONS, OBSERVATIONS
 from recorder._recording.buffers.episode_buffer import EpisodeBuffer
 from recorder._recording.buffers.finished import Finished
 from recorder._recording.buffers.row_types import Row
 from recorder._recording.envs.columns import as_flag, warn_of_lost_step, warn_of_preprocessing
 from recorder._recording.envs.no_video import warn_if_no_video
 from recorder._recording.envs.outcomes import TRAINERS_KEYS, Found, copy_of, outcomes_in
+from recorder._recording.envs.plain import PlainCopies
 from recorder._recording.envs.recording import NO_RESET, EnvOptions, Recording
 from recorder._recording.envs.resets import start_after, start_before
 from recorder._recording.envs.terms import Terms
@@ -50,14 +51,14 @@ class SingleRecording(Recording):
         self._infos: tuple[Any, Any] = (None, None)
         """The last step's info, and our copy of the env's own part of it."""
         self._terms = Terms()
-        self._is_plain = False
-        """Whether the last step had only an observation, an action and a reward, as declared."""
+        self._plain: PlainCopies | None = None
+        """Set if the last step had only an observation, an action and a reward, as declared."""
         warn_of_preprocessing(env)
         self._spec, self._camera = spec_now(env), options.cameras.camera(env)
         self._find_recorder([getattr(env.unwrapped.spec, "id", None)])
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_state": IDLE, "_infos": (None, None)}
+        return super().__getstate__() | {"_state": IDLE, "_infos": (None, None), "_plain": None}
 
     def before_reset(self, env: Any, arguments: Mapping[str, Any]) -> Start | None:
         run = self._find_recorder()
@@ -91,7 +92,7 @@ class SingleRecording(Recording):
                 warn_if_no_video(env, [recipe], columns, has_starts=True)
             run.describe(seat, [recipe])
             self._buffer.forget_columns()
-            self._described = now
+            self._described, self._plain = now, None
         self._buffer.begin(first := columns.observations.copy(observation), columns.tuples)
         self._breaks.clear()
         self._breaks.note_row(OBSERVATIONS, first)
@@ -99,33 +100,36 @@ class SingleRecording(Recording):
             self._terms = Terms()
         if self._camera:
             self._camera.begin(env)
-        self._start, self._state, self._is_plain = start, RECORDING, False
+        if not columns.observations.is_as_declared:
+            self._plain = None
+        self._start, self._state = start, RECORDING
 
-    def before_plain_step(self, action: Any) -> Row | None:
-        """A short way for `before_step`, which cannot fail. None if the long way must be taken."""
-        if self._is_plain and self._state == RECORDING:
-            if taken := self._columns.actions.copy_as_declared(action):
+    def before_plain_step(self, action: Any) -> Any:
+        """A short way for `before_step`, which cannot fail: our copy of the action, or None."""
+        if self._plain and self._state == RECORDING:
+            if (taken := self._plain.action(action)) is not None:
                 self._state = STEPPING
             return taken
         return None
 
-    def after_plain_step(self, taken: Row, result: Any) -> bool:
-        """The same for `after_step`, in the middle of an episode. If False, nothing is done."""
+    def after_plain_step(self, taken: Any, result: Any) -> bool:
+        """The same for `after_step`, if the episode goes on. If False, nothing is done."""
         if type(result) is not tuple or len(result) != 5:
             return False
         observation, reward, terminated, truncated, info = result
-        run, seat, columns = self._run, self._seat, self._columns
+        run, seat, plain, buffer = self._run, self._seat, self._plain, self._buffer
         if terminated is not False or truncated is not False or type(info) is not dict or info:
             return False
-        if not (run and seat) or columns.annotations or not isinstance(reward, float):
+        if not (run and seat and plain and isinstance(reward, float)) or self._columns.annotations:
             return False
-        following = columns.observations.copy_as_declared(observation)
-        if not following or may_break(following[OBSERVATIONS]) or may_break(taken[ACTIONS]):
+        if (following := plain.observation(observation)) is None:
             return False
         with recorders.lock:
             if self._state != STEPPING or seat.file is not run.file or monotonic() >= run.due_at:
                 return False
-            if not self._buffer.add_plain(taken[ACTIONS], reward, following):
+            if not buffer.length:
+                self._note_first_step(run)
+            if not buffer.add_plain(taken, reward, following):
                 return False
             run.clock.count(1)
             self._state = RECORDING
@@ -158,8 +162,8 @@ class SingleRecording(Recording):
             run.clock.count(1)
             run.miss(self._cause, 1)
             return
-        if not self._buffer.length:  # an evaluation env may have been idle for long
-            self._start = self._start.at(run.clock.now() if run.clock.weight else run.listen())
+        if not self._buffer.length:
+            self._note_first_step(run)
         run.clock.count(1)
         try:
             if self._camera:
@@ -176,6 +180,10 @@ class SingleRecording(Recording):
             if monotonic() >= run.due_at:
                 run.store()
                 run.make_room()
+
+    def _note_first_step(self, run: RunRecorder) -> None:
+        """An episode begins only now, since an evaluation env may have been idle for long."""
+        self._start = self._start.at(run.clock.now() if run.clock.weight else run.listen())
 
     def _add_row(
         self,
@@ -206,7 +214,8 @@ class SingleRecording(Recording):
         buffer.add({**seen, **action, "rewards": reward}, optional, following, is_plain)
         self._breaks.note_row(OBSERVATIONS, following)
         self._breaks.note_row(ACTIONS, action)
-        self._is_plain = is_plain and not (info or optional or columns.maker or self._camera)
+        has_more = info or optional or parts or columns.maker or self._camera
+        self._plain = columns.plain if is_plain and not has_more else None
         if parts:
             self._terms.add_rewards(parts)
         if info and self._options.outcomes and isinstance(info, _MAPPINGS):

@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from recorder._envs.describe import refuse_outdated
 from recorder._recording import recorders
+from recorder._recording.breaks import ACTIONS
 from recorder._recording.buffers.row_types import Row
 from recorder._recording.envs.autoreset import as_vector_env
 from recorder._recording.envs.recording import EnvOptions, Recording
@@ -108,15 +109,15 @@ class WrappedEnv(Wrapped, gymnasium.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any, *args: Any, **kwargs: Any) -> Any:
         """Step the env, and record the transition."""
         recording = self._recording
-        if args or kwargs or not (taken := recording.before_plain_step(action)):
+        if args or kwargs or (taken := recording.before_plain_step(action)) is None:
             return Wrapped.step(self, action, *args, **kwargs)
         try:
             result = self.env.step(action)
         except Exception as error:
-            recording.keep_crash(error, taken)
+            recording.keep_crash(error, {ACTIONS: taken})
             raise
         if not recording.after_plain_step(taken, result):
-            recording.guarded(recording.after_step, taken, result)
+            recording.guarded(recording.after_step, {ACTIONS: taken}, result)
         return result
 
     @property
