@@ -228,7 +228,7 @@ def one_full_run(folder: Path, _: str, trials: int, random: np.random.Generator)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     logging.getLogger("recorder").addFilter(lambda record: THINNED not in record.getMessage())
-    defaults = {"kills": 1000, "workers": 0, "limits": 100, "interrupts": 100, "rewrites": 0}
+    defaults = {"kills": 1000, "workers": 300, "limits": 100, "interrupts": 100, "rewrites": 200}
     for fault, default in defaults.items():
         parser.add_argument(f"--{fault}", type=int, default=default)
     parser.add_argument("--dir", help="where to write; the default is the temporary folder")

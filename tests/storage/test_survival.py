@@ -82,18 +82,17 @@ add_episode(recorder, numbered(6))
     assert plain_count(tmp_path) == 7
 
 
-def test_seeded_kills_limits_and_interrupts_lose_nothing(tmp_path):
-    code = "from benchmarks.crashes import main; main()"
+@pytest.mark.parametrize(
+    ("fault", "count"),
+    [("kills", 20), ("workers", 15), ("limits", 10), ("interrupts", 10), ("rewrites", 3)],
+)
+def test_the_crash_benchmark_loses_nothing(tmp_path, fault, count):
+    counts = dict.fromkeys(["kills", "workers", "limits", "interrupts", "rewrites"], 0)
+    flags = [f"--{name}={number}" for name, number in (counts | {fault: count}).items()]
     result = python(
-        code, "--kills", "20", "--limits", "10", "--interrupts", "10", "--dir", tmp_path, cwd=ROOT
+        "from benchmarks.crashes import main; main()", *flags, "--dir", tmp_path, cwd=ROOT
     )
-    assert result.stdout.count(": 0 lost") == 3
-
-
-def test_killed_workers_of_wrap_lose_nothing(tmp_path):
-    flags = "--workers", "15", "--kills", "0", "--limits", "0", "--interrupts", "0"
-    result = python("from benchmarks.crashes import main; main()", *flags, cwd=ROOT)
-    assert result.stdout.startswith("15 workers: 0 lost")
+    assert result.stdout.startswith(f"{count} {fault}: 0 lost")
 
 
 def test_ctrl_c_waits_for_the_commit(tmp_path):
