@@ -32,6 +32,12 @@ _ROUTE = (
 ROUTE = [int(run.split("x")[0]) for run in _ROUTE.split() for _ in range(int(run.split("x")[1]))]
 
 
+def chunk_place(dataset):
+    """Where the first chunk of a dataset is in its file."""
+    omits_user_block = h5py.version.hdf5_version_tuple < (1, 14, 4)
+    return dataset.id.get_chunk_info(0).byte_offset + dataset.file.userblock_size * omits_user_block
+
+
 def keep_all(summary):
     return True
 

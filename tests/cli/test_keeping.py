@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from recorder import FormatError, Recorder, open_run
-from support import add_episode
+from support import add_episode, chunk_place
 
 
 @pytest.fixture
@@ -66,9 +66,7 @@ def test_a_copy_has_the_same_stats_and_counts(run, cli, tmp_path):
 )
 def test_damage_is_noticed_and_the_groups_are_salvaged(run, cli, tmp_path, path):
     with h5py.File(run / "episodes_0.hdf5") as file:
-        offset = file[path].id.get_chunk_info(0).byte_offset
-        if h5py.version.hdf5_version_tuple < (1, 14, 4):  # these leave out the user block
-            offset += file.userblock_size
+        offset = chunk_place(file[path])
     data = bytearray((run / "episodes_0.hdf5").read_bytes())
     data[offset + 1] ^= 1
     (run / "episodes_0.hdf5").write_bytes(data)

@@ -19,7 +19,7 @@ from recorder._recording import memory_limit
 from recorder._storage.file_format import EVALUATION, group_name
 from recorder._storage.run_index import open_index
 from recorder.compat import load_results
-from support import Toy, keep_all, python
+from support import Toy, chunk_place, keep_all, python
 
 
 def play(env, action, steps=3):
@@ -134,10 +134,11 @@ def test_verify_and_salvage_cover_the_evaluation_run(sweep, cli, tmp_path):
     assert "Checked 16 episodes in 2 files: all good" in cli("verify", run).out
     path = run / "evaluation" / "episodes_0.hdf5"
     with h5py.File(path) as file:
-        chunk = file[group_name(1)]["rewards"].id.get_chunk_info(0)
+        rewards = file[group_name(1)]["rewards"]
+        place, size = chunk_place(rewards), rewards.id.get_chunk_info(0).size
     with path.open("r+b") as file:
-        file.seek(chunk.byte_offset)
-        file.write(bytes(chunk.size))
+        file.seek(place)
+        file.write(bytes(size))
     assert str(path) in cli("verify", run, status=1).out
     cli("copy", run, "--salvage", "--out", tmp_path / "rescued")
     rescued = open_index(tmp_path / "rescued").evaluation

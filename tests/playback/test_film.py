@@ -14,7 +14,7 @@ from drawing_envs import Counter, bars
 from recorder import FormatError, open_run, wrap
 from recorder._recording.envs import film, no_video
 from recorder._viewer.run_page import typical_episodes
-from support import Toy, decode, keep_all
+from support import Toy, chunk_place, decode, keep_all
 
 RED = np.array([bars(step)[..., None] * np.uint8([1, 0, 0]) for step in range(6)])
 
@@ -57,7 +57,7 @@ def test_plain_h5py_reads_a_film_and_verify_finds_damage_to_it(tmp_path, cli):
         (group,) = (x for x in file.values() if isinstance(x, h5py.Group) and "_film" in x)
         data, ends = group["_film/bytes"], group["_film/ends"]
         np.testing.assert_array_equal(Image.open(io.BytesIO(data[ends[0] : ends[1]])), RED[1])
-        place = data.id.get_chunk_info(0).byte_offset
+        place = chunk_place(data)
     with (tmp_path / "episodes_0.hdf5").open("r+b") as file:
         file.seek(place + 20)
         file.write(b"broken")

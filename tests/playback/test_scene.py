@@ -17,7 +17,7 @@ from drawing_envs import needs_osmesa
 from recorder import Recorder, open_run, wrap
 from recorder._envs import scene as scenes
 from recorder._envs.scene import load_scene, pack_scene
-from support import ROOT, add_episode, keep_all, run
+from support import ROOT, add_episode, chunk_place, keep_all, run
 
 TETRAHEDRON = "v 0 0 0\nv .4 0 0\nv 0 .3 0\nv 0 0 .2\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
 ROBOT = """<mujoco><compiler meshdir="parts" texturedir="parts"/>
@@ -30,7 +30,8 @@ ROBOT = """<mujoco><compiler meshdir="parts" texturedir="parts"/>
   <body><freejoint/><geom type="mesh" mesh="hull" material="paint"/>
     <attach model="arm" body="hand" prefix="left"/></body>
 </worldbody></mujoco>"""
-ARM = """<mujoco><asset><mesh name="hand" file="hand.obj" scale=".5 .5 1"/></asset>
+ARM = """<mujoco><compiler meshdir="parts"/>
+<asset><mesh name="hand" file="hand.obj" scale=".5 .5 1"/></asset>
 <worldbody><body name="hand"><geom type="mesh" mesh="hand" pos="-.2 0 0"/></body></worldbody>
 </mujoco>"""
 
@@ -44,7 +45,7 @@ def robot(tmp_path):
         "robot/robot.xml": ROBOT,
         "parts/hull.obj": TETRAHEDRON,
         "far/arm.xml": ARM,
-        "far/hand.obj": TETRAHEDRON,
+        "far/parts/hand.obj": TETRAHEDRON,
     }.items():
         (top / name).parent.mkdir(parents=True, exist_ok=True)
         (top / name).write_text(text)
@@ -226,7 +227,7 @@ def test_a_scene_outlasts_rewrites_within_the_size_and_verify_checks_it(robot, t
     assert {each._stored.scene_file() for each in episodes} == {pack_scene(robot).data}
     cli("verify", folder)
     with h5py.File(folder / "episodes_0.hdf5") as file:
-        (place,) = (x.id.get_chunk_info(0).byte_offset for x in file["scenes"].values())
+        (place,) = map(chunk_place, file["scenes"].values())
     with (folder / "episodes_0.hdf5").open("r+b") as file:
         file.seek(place + 99)
         file.write(b"broken")

@@ -11,7 +11,7 @@ from browsing import cells, eventually, expect_bars
 from drawing_envs import bars
 from recorder import Recorder, wrap
 from recorder._storage.file_format import group_name
-from support import Toy, add_episode, keep_all
+from support import Toy, add_episode, chunk_place, keep_all
 
 pytestmark = pytest.mark.slow
 
@@ -35,14 +35,9 @@ def test_a_damaged_first_visitor_costs_its_own_tile(page, serve, tmp_path, cli, 
     path = tmp_path / "run" / "episodes_0.hdf5"
     with h5py.File(path) as file:
         group = file[group_name(1)]
-        rows = group["observations"].id
         place = file.userblock_size + h5py.h5o.get_info(group.id).addr
         if part == "pixels":
-            place = (
-                rows.get_chunk_info(0).byte_offset
-                if group["observations"].chunks
-                else rows.get_offset()
-            )
+            place = chunk_place(group["observations"])
     with path.open("r+b") as file:
         file.seek(place)
         file.write(b"\xaa" * 24)
