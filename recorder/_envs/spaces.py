@@ -130,7 +130,7 @@ class SpaceColumns:
             leaves[path] = to_array(leaf if index is None else leaf[index])
         return leaves
 
-    def copy(self, value: Any) -> dict[str, Array]:
+    def copy(self, value: Any) -> dict[str, Any]:
         """`split`, safe from an env that reuses its arrays. A numpy scalar stays one."""
         kind = type(value)
         if kind is np.ndarray and value.dtype is self._dtype and value.shape == self._shape:
