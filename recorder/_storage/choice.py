@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from h5py import h5d, h5g, h5o
 
 from recorder._base.arrays import Array
 from recorder._base.errors import FormatError
+from recorder._data.names import ANY, OUTCOME
 from recorder._data.summary import CRASHED, FILMED, FIRST, LAST_MOMENTS, NON_FINITE
 from recorder._storage.episode_group import read_contents, scene_path
 from recorder._storage.file_format import group_name
@@ -170,7 +171,7 @@ def _vital(run: RunIndex, rankings: Sequence[Ranking]) -> list[Array]:
             ranked = whole[~np.isnan(values[whole])]
             best.append(ranked[np.argsort(-sign * values[ranked], kind="stable")][:size])
     visitors = [run.first_visits(column).rows for column in run.visited_columns()]
-    outcomes = table.kept_for(FIRST)
+    outcomes = _first_outcomes(run, by_time[np.isin(by_time, table.kept_for(FIRST))])
     firsts = np.setdiff1d(np.intersect1d(np.concatenate([*visitors, outcomes]), by_time), outcomes)
     broken = by_time[np.isin(by_time, table.kept_for(NON_FINITE, CRASHED, LAST_MOMENTS))]
     first_nan = by_time[np.isin(by_time, table.kept_for(NON_FINITE))][:1]
@@ -181,6 +182,20 @@ def _vital(run: RunIndex, rankings: Sequence[Ranking]) -> list[Array]:
         whole[::-1][:LATEST],
         _spread(run, table.kept_for(FILMED)),
     ]
+
+
+def _first_outcomes(run: RunIndex, rows: Array) -> Array:
+    """Of these rows, which are in the order of time, the first to have each outcome.
+
+    Each process has kept firsts of its own. The row that was first in the most flags leads.
+    """
+    table, flags = run.table, Counter[int]()
+    for name, values in table.stats.items():
+        if name.startswith((OUTCOME, ANY)):
+            counts = table.whole[rows] | name.startswith(ANY)
+            for at in np.flatnonzero((values[rows] > 0) & counts)[:1].tolist():
+                flags[at] += int(values[rows[at]] == 1)
+    return rows[sorted(flags, key=lambda at: (flags[at], at), reverse=True)]
 
 
 def _spread(run: RunIndex, rows: Array) -> Array:
