@@ -13,6 +13,9 @@ from recorder._storage.summaries.datasets import is_unknown
 from recorder._storage.summaries.table import SummaryTable
 from recorder._storage.summaries.visits import FirstVisits
 
+_STRATA, _ROWS_OF_A_STRATUM = (16, 256), 4
+"""The bounds on the strata of a sample, and the rows that it should have for each."""
+
 
 def thinned(
     table: SummaryTable, before: Thinned, given_up: Array, weight: int, spared: int
@@ -61,14 +64,18 @@ def thinned(
 def _sampled_weights(table: SummaryTable, weight: int, spared: int) -> Array:
     """Each row's weight in the sample, which is 0 for most.
 
-    Neighbouring rows form a group of about `weight` episodes. One of them is drawn by its weight,
-    and takes that of all. So the weights add up as before, and any weighted mean is unbiased.
+    Neighbouring rows of one stratum form a group of about `weight` episodes. One of them is drawn
+    by its weight, and takes that of all. So any weighted mean is unbiased, and the weights of each
+    stratum add up as before.
     """
     weights, is_free = table.weights.copy(), np.ones(len(table), bool)
     is_free[:spared] = is_free[_landmarks(table)] = False
     random = np.random.default_rng([len(table), int(table.weights.sum())])
-    is_cut = table.columns["cut_short"] == 1
-    for rows in (np.flatnonzero(is_free & is_cut), np.flatnonzero(is_free & ~is_cut)):
+    free = np.flatnonzero(is_free)
+    most = np.clip(weights[free].sum() // weight // _ROWS_OF_A_STRATUM, *_STRATA)
+    strata = _strata(table, free, int(most))
+    order = np.argsort(strata, kind="stable")
+    for rows in np.split(free[order], np.flatnonzero(np.diff(strata[order])) + 1):
         if len(rows):
             stops = weights[rows].cumsum()
             starts = stops - weights[rows]
@@ -77,6 +84,23 @@ def _sampled_weights(table: SummaryTable, weight: int, spared: int) -> Array:
             weights[rows] = 0
             weights[rows[drawn]] = np.diff(edges)
     return weights
+
+
+def _strata(table: SummaryTable, rows: Array, most: int) -> Array:
+    """A number for each row, which rows share if they agree in flags, levels and other such stats.
+
+    The stats with the fewest values come first, and as many are taken as give `most` strata.
+    """
+    strata: Array = (table.columns["cut_short"][rows] == 1).astype(np.int64)
+    step = len(rows) // 4096 + 1
+    bits = [values.view(np.uint64) for values in table.stats.values()]  # a NaN equals itself here
+    counts = [len(np.unique(each[rows[::step]])) for each in bits]
+    for at in np.argsort(counts, kind="stable").tolist():
+        if counts[at] <= most and (values := bits[at][rows]).size and np.ptp(values):
+            kinds, codes = np.unique(values, return_inverse=True)
+            kinds, finer = np.unique(strata * len(kinds) + codes, return_inverse=True)
+            strata = finer if len(kinds) <= most else strata
+    return strata
 
 
 def _landmarks(table: SummaryTable) -> Array:
