@@ -14,6 +14,7 @@ from recorder._base.arrays import Array
 from recorder._base.errors import InputError
 from recorder._cli.output import as_text, finite, print_table
 from recorder._data.summary import FIELDS, UNFINISHED, EpisodeSummary, format_rooms
+from recorder._storage.file_format import WEIGHT
 from recorder._storage.run_index import open_index
 from recorder._storage.selection import Selection
 from recorder._storage.summaries.datasets import is_unknown
@@ -43,16 +44,18 @@ class Command:
         if self.json and self.csv:
             raise InputError("--json and --csv are both given: choose one.")
         table = open_index(self.run, skip_damaged=True).table
-        listed = _with_extras(table, self.filters.rows(table, dropped=self.all))
+        is_sample = bool(table.weights.max(initial=1) > 1)
+        names = list(dict.fromkeys([WEIGHT] * is_sample + list(table.stats)))
+        listed = _with_extras(table, self.filters.rows(table, dropped=self.all), is_sample)
         if self.json:
             _print_json(listed)
         elif self.csv:
-            _print_csv(listed, [JOB_STEP, *table.stats])
+            _print_csv(listed, [JOB_STEP, *names])
         else:
-            _print_plain(listed, [JOB_STEP] * table.has_steps + list(table.stats))
+            _print_plain(listed, [JOB_STEP] * table.has_steps + names)
 
 
-def _with_extras(table: SummaryTable, rows: Array) -> Listed:
+def _with_extras(table: SummaryTable, rows: Array, is_sample: bool) -> Listed:
     """As in `Run.table`, an episode that was cut short has no score and no stats."""
     columns = {name: table.scores(name) for name in table.stats}
     known = {name: ~is_unknown(values) & table.whole for name, values in columns.items()}
@@ -61,7 +64,8 @@ def _with_extras(table: SummaryTable, rows: Array) -> Listed:
         stats = {name: x[row].item() if known[name][row] else None for name, x in columns.items()}
         score = summary.score if has_score[row] else None
         end = ending(summary) if table.whole[row] else UNFINISHED
-        yield summary, score, end, {JOB_STEP: summary.job_step, **stats}
+        weight = {WEIGHT: summary.weight} if is_sample else {}
+        yield summary, score, end, {JOB_STEP: summary.job_step, **weight, **stats}
 
 
 def _print_plain(listed: Listed, names: list[str]) -> None:
