@@ -136,6 +136,12 @@ def _watches(run: RunIndex, column: str, peers: Sequence[RunIndex]) -> bool:
     return watches(with_stat(run, column, peers) or run, column)
 
 
+def _steps_of(run: RunIndex) -> int:
+    """The job's last step. A worker hears late of the others' steps, but counts its own exactly."""
+    counted = 0 if run.is_evaluation else sum(file.header.steps for file in run.files.values())
+    return max(int(run.table.job_steps.max()), counted)
+
+
 def _first_steps(run: RunIndex) -> dict[Event, int]:
     found = itertools.chain.from_iterable(discoveries_of(run).values())
     return {(each.column, each.value): each.job_step for each in found}
@@ -167,7 +173,7 @@ def _result(
     peers: Sequence[RunIndex],
 ) -> GroupResult:
     """A NaN among the last scores spreads to the final ones, so that a diverged run shows."""
-    lengths = [int(run.table.job_steps.max()) for run in runs.values()]
+    lengths = [_steps_of(run) for run in runs.values()]
     scores = {name: scores_of(run, stat) for name, run in runs.items()}
     finals = {name: x.last_tenth() for name, x in scores.items() if x.in_last_tenth().any()}
     values = list(finals.values())
