@@ -25,6 +25,8 @@ class Part(NamedTuple):
 
     label: str
     episodes: int
+    summaries: int
+    """How many summaries stand for them. They are fewer once the run has only a sample."""
     score: float | None
     """Their mean score; None if none has one."""
     late_score: float | None
@@ -55,6 +57,7 @@ def breakdown(run: RunIndex, stat: str) -> list[Part]:
         Part(
             label,
             int(weights[inside].sum()),
+            int(np.count_nonzero(weights[inside])),
             _mean(scores, inside[scores.rows]),
             _mean(scores, inside[scores.rows] & late),
             {name: _mean(each, inside[each.rows]) for name, each in outcomes.items()},

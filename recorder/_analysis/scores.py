@@ -26,9 +26,12 @@ from recorder._storage.summaries.counting import env_keys, is_only_true
 from recorder._storage.summaries.datasets import is_unknown
 
 _FAMILIES = {"reward terms": TERM, "score of each agent": AGENT_SCORE, "win rate": AGENT_WIN}
+_MONITORS_SUM = OUTCOME + "episode.r"
 _NEAR_SHARE = 0.05
 """An episode is near a step if it ended within this share of the run's steps from it."""
 _FEWEST_NEAR = 5
+_MARGIN = 0.98
+"""Over the root of a sample's size, this bounds the error of a rate 19 times in 20."""
 
 
 class Scores(NamedTuple):
@@ -153,6 +156,13 @@ def caveats_of(run: RunIndex, stat: str | None) -> list[str]:
     scores, caveats = scores_of(run, stat), []
     if unread := unread_files(run):
         caveats.append(f"The figures leave out {', '.join(unread):.200}, which cannot be read.")
+    if len(scores.rows) and (weights := run.table.weights[scores.rows]).max() > 1:
+        worth = weights.sum() ** 2.0 / np.square(weights, dtype=float).sum()
+        caveats.append(
+            f"Means and counts are estimates, from a sample that is worth {worth:,.0f} of "
+            f"{weights.sum():,} episodes. A rate over a tenth of those may be off by "
+            f"{min(_MARGIN / (worth / 10) ** 0.5, 1):.2g}."
+        )
     if scores.lacking:
         caveats.append(f"The means of {stat or 'the score'} leave out some episodes{scores.among}.")
     if scores.span[1] < 0.9 * (end := max((gap.last_step for gap in run.missed), default=0)):
@@ -235,10 +245,16 @@ def stat_families(run: RunIndex) -> dict[str, list[str]]:
 
 
 def outcomes_of(run: RunIndex) -> list[str]:
-    """The names of the stats that say how episodes turned out. A last step's reward does not."""
-    last_steps = {OUTCOME + name.removeprefix(TERM) for name in reward_terms(run)}
-    names = (name for name in run.table.stats if name.startswith((OUTCOME, ANY)))
-    return [name for name in names if name not in last_steps]
+    """The names of the stats that say how episodes turned out.
+
+    A last step's reward does not, nor a Monitor's sum of the rewards if that is just the score.
+    """
+    table, idle = run.table, {OUTCOME + name.removeprefix(TERM) for name in reward_terms(run)}
+    if (sums := table.stats.get(_MONITORS_SUM)) is not None:
+        known = ~np.isnan(sums)
+        if np.allclose(sums[known], table.columns["score"][known], 1e-5, 1e-5):
+            idle.add(_MONITORS_SUM)
+    return [name for name in table.stats if name.startswith((OUTCOME, ANY)) and name not in idle]
 
 
 def with_stat(run: RunIndex, stat: str | None, peers: Sequence[RunIndex]) -> RunIndex | None:
