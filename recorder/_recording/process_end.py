@@ -4,6 +4,7 @@ import atexit
 import multiprocessing.util
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 
@@ -13,7 +14,7 @@ from recorder._storage.journal.interrupts import Patient, has_default_action
 exiting = threading.Event()
 _closers: list[Callable[[], None]] = []
 _open_files: set[int] = set()
-_watched_pid = 0
+_watched_pid = _closing_pid = 0
 
 
 def at_end(closer: Callable[[], None]) -> Callable[[], None]:
@@ -41,6 +42,18 @@ def unwatch(owner: object) -> None:
     _open_files.discard(id(owner))
     if not (_open_files or exiting.is_set()):
         _restore_default()
+
+
+def is_last_close(*, is_evaluation: bool) -> bool:
+    """Whether an env that is being closed now may hold the last moments of its program.
+
+    The worker of a vector env is not told why: its trainer may be closing it in a `finally`. Such
+    a worker is a daemon, and closes one env in its life.
+    """
+    global _closing_pid
+    is_first, _closing_pid = _closing_pid != os.getpid(), os.getpid()
+    is_worker = is_first and multiprocessing.current_process().daemon and not is_evaluation
+    return exiting.is_set() or sys.exception() is not None or is_worker
 
 
 def close_unasked(close: Callable[[], None]) -> None:

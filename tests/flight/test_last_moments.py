@@ -100,6 +100,17 @@ def test_however_a_process_ends_its_file_alone_has_the_last_moments(tmp_path, cl
     assert ending.splitlines()[2].split()[0] == "0:0" and "last moments" in ending
 
 
+@pytest.mark.parametrize("evaluation", [False, True])
+def test_workers_that_their_trainer_closes_keep_the_last_moments(tmp_path, evaluation):
+    """A worker cannot see the exception that passes in its trainer."""
+    makers = [lambda: wrap(Toy(), tmp_path, keep=[], evaluation=evaluation)] * 2
+    with closing(gymnasium.vector.AsyncVectorEnv(makers, context="fork")) as envs:
+        envs.reset()
+        envs.step(np.ones(2, int))
+    found = open_run(tmp_path / "evaluation" if evaluation else tmp_path)
+    assert [s.reason for s in found.summaries] == [None if evaluation else "last moments"] * 2
+
+
 @pytest.mark.parametrize("raises", [False, True])
 def test_a_close_keeps_sixteen_running_episodes_only_while_an_error_passes(tmp_path, raises):
     try:

@@ -1,7 +1,6 @@
 """What the recording of a single env and that of a vector env have in common."""
 
 import os
-import sys
 import threading
 import traceback
 from abc import ABC, abstractmethod
@@ -134,7 +133,7 @@ class Recording(ABC):
             with Uninterrupted():
                 try:
                     finished = self._cut_short(run, seat, {}, truncated=False)
-                    is_last = process_end.exiting.is_set() or sys.exception() is not None
+                    is_last = process_end.is_last_close(is_evaluation=run.settings.is_evaluation)
                     unjudged = self._options.keep_unfinished
                     self._take(run, seat, finished, unjudged=unjudged, is_last=is_last)
                     run.store()
