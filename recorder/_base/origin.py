@@ -34,6 +34,8 @@ class Origin(NamedTuple):
     pid: int
     ticks: int
     """When the process began, as the system counts. That tells it from a later one with its id."""
+    parent: int
+    """The id of the process whose worker this is, or else its own."""
     start: float
     program_start: float
 
@@ -48,10 +50,10 @@ def was_restarted() -> bool:
     return any(os.environ.get(name, "0") not in ("", "0") for name in _RESTART_VARIABLES)
 
 
-def is_running(pid: int, ticks: int) -> bool:
-    """Whether a process of this host still runs."""
+def is_running(pid: int, ticks: int | None = None) -> bool:
+    """Whether a process of this host still runs. Without `ticks`, any with its id counts."""
     if status := _status(pid):
-        return status[0] not in "ZX" and int(status[19]) == ticks
+        return status[0] not in "ZX" and ticks in (None, int(status[19]))
     try:
         os.kill(pid, 0)
     except OSError as error:
@@ -67,7 +69,7 @@ def _origin_of(pid: int) -> Origin:
     key = bytes(multiprocessing.current_process().authkey)
     program = _name(key) if len(key) == _RANDOM_KEY_BYTES else _name(main, _ticks(main))
     host = _name(socket.gethostname(), _read("sys/kernel/random/boot_id"), _namespace())
-    return Origin(program, _job(main), host, pid, _ticks(pid), _start(pid), _start(main))
+    return Origin(program, _job(main), host, pid, _ticks(pid), main, _start(pid), _start(main))
 
 
 def _job(main: int) -> bytes:

@@ -120,10 +120,13 @@ def _writers(settings: Settings) -> list[Slot]:
 
 
 def _is_live(slot: Slot, settings: Settings) -> bool:
-    """A job that resumes takes another host's writer for dead until it hears from it."""
+    """Whether a writer's launch goes on. That of a worker which has outlived its trainer does not.
+
+    A job that resumes takes another host's writer for dead until it hears from it.
+    """
     me = origin()
     is_silent = settings.resume and slot.host != me.host and slot.time < me.program_start
-    return slot.may_be_alive(FRESH_SECONDS) and not is_silent
+    return slot.may_be_alive(FRESH_SECONDS) and not (is_silent or slot.is_orphan())
 
 
 def _current_slots(folder: Path) -> dict[int, Slot]:

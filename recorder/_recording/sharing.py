@@ -227,7 +227,7 @@ class Sharing:
         counts = steps, episodes, unstored
         stored_step = old.stored_step if unstored else now
         self._slot = Slot._make(
-            (*old[:6], time.time(), True, *counts, stored_step, now, offset, old.max_size, old.news)
+            (*old[:6], time.time(), True, *counts, stored_step, now, offset, *old[14:])
         )
         self._status.write(self._rank, self._slot)
 

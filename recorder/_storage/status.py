@@ -29,7 +29,7 @@ ADMITTED = -1
 FRESH_SECONDS, STALE_SECONDS = 60.0, 600.0
 """A writer on another host counts as alive within the first, and as dead after the second."""
 
-_BODY = struct.Struct("<8s8s8s8siqd?8q7x")
+_BODY = struct.Struct("<8s8s8s8siqd?8qi3x")
 _CHECKSUM = struct.Struct("<I")
 _SLOT_BYTES = _BODY.size + _CHECKSUM.size
 _WHOLE = isal_zlib.crc32(bytes(4))
@@ -62,18 +62,25 @@ class Slot(NamedTuple):
     """As in `Header`."""
     news: int = 0
     """How often the writer has added to the run's news."""
+    parent: int = 0
 
     @classmethod
     def mine(cls, launch: bytes) -> "Slot":
         """The slot of this process, as a part of a launch."""
         me = origin()
-        return cls(launch, me.program, me.job, me.host, me.pid, me.ticks, time.time())
+        return cls(
+            launch, me.program, me.job, me.host, me.pid, me.ticks, time.time(), parent=me.parent
+        )
 
     def may_be_alive(self, seconds: float) -> bool:
         """Whether the writer has the file open. One on another host may be silent so long."""
         if self.is_open and self.host == origin().host:
             return is_running(self.pid, self.ticks)
         return self.is_open and time.time() - self.time < seconds
+
+    def is_orphan(self) -> bool:
+        """Whether the writer is a worker on this host whose trainer has died."""
+        return bool(self.parent) and self.host == origin().host and not is_running(self.parent)
 
     def may_lag(self) -> bool:
         """Whether the writer has died. After power loss, its file may then be ahead of its slot."""

@@ -1,6 +1,9 @@
 """Two experiments never share a folder, and the launches of one are told apart."""
 
 import json
+import multiprocessing
+import os
+import signal
 import time
 
 import pytest
@@ -37,6 +40,30 @@ def lr(value, **more):
 
 
 STEPS = sum(map(length_of, range(5)))
+
+
+def test_a_worker_that_outlives_its_trainer_lets_no_other_launch_in(tmp_path):
+    def idle(played):
+        play(env := wrap(Scripted(), tmp_path), 5)
+        played.set()
+        time.sleep(100)
+        env.close()
+
+    def trainer():
+        context = multiprocessing.get_context("fork")
+        (worker := context.Process(target=idle, args=[played := context.Event()])).start()
+        assert played.wait(60)
+        return worker.pid
+
+    orphan = launch(trainer)
+    try:
+        with pytest.raises(InputError, match="earlier launch"):
+            launch(train, tmp_path, 5)
+        launch(train, tmp_path, 5, {"resume": True})
+    finally:
+        os.kill(orphan, signal.SIGKILL)
+    assert sorted(numbers(checked(tmp_path))) == list(range(10))
+    assert len(open_index(tmp_path).launches) == 2
 
 
 def test_a_script_that_is_run_twice_is_refused_in_wrap_and_changes_nothing(tmp_path):
