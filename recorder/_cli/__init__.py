@@ -2,7 +2,7 @@
 
 import dataclasses
 import errno
-import importlib
+import importlib.metadata
 import logging
 import os
 import sys
@@ -126,6 +126,9 @@ def _with_home(word: str) -> str:
 
 
 def _usage(word: str) -> int:
+    if word == "--version":
+        print(importlib.metadata.version("episode-recorder"))
+        return 0
     if word not in ("-h", "--help"):
         print(f"error: {word!r} is no command. They are: {', '.join(COMMANDS)}.", file=sys.stderr)
         return 2

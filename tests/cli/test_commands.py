@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import shlex
 import shutil
 import sys
@@ -135,6 +136,10 @@ def test_a_tilde_that_the_shell_left_means_home(tmp_path, cli, monkeypatch):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_has_help(cli, name):
     assert f"recorder {name}" in cli(name, "--help").out
+
+
+def test_version(cli):
+    assert re.fullmatch(r"\d+\.\d+\.\d+\n", cli("--version").out)
 
 
 def test_analysis_needs_no_extra_and_the_rest_says_which_it_needs(tmp_path):
