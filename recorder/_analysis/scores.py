@@ -30,8 +30,6 @@ _MONITORS_SUM = OUTCOME + "episode.r"
 _NEAR_SHARE = 0.05
 """An episode is near a step if it ended within this share of the run's steps from it."""
 _FEWEST_NEAR = 5
-_MARGIN = 0.98
-"""Over the root of a sample's size, this bounds the error of a rate 19 times in 20."""
 
 
 class Scores(NamedTuple):
@@ -156,13 +154,6 @@ def caveats_of(run: RunIndex, stat: str | None) -> list[str]:
     scores, caveats = scores_of(run, stat), []
     if unread := unread_files(run):
         caveats.append(f"The figures leave out {', '.join(unread):.200}, which cannot be read.")
-    if len(scores.rows) and (weights := run.table.weights[scores.rows]).max() > 1:
-        worth = weights.sum() ** 2.0 / np.square(weights, dtype=float).sum()
-        caveats.append(
-            f"Means and counts are estimates, from a sample that is worth {worth:,.0f} of "
-            f"{weights.sum():,} episodes. A rate over a tenth of those may be off by "
-            f"{min(_MARGIN / (worth / 10) ** 0.5, 1):.2g}."
-        )
     if scores.lacking:
         caveats.append(f"The means of {stat or 'the score'} leave out some episodes{scores.among}.")
     if scores.span[1] < 0.9 * (end := max((gap.last_step for gap in run.missed), default=0)):

@@ -168,16 +168,14 @@ def _show_parts(run: RunIndex, stat: str) -> None:
     names = [n for n in outcomes_of(run) if len({repr(p.outcomes.get(n)) for p in parts}) > 1]
     names.sort(key=lambda name: first_true(run, name) is None)
     names, others = names[:_MOST_COLUMNS], names[_MOST_COLUMNS:]
-    counts = ["episodes", "summaries"][: 1 + any(p.summaries < p.episodes for p in parts)]
+    header = [stat, "episodes", "mean score", "in last tenth", *names, "latest kept"]
+    header += ["summaries"] * any(p.summaries < p.episodes for p in parts)
+    means = ([p.score, p.late_score, *map(p.outcomes.get, names)] for p in parts)
     rows = (
-        [
-            p.label,
-            *(getattr(p, count) for count in counts),
-            *(p.score, p.late_score, *map(p.outcomes.get, names), p.example),
-        ]
-        for p in parts
+        [p.label, p.episodes, *each, p.example, p.summaries][: len(header)]
+        for p, each in zip(parts, means, strict=True)
     )
-    print_table([stat, *counts, "mean score", "in last tenth", *names, "latest kept"], rows)
+    print_table(header, rows)
     if others:
         print(f"There is no room for {_shortened(cell(', '.join(others)))}. Run.table has them.")
 

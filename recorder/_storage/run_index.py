@@ -335,11 +335,20 @@ class RunIndex:
                 )
         thinned = [file.header.thinned for file in self.files.values()]
         if any(map(any, thinned)):
-            sample = (
-                f" {len(self.table):,} weighted summaries stand for {self.num_episodes:,} episodes."
-            )
-            notes.append(f"{self.path}: {THINNED}{sample * any(t.summaries for t in thinned)}")
+            is_sample = any(each.summaries for each in thinned)
+            notes.append(f"{self.path}: {THINNED}{_of_sample(self.table) if is_sample else ''}")
         return notes + self.gaps()
+
+
+def _of_sample(table: SummaryTable) -> str:
+    """How far the figures of sampled summaries can be trusted."""
+    weights = table.weights
+    worth = float(weights.sum()) ** 2 / np.square(weights, dtype=float).sum()  # Kish's formula
+    margin = min(0.98 / (worth / 10) ** 0.5, 1)  # it holds for any rate, 19 times in 20
+    return (
+        f" {len(weights):,} weighted summaries stand for {weights.sum():,} episodes, so means and "
+        f"counts are estimates: a rate over a tenth of the episodes may be off by {margin:.2g}."
+    )
 
 
 def open_index(

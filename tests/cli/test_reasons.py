@@ -227,6 +227,8 @@ def test_a_thinned_run_gives_the_figures_of_the_whole(tmp_path, cli, drawn):
         said = [rows_of(cli(*words.split(), run).out) for run in (ours, theirs)]
         for rows in said if words == "show" else ():
             del rows["run"], rows["bytes"]
+        if "--by" in words:  # the last column counts the summaries behind each row
+            said[0] = {label: cells[:-1] for label, cells in said[0].items()}
         assert said[0] == said[1]
     (group,) = json.loads(cli("compare", ours, "--stat", "final.is_success", "--json").out)
     assert group["final_score"] == pytest.approx(mean(not each.fell for each in late(plain)))

@@ -63,10 +63,10 @@ def run(tmp_path_factory):
 def test_the_counts_of_levels_and_causes_stay_exact(run, cli, stat, at):
     shown = cli("show", run, "--by", stat)
     header, *rows = (line.split() for line in shown.out.splitlines())
-    assert header[1:3] == ["episodes", "summaries"]
+    assert (header[1], header[-1]) == ("episodes", "summaries")
     counts = Counter(str(played(number)[at]) for number in range(WORKERS * EPISODES))
     assert {row[0]: int(row[1].replace(",", "")) for row in rows} == counts
-    assert "estimates, from a sample that is worth" in shown.err
+    assert "means and counts are estimates" in shown.err
 
 
 def test_the_first_episode_with_each_outcome_stays(run):
