@@ -8,6 +8,7 @@ import hashlib
 import io
 import os
 import re
+import warnings
 import zipfile
 import zlib
 from pathlib import Path
@@ -61,13 +62,14 @@ def pack_scene(source: Any) -> Scene:
             "mujoco.MjSpec. A compiled model would load in no other version of MuJoCo."
         )
     try:
-        if isinstance(source, mujoco.MjSpec):
-            spec = source.copy()
-            spec.assets = dict(source.assets)
-        else:
-            spec = mujoco.MjSpec.from_file(os.fspath(Path(source).expanduser().absolute()))
-        model = spec.compile()
-        root = ElementTree.fromstring(spec.to_xml())
+        with warnings.catch_warnings(action="ignore"):  # they are about the env's own model
+            if isinstance(source, mujoco.MjSpec):
+                spec = source.copy()
+                spec.assets = dict(source.assets)
+            else:
+                spec = mujoco.MjSpec.from_file(os.fspath(Path(source).expanduser().absolute()))
+            model = spec.compile()
+            root = ElementTree.fromstring(spec.to_xml())
     except (ValueError, mujoco.FatalError) as error:
         raise InputError(f"MuJoCo cannot load the scene: {_one_line(error)}.") from None
     files = _gather_assets(root, spec, model)

@@ -83,6 +83,14 @@ def test_a_scene_is_whole_without_its_files(robot, as_spec):
     assert (loaded.nmocap, loaded.tex_data[:3].tolist()) == (1, [255, 0, 0])
 
 
+@pytest.mark.filterwarnings("error:compiler attribute")
+def test_a_deprecation_in_the_envs_model_is_no_fault_of_recording(tmp_path):
+    with wrap(gymnasium.make("HalfCheetah-v5"), tmp_path, keep=keep_all, on_error="raise") as env:
+        env.reset()
+        env.step(env.action_space.sample())
+    assert "qpos" in open_run(tmp_path)[0].columns
+
+
 def zipped(xml, **files):
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
