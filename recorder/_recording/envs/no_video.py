@@ -29,7 +29,9 @@ def warn_if_no_video(
             _warn(f"{classes[0]} is defined in the training script", _WAYS_ON)
         elif recipe.missing and _renders(env) and not _stores_pictures(columns):
             name = type(env.unwrapped).__name__
-            _warn(f"For {name}, {recipe.missing}", _WAYS_ON if has_starts else _ONLY_FILM)
+            cause = recipe.missing.partition("; ")[0]  # the advice comes from here
+            cause = cause if name in cause else f"For {name}, {cause}"
+            _warn(cause, _WAYS_ON if has_starts else _ONLY_FILM)
 
 
 @functools.cache
