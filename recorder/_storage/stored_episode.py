@@ -27,6 +27,7 @@ from recorder._storage.header import Header
 from recorder._storage.journal.sessions import ReadSession, as_damage, read_file
 
 T = TypeVar("T")
+MAX_SCENE_BYTES = 2**30
 
 ORIGIN = "origin"
 """The attribute of a copied episode that says where it came from."""
@@ -237,7 +238,7 @@ class StoredEpisode:
                 self._compare(path, found)
         return values
 
-    def scene_file(self, most_bytes: int = 2**30) -> bytes:
+    def scene_file(self, most_bytes: int = MAX_SCENE_BYTES) -> bytes:
         """The zip file of the episode's scene."""
         name = str(self.scene.get("name"))
         path = f"/{SCENES}/{name}"

@@ -224,6 +224,15 @@ def test_every_kind_of_copy_keeps_the_scene(robot, tmp_path, cli, flags):
     assert stored == {pack_scene(robot).data}
 
 
+def test_salvage_finds_the_scene_of_a_file_that_does_not_open(robot, tmp_path, cli):
+    record_flight(tmp_path / "run", robot, 2)
+    with (tmp_path / "run" / "episodes_0.hdf5").open("r+b") as file:
+        file.write(bytes(1024))
+    cli("copy", tmp_path / "run", "--salvage", "--out", tmp_path / "copy", status=None)
+    stored = [episode._stored.scene_file() for episode in open_run(tmp_path / "copy")]
+    assert stored == [pack_scene(robot).data] * 2
+
+
 def test_a_scene_outlasts_rewrites_within_the_size_and_verify_checks_it(robot, tmp_path, cli):
     folder, noise = tmp_path / "run", np.random.default_rng(0).random((400, 7))
     with Recorder(folder, 1, keep=keep_all, scene=big_robot(robot), max_size="2.4MB") as recorder:

@@ -1,16 +1,28 @@
-"""Open a rank file that HDF5 may refuse, and find its episodes' groups without any index."""
+"""Open a rank file that HDF5 may refuse, and find its episodes and scenes without any index."""
 
+import hashlib
 import io
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
 
 import h5py
 import numpy as np
 
+from recorder._base.cached import cached
+from recorder._base.errors import FormatError
 from recorder._base.files import read_into, size_of
+from recorder._data.codecs import EMPTY_CHECKSUM
+from recorder._storage.columns import fetch_rows
 from recorder._storage.file_format import LIBVER
+from recorder._storage.journal.interrupts import InsideHDF5
 from recorder._storage.journal.pages import PAGE, PagedFile
+from recorder._storage.journal.sessions import as_damage
+from recorder._storage.stored_episode import MAX_SCENE_BYTES
+
+T = TypeVar("T")
 
 _SIGNATURE = b"OHDR\x02"
 """How each HDF5 object begins. A checksum at its end tells a true one from a look-alike."""
@@ -37,6 +49,44 @@ class ForgivingFile(PagedFile):
                 self.read_disk(view[half:], offset + half)
                 return
         view[count:] = bytes(len(view) - count)
+
+
+class Objects:
+    """The groups and datasets of a file from `open_without_root`, which has none of their names."""
+
+    def __init__(self, path: Path, file: h5py.File, references: list[Any]) -> None:
+        self._path, self._file, self._references = path, file, references
+
+    def read(self, reference: Any, read: Callable[[Any], T]) -> T:
+        """Call `read` on one of them. It raises FormatError if that is damaged, or no object."""
+        with InsideHDF5(), as_damage(self._path):
+            return read(h5py.h5r.dereference(reference, self._file.id))
+
+    def scene_file(self, name: str) -> bytes:
+        """The zip file of a scene, which is found by its name: the hash of its bytes."""
+        if name not in self._zip_files:
+            raise FormatError(f"{self._path}: the scene is damaged.")
+        return self.read(self._zip_files[name], _zip_file)
+
+    @cached
+    def _zip_files(self) -> dict[str, Any]:
+        found = {}
+        for reference in self._references:
+            with suppress(FormatError):
+                found[hashlib.sha256(self.read(reference, _zip_file)).hexdigest()] = reference
+        return found
+
+
+def _zip_file(dataset: Any) -> bytes:
+    """The bytes of a dataset that holds a zip file, or ValueError."""
+
+    def first(count: int) -> bytes:
+        return fetch_rows(dataset, ".", 0, count).decode(EMPTY_CHECKSUM)[0].tobytes()
+
+    is_bytes = isinstance(dataset, h5py.h5d.DatasetID) and dataset.dtype == "u1"
+    if not (is_bytes and dataset.rank == 1 and first(2) == b"PK"):
+        raise ValueError("it is no zip file")
+    return first(MAX_SCENE_BYTES)
 
 
 def open_without_root(fd: int, held: Mapping[int, bytes]) -> h5py.File:

@@ -1,6 +1,7 @@
 """Turn a stored episode back into what the writer takes: whole, or without some columns."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -60,7 +61,7 @@ def repack(episode: StoredEpisode, store: ChunkStore, drop: Sequence[str]) -> Pa
     return PackedEpisode(columns, tuple(tuples), info, attributes, scene=scene)
 
 
-_last_scene: dict[str, tuple[str, bytes]] = {}
+_last_scene: dict[tuple[Path, str], tuple[str, bytes]] = {}
 """The episodes of a file share their scene, which may be far larger than they are."""
 
 
@@ -69,13 +70,13 @@ def _scene(episode: StoredEpisode) -> tuple[str, bytes] | None:
     if not episode.scene:
         return None
     name = str(episode.scene.get("name"))
-    if name not in _last_scene:
+    if (key := (episode.path, name)) not in _last_scene:
         _last_scene.clear()
         try:
-            _last_scene[name] = name, episode.scene_file()
+            _last_scene[key] = name, episode.scene_file()
         except FormatError as error:
             logger.warning("The copy of episode %s has no scene. %s", episode.summary.id, error)
-    return _last_scene.get(name)
+    return _last_scene.get(key)
 
 
 def dropped_paths(episode: StoredEpisode, drop: Sequence[str]) -> list[str]:

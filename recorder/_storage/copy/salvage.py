@@ -24,7 +24,7 @@ from recorder._storage.journal.pending import Leftover, Pending
 from recorder._storage.journal.sessions import as_damage, read_journal, shared
 from recorder._storage.journal.stamps import FileStart
 from recorder._storage.rank_file import RankFile
-from recorder._storage.stored_episode import StoredEpisode
+from recorder._storage.stored_episode import MAX_SCENE_BYTES, StoredEpisode
 from recorder._storage.summaries.table import SummaryTable
 
 T = TypeVar("T")
@@ -39,15 +39,17 @@ class _FoundEpisode(StoredEpisode):
         number: int,
         summary: EpisodeSummary,
         header: Header,
-        file: h5py.File,
+        objects: raw_scan.Objects,
         reference: Any,
     ) -> None:
         super().__init__(path, number, replace(summary, id=f"{summary.rank}:{number}"), header)
-        self._file, self._reference = file, reference
+        self._objects, self._reference = objects, reference
 
     def with_group(self, read: Callable[[Any], T]) -> T:
-        with InsideHDF5(), as_damage(self.path):
-            return read(h5py.h5r.dereference(self._reference, self._file.id))
+        return self._objects.read(self._reference, read)
+
+    def scene_file(self, most_bytes: int = MAX_SCENE_BYTES) -> bytes:
+        return self._objects.scene_file(str(self.scene.get("name")))
 
 
 class Salvage:
@@ -150,8 +152,9 @@ class Salvage:
 
     def _find_episodes(self, file: h5py.File, header: Header) -> Iterator[_FoundEpisode]:
         """Each group that has a summary. Format 1's have no number, but lie in order."""
-        number = -1
-        for reference in raw_scan.find_objects(self._fd, self._pages):
+        number, references = -1, list(raw_scan.find_objects(self._fd, self._pages))
+        objects = raw_scan.Objects(self.path, file, references)
+        for reference in references:
             try:
                 with InsideHDF5(), as_damage(self.path):
                     group = h5py.h5r.dereference(reference, file.id)
@@ -159,7 +162,7 @@ class Salvage:
                     number = optional_attribute(group, "number", number + 1)
             except FormatError:  # another kind of object, a damaged one, or none
                 continue
-            yield _FoundEpisode(self.path, number, summary, header, file, reference)
+            yield _FoundEpisode(self.path, number, summary, header, objects, reference)
 
     def _report(self, rank: int, lost: list[int]) -> None:
         if lost:
