@@ -9,6 +9,7 @@ import pytest
 
 import recorder
 from recorder._recording.envs.single import SingleRecording
+from recorder._recording.sharing import Sharing
 from recorder._storage.run_index import open_index
 
 
@@ -106,6 +107,19 @@ def test_plain_steps_store_what_the_general_way_stores(tmp_path, monkeypatch, se
     assert any(taken)
     monkeypatch.setattr(SingleRecording, "before_plain_step", lambda *_: None)
     assert short == play_moody(tmp_path / "general", seed)
+
+
+def test_a_fault_at_an_evaluations_first_step_does_not_reach_the_loop(tmp_path, monkeypatch):
+    with recorder.wrap(gym.make("CartPole-v1"), tmp_path, evaluation=True) as env:
+        env.reset(seed=0)
+        env.step(0)
+        env.reset()
+        with monkeypatch.context() as patch:
+            patch.setattr(Sharing, "look", lambda *_: 1 / 0)
+            env.step(0)
+        env.reset()
+        env.step(0)
+    assert [s.length for s in recorder.open_run(tmp_path / "evaluation").summaries] == [1, 1]
 
 
 def play_vector(folder, make, **options):

@@ -128,6 +128,8 @@ class SingleRecording(Recording):
             if self._state != STEPPING or seat.file is not run.file or monotonic() >= run.due_at:
                 return False
             if not buffer.length:
+                if not run.clock.weight:  # an evaluation must listen, which can fail
+                    return False
                 self._note_first_step(run)
             if not buffer.add_plain(taken, reward, following):
                 return False
