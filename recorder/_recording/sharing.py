@@ -226,8 +226,9 @@ class Sharing:
         steps, offset = self._first.steps + clock.steps, 0 if self._training else self._steps.offset
         counts = steps, episodes, unstored
         stored_step = old.stored_step if unstored else now
+        same = old.max_size, old.news, old.parent
         self._slot = Slot._make(
-            (*old[:6], time.time(), True, *counts, stored_step, now, offset, *old[14:])
+            (*old[:6], time.time(), True, *counts, stored_step, now, offset, *same)
         )
         self._status.write(self._rank, self._slot)
 

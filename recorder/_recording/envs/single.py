@@ -58,7 +58,7 @@ class SingleRecording(Recording):
         self._find_recorder([getattr(env.unwrapped.spec, "id", None)])
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_state": IDLE, "_infos": (None, None), "_plain": None}
+        return super().__getstate__() | {"_state": IDLE, "_infos": (None, None)}
 
     def before_reset(self, env: Any, arguments: Mapping[str, Any]) -> Start | None:
         run = self._find_recorder()
@@ -216,7 +216,7 @@ class SingleRecording(Recording):
         buffer.add({**seen, **action, "rewards": reward}, optional, following, is_plain)
         self._breaks.note_row(OBSERVATIONS, following)
         self._breaks.note_row(ACTIONS, action)
-        has_more = info or optional or parts or columns.maker or self._camera
+        has_more = info or optional or columns.maker or self._camera
         self._plain = columns.plain if is_plain and not has_more else None
         if parts:
             self._terms.add_rewards(parts)
