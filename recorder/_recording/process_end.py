@@ -44,6 +44,11 @@ def unwatch(owner: object) -> None:
         _restore_default()
 
 
+def is_ending() -> bool:
+    """Whether the process is exiting, or an exception is passing that may end it."""
+    return exiting.is_set() or sys.exception() is not None
+
+
 def is_last_close(*, is_evaluation: bool) -> bool:
     """Whether an env that is being closed now may hold the last moments of its program.
 
@@ -53,7 +58,7 @@ def is_last_close(*, is_evaluation: bool) -> bool:
     global _closing_pid
     is_first, _closing_pid = _closing_pid != os.getpid(), os.getpid()
     is_worker = is_first and multiprocessing.current_process().daemon and not is_evaluation
-    return exiting.is_set() or sys.exception() is not None or is_worker
+    return is_ending() or is_worker
 
 
 def close_unasked(close: Callable[[], None]) -> None:

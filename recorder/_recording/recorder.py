@@ -1,7 +1,6 @@
 """`Recorder`: record the buffers of a training loop."""
 
 import os
-import sys
 import tempfile
 import threading
 import weakref
@@ -36,7 +35,7 @@ from recorder._recording.buffers.blocks.boundaries import find_ends, unfinished
 from recorder._recording.buffers.finished import Finished
 from recorder._recording.buffers.slicer import Slicer
 from recorder._recording.footage import given_scene, take_with_footage
-from recorder._recording.process_end import at_end, close_unasked, exiting
+from recorder._recording.process_end import at_end, close_unasked, is_ending
 from recorder._recording.run_recorder import RunRecorder
 from recorder._recording.settings import Settings
 from recorder._storage.journal.interrupts import Uninterrupted
@@ -239,8 +238,7 @@ class Recorder:
         finished = self._slicer.take(block, valid, ends)
         run.clock.count(int(rows.sum()))
         finished = self._with_breaks(finished, block, valid, ends, steps)
-        is_last = exiting.is_set() or sys.exception() is not None
-        take_with_footage(run, finished, self._scene, unjudged=unjudged, is_last=is_last)
+        take_with_footage(run, finished, self._scene, unjudged=unjudged, is_last=is_ending())
         run.store()
 
     def _with_breaks(
