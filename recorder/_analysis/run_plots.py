@@ -79,7 +79,7 @@ def plot_run(run: RunIndex, path: Path, stat: str | None = None, *, narrow: bool
 def _draw_scores(axes: Any, run: RunIndex, stat: str | None) -> None:
     table, scores = run.table, scores_of(run, stat)
     left_out = f"\nbut {scores.cut_short:,} cut short" if scores.cut_short else ""
-    whose = "a sample of the episodes" if table.weights.max(initial=1) > 1 else "all episodes"
+    whose = "a sample of the episodes" if table.is_sample else "all episodes"
     _draw_trend(axes, scores.trend(), f"mean of {whose}{left_out}")
     if evaluation := evaluation_of(run, stat):
         line = scores_of(evaluation, stat).trend()

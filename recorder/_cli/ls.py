@@ -44,9 +44,8 @@ class Command:
         if self.json and self.csv:
             raise InputError("--json and --csv are both given: choose one.")
         table = open_index(self.run, skip_damaged=True).table
-        is_sample = bool(table.weights.max(initial=1) > 1)
-        names = list(dict.fromkeys([WEIGHT] * is_sample + list(table.stats)))
-        listed = _with_extras(table, self.filters.rows(table, dropped=self.all), is_sample)
+        names = list(dict.fromkeys([WEIGHT] * table.is_sample + list(table.stats)))
+        listed = _with_extras(table, self.filters.rows(table, dropped=self.all))
         if self.json:
             _print_json(listed)
         elif self.csv:
@@ -55,7 +54,7 @@ class Command:
             _print_plain(listed, [JOB_STEP] * table.has_steps + names)
 
 
-def _with_extras(table: SummaryTable, rows: Array, is_sample: bool) -> Listed:
+def _with_extras(table: SummaryTable, rows: Array) -> Listed:
     """As in `Run.table`, an episode that was cut short has no score and no stats."""
     columns = {name: table.scores(name) for name in table.stats}
     known = {name: ~is_unknown(values) & table.whole for name, values in columns.items()}
@@ -64,7 +63,7 @@ def _with_extras(table: SummaryTable, rows: Array, is_sample: bool) -> Listed:
         stats = {name: x[row].item() if known[name][row] else None for name, x in columns.items()}
         score = summary.score if has_score[row] else None
         end = ending(summary) if table.whole[row] else UNFINISHED
-        weight = {WEIGHT: summary.weight} if is_sample else {}
+        weight = {WEIGHT: summary.weight} if table.is_sample else {}
         yield summary, score, end, {JOB_STEP: summary.job_step, **weight, **stats}
 
 

@@ -119,6 +119,11 @@ class SummaryTable:
         """For each row, how many episodes it stands for. Means, counts and curves go by these."""
         return self.columns[WEIGHT]
 
+    @cached
+    def is_sample(self) -> bool:
+        """Whether any row stands for several episodes."""
+        return bool(self.weights.max(initial=1) > 1)
+
     def kept_for(self, *texts: str) -> Array:
         """The rows of the kept episodes whose reason has any of these texts."""
         reasons, offsets = self.reasons.tobytes(), self._reason_offsets
