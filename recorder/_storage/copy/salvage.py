@@ -154,12 +154,13 @@ class Salvage:
         """Each group that has a summary. Format 1's have no number, but lie in order."""
         number, references = -1, list(raw_scan.find_objects(self._fd, self._pages))
         objects = raw_scan.Objects(self.path, file, references)
+
+        def read(group: Any) -> tuple[EpisodeSummary, int]:
+            return read_summary(group, header.rank), optional_attribute(group, "number", number + 1)
+
         for reference in references:
             try:
-                with InsideHDF5(), as_damage(self.path):
-                    group = h5py.h5r.dereference(reference, file.id)
-                    summary = read_summary(group, header.rank)
-                    number = optional_attribute(group, "number", number + 1)
+                summary, number = objects.read(reference, read)
             except FormatError:  # another kind of object, a damaged one, or none
                 continue
             yield _FoundEpisode(self.path, number, summary, header, objects, reference)
